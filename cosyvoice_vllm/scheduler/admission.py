@@ -49,10 +49,6 @@ class Admission:
         self.lm_costs = Costs()  # of one step, by the number of segments in it
         self._awaits_wave = False
 
-    @property
-    def num_started(self) -> int:
-        return len(self._started)
-
     def leave(self, playback: Playback) -> None:
         self._started.discard(playback)
 

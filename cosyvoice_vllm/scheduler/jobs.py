@@ -86,6 +86,11 @@ class Job:
     def urgency(self) -> tuple[bool, float]:
         return not self.playback.is_live, self.playback.deadline
 
+    def ready_end(self, grid: Grid) -> int:
+        """The number of blocks that its tokens so far allow, the prompt's included."""
+        num_tokens = self.num_prompt_tokens + self.num_tokens
+        return grid.num_covering(num_tokens) if self.is_complete else grid.num_final(num_tokens)
+
 
 @dataclass(frozen=True)
 class Work:

@@ -6,36 +6,29 @@ one run when its last token is known. That keeps batches large and few, and page
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from cosyvoice_vllm.scheduler.admission import Admission, Load
+from cosyvoice_vllm.scheduler.admission import PAGES_PER_STREAM, Admission, Load
 from cosyvoice_vllm.scheduler.costs import Costs
 from cosyvoice_vllm.scheduler.jobs import Grid, Job, Work
+from cosyvoice_vllm.scheduler.pacing import Pacer, Pacing
 from cosyvoice_vllm.scheduler.pages import PagePool
-
-_OVERRUN = 1.5  # a batch may take so many times its estimate, since it shares the device
-_START_BLOCKS = 2  # that a stream needs in quick succession
-_MOST_OWED = 8  # blocks of a long segment that count as backlog: the rest is not due soon
-_LEAST_BACKLOG = 24  # blocks, so that a slow device starts its few streams without delay
-
-
-@dataclass(frozen=True)
-class Pacing:
-    """All in seconds."""
-
-    first_chunk: float = 0.24  # the least audio that is worth a segment's first run
-    batch: float = 0.06  # a batch cannot be interrupted, so this is what a first chunk may wait
-    margin: float = 0.06  # how early audio should leave, beyond the batches before it
-    horizon: float = 0.1  # a stream that is due this soon joins a batch that runs anyway
-    backlog: float = 0.3  # of work owed to live streams, past which first chunks wait
-    rest: float = 0.025  # between batches while the LM, which shares the device, is busy
 
 
 @dataclass(frozen=True)
 class Plan:
     work: Sequence[Work] = ()
     wake_at: float = math.inf  # without work: when to ask again, if nothing changes before
+
+
+@dataclass(frozen=True)
+class _Room:
+    """Blocks in the next batch."""
+
+    safe: int  # more would make a stream run dry
+    live: int  # up to which live work that is not urgent may fill it
+    batch: int  # the same for work at batch priority
 
 
 class Scheduler:
@@ -52,6 +45,7 @@ class Scheduler:
     ) -> None:
         self.grid, self.pool, self.costs = grid, PagePool(num_pages), Costs()
         self.pacing = pacing or Pacing()
+        self._pacer = Pacer(grid, self.costs, self.pacing)
         self._max_blocks, self.admission, self._clock = max_blocks, admission, clock
         self._waiting: dict[Job, None] = {}
         self._running: dict[Job, None] = {}
@@ -93,23 +87,27 @@ class Scheduler:
     def plan(self) -> Plan:
         now, heads = self._clock(), self._heads()
         prompts = self._prompt_work(heads)
+        heard = [job for job in heads if job.runs_early and not job.is_waiting_for_text]
+        self._pacer.note_backlog(heard)
         ready = sorted(filter(self._is_ready, heads), key=lambda job: job.urgency)
-        lead = self._lead()
-        due_at = {job: self._due_at(job, lead) for job in ready}
-        running_dry = [job for job in ready if due_at[job] <= now + self.pacing.horizon]
-        starts_at = {job: self._starts_at(job) for job in ready if job.is_starting}
-        first = [job for job, at in starts_at.items() if at <= now][: self._num_starts(heads)]
+        due_at = self._pacer.due_times(ready)
+        running_dry = [job for job, at in due_at.items() if at <= now + self.pacing.horizon]
+        starts_at = {job: self._pacer.starts_at(job) for job in ready if job.is_starting}
+        startable = [job for job, at in starts_at.items() if at <= now]
+        first = startable[: self._num_starts(now, heard)]
         urgent = dict.fromkeys([*running_dry, *first])
         complete = [job for job in ready if job.is_complete and job not in urgent]
         complete.sort(key=lambda job: (not job.playback.is_live, job.is_starting))
 
+        # Once first chunks queue, a short batch for some would only make the others wait longer.
+        is_awaited = bool(first or prompts) and len(first) == len(startable)
+        room = self._room(now, running_dry, is_awaited)
         later = (at for at in starts_at.values() if at > now)
         wake_at = min([*due_at.values(), *later], default=math.inf)
-        room = self._room(now, set(running_dry), has_first=bool(first or prompts))
         if prompts or first or complete:
-            backlog = sum(self._ready_end(job) - len(job.pages) for job in complete)
+            is_full = sum(map(self._num_ready, complete)) >= room.live
             is_lm_busy = sum(not (j.is_complete or j.is_waiting_for_text) for j in heads) > 2
-            wake_at = min(wake_at, self._rest_until) if is_lm_busy and backlog < room else now
+            wake_at = min(wake_at, self._rest_until) if is_lm_busy and not is_full else now
         if wake_at > now:
             return Plan(wake_at=wake_at)
         return Plan(self._fill(prompts, list(urgent), complete, room))
@@ -145,130 +143,98 @@ class Scheduler:
                 missing.setdefault(prompt.key, Work(job, [], prompt.pages, count, prompt=prompt))
         return list(missing.values())
 
-    def _ready_end(self, job: Job) -> int:
-        num_tokens = job.num_prompt_tokens + job.num_tokens
-        return (
-            self.grid.num_covering(num_tokens)
-            if job.is_complete
-            else self.grid.num_final(num_tokens)
-        )
+    def _num_ready(self, job: Job) -> int:
+        return job.ready_end(self.grid) - len(job.pages)
 
     def _least_end(self, job: Job) -> int:
-        seconds = job.held_back + self._least_seconds(job)
+        seconds = job.held_back + self._pacer.least_audio(job)
         tokens = math.ceil(round(seconds * job.speed / self.grid.token_seconds, 6))
         first = self.grid.num_covering(job.num_prompt_tokens + tokens)
         return max(first, job.num_done_blocks + 1)
 
-    def _least_seconds(self, job: Job) -> float:
-        """On a slow device, a first chunk must last through the other streams' turns."""
-        count = self.admission.num_started
-        if not job.is_starting or count < 2 or self.costs.seconds(1) < self.pacing.batch / 2:
-            return self.pacing.first_chunk
-        turns = min(4 * self.costs.seconds(count), self.grid.block_seconds)
-        return max(self.pacing.first_chunk, turns)
-
     def _has_new_block(self, job: Job) -> bool:
-        return job.is_complete or (job.runs_early and self._ready_end(job) >= self._least_end(job))
+        if job.is_complete:
+            return True
+        return job.runs_early and job.ready_end(self.grid) >= self._least_end(job)
 
     def _is_ready(self, job: Job) -> bool:
         return (job.shared is None or job.shared.is_computed) and self._has_new_block(job)
 
-    def _starts_at(self, job: Job) -> float:
-        """A first chunk waits while it would end before the LM can deliver the next block."""
-        token_seconds = self.grid.token_seconds / job.speed
-        if job.is_complete or job.token_interval >= token_seconds:  # then waiting cannot help
-            return -math.inf
-        num_ready = self._ready_end(job) * self.grid.block_tokens - job.num_prompt_tokens
-        num_missing = (
-            num_ready + self.grid.block_tokens + self.grid.lookahead_tokens - job.num_tokens
-        )
-        next_at = job.last_token_at + num_missing * job.token_interval
-        lasts = num_ready * token_seconds - job.held_back
-        wait = max(self.pacing.batch, 2 * self.costs.seconds(1))
-        return min(next_at, next_at + wait + self.pacing.margin - lasts)
+    def _num_starts(self, now: float, heard: Sequence[Job]) -> int:
+        """How many first chunks may leave now. Each one sets a deadline, and will need pages.
 
-    def _num_starts(self, heads: Sequence[Job]) -> int:
-        """How many first chunks may leave now. Each one sets a deadline for the next.
-
-        Once the backlog allows none, segments run whole, which is cheapest and takes no pages.
+        A stream that waits here until its tokens are complete can run whole, without pages.
         """
-        allowed = max(_LEAST_BACKLOG, self.costs.blocks_within(self.pacing.backlog))
-        busy = [job for job in heads if job.runs_early and not job.is_waiting_for_text]
-        if len(busy) * _START_BLOCKS <= allowed:
-            return len(heads)
-        backlog = sum(
-            min(self._ready_end(job) - len(job.pages), _MOST_OWED)
-            if job.is_complete
-            else not job.is_starting
-            for job in busy
-        )
-        return max(0, (allowed - backlog) // _START_BLOCKS)
+        playing = [job for job in heard if not job.is_starting]
+        evictable = (len(job.own_pages) for job in self._running if job.is_waiting_for_text)
+        # About half of those that play will need one more page before they end.
+        num_spare = self.pool.num_available + sum(evictable) - len(playing) // 2
+        count = min(self._pacer.num_starts(now, playing), num_spare // PAGES_PER_STREAM)
+        return max(count, 0 if playing else 1)
 
-    def _lead(self) -> float:
-        """How long before it runs dry a stream is due: a batch under way, its own, and a margin."""
-        batch, block = self.pacing.batch, self.costs.seconds(1)
-        return max(batch, 4 * block) + max(batch, block) + self.pacing.margin
+    def _room(self, now: float, running_dry: Sequence[Job], is_awaited: bool) -> _Room:
+        safe = self._pacer.safe_seconds(now, self._running, set(running_dry))
+        has_listeners = any(job.runs_early for job in self._running)
+        live, batch = self._pacer.filled_seconds(has_listeners, is_awaited)
 
-    def _due_at(self, job: Job, lead: float) -> float:
-        runs_dry_at = job.playback.runs_dry_at
-        return runs_dry_at - lead if job.runs_early and runs_dry_at is not None else math.inf
+        def blocks(seconds: float) -> int:
+            if seconds == math.inf:
+                return self._max_blocks
+            return max(1, min(self.costs.blocks_within(seconds), self._max_blocks))
 
-    def _room(self, now: float, running_dry: Collection[Job], has_first: bool) -> int:
-        """The blocks that a batch may hold without hurting anyone who is listening."""
-        if not any(job.runs_early for job in self._running):
-            limit = max(4 * self.pacing.batch, 8 * self.costs.seconds(1))
-        elif has_first:
-            limit = self.pacing.batch
-        else:
-            limit = max(self.pacing.batch, 4 * self.costs.seconds(1))
-        block = self.costs.seconds(1)
-        for job in self._running:
-            slack = job.playback.deadline - now
-            if job in running_dry:
-                if slack > block:  # half of one is taken off, since the count is rounded
-                    limit = min(limit, slack / _OVERRUN - block / 2)
-            elif job.runs_early and slack > 0 and not job.is_waiting_for_text:
-                # It will need a batch of its own after this one.
-                limit = min(limit, max(block, slack / _OVERRUN - 2 * block))
-        return max(1, min(self.costs.blocks_within(limit), self._max_blocks))
+        return _Room(blocks(safe), blocks(min(safe, live)), blocks(min(safe, batch)))
 
     def _fill(
-        self, prompts: list[Work], urgent: list[Job], complete: list[Job], room: int
+        self, prompts: list[Work], urgent: list[Job], complete: list[Job], room: _Room
     ) -> list[Work]:
-        """Urgent work goes in even past `room`. Complete jobs fill the rest if they fit whole."""
+        """Urgent jobs get what they need at least. Complete ones fill the rest if they fit."""
         batch: list[Work] = []
         free = self._max_blocks
-        least = {job: self._least_blocks(job) for job in urgent}
-        spare = room - sum(least.values()) - sum(work.num_blocks for work in prompts)
+        least = self._least_runs(urgent, room.safe)
         owed = sum(least.values())
-        for job in urgent:
-            owed -= least[job]
+        spare = room.live - owed - sum(work.num_blocks for work in prompts)
+        for job, count in least.items():
+            owed -= count
             if self._least_blocks(job) <= free:
-                most = min(least[job] + max(spare, 0), max(free - owed, least[job]))
+                most = min(count + max(spare, 0), max(free - owed, count))
+                # A part would pin pages, and the whole will fit in a later batch without any.
+                if job.is_complete and most < self._num_ready(job) <= room.live:
+                    most = count
                 batch.append(self._work(job, most, free))
                 free -= batch[-1].num_blocks
-                spare -= batch[-1].num_blocks - least[job]
+                spare -= batch[-1].num_blocks - count
         for work in prompts:
             if work.num_blocks <= free:
                 batch.append(work)
                 free -= work.num_blocks
         for index, job in enumerate(complete):
-            size = self._ready_end(job) - len(job.pages)
+            size = self._num_ready(job)
+            most = spare if job.playback.is_live else spare - (room.live - room.batch)
             # The most urgent one always goes, or a run of first chunks could starve it for good.
             is_owed = index == 0 and (not batch or (job.playback.is_live and not job.is_streaming))
-            if size <= min(spare, free) or (is_owed and size <= free):
-                batch.append(self._work(job, max(spare, 1), free))
+            if size <= min(most, free) or (is_owed and size <= free):
+                batch.append(self._work(job, max(most, 1), free))
                 free -= batch[-1].num_blocks
                 spare -= batch[-1].num_blocks
         return batch
 
+    def _least_runs(self, urgent: Sequence[Job], room: int) -> dict[Job, int]:
+        """The blocks that the most urgent jobs need. One more job would make one of them late."""
+        least: dict[Job, int] = {}
+        for job in urgent:
+            count = self._least_blocks(job)
+            if least and count > room:
+                break
+            least[job], room = count, room - count
+        return least
+
     def _least_blocks(self, job: Job) -> int:
-        return min(self._least_end(job), self._ready_end(job)) - len(job.pages)
+        return min(self._least_end(job) - len(job.pages), self._num_ready(job))
 
     def _work(self, job: Job, most: int, free: int) -> Work:
         """A run of about `most` blocks, and never more than `free`."""
         past, least = job.pages, self._least_blocks(job)
-        size = self._ready_end(job) - len(past)
+        size = self._num_ready(job)
         if job.is_complete and size <= free:
             can_split = job.is_streaming and self.pool.num_available >= least
             if size <= max(most, least) or not can_split:

@@ -11,6 +11,15 @@ from cosyvoice_vllm.scheduler.scheduler import Scheduler
 
 GRID = Grid(block_tokens=25, lookahead_tokens=3, token_seconds=0.04)
 TICK = 0.005
+# Fitted to the stages as they were timed alone on an H100, with the default memory budget.
+H100 = {
+    "num_pages": 125,
+    "token_seconds": 0.0022,
+    "row_seconds": 0.00003,
+    "batch_seconds": 0.0165,
+    "block_seconds": 0.0013,
+    "takes_turns": True,
+}
 
 
 @dataclass
@@ -38,13 +47,17 @@ class Simulation:
         row_seconds=0,
         jitter=0,
         seed=0,
+        batch_seconds=0.012,
+        takes_turns=False,
     ):
         """An LM step takes `token_seconds`, and `row_seconds` for each further segment in it.
 
-        A flow batch takes up to the share `jitter` more or less than its mean.
+        A flow batch takes `batch_seconds`, and `block_seconds` for each block, give or take the
+        share `jitter`. With `takes_turns`, LM and flow run at half speed while both have work.
         """
         self._jitter, self._random = jitter, random.Random(seed)
         self._row_seconds, self.num_offered = row_seconds, 0
+        self._batch_seconds, self._takes_turns = batch_seconds, takes_turns
         self.now = 0.0
         self.scheduler = Scheduler(
             GRID, num_pages, 71, Admission(GRID, 256, limits), lambda: self.now
@@ -70,11 +83,27 @@ class Simulation:
             else:
                 self._pass(TICK)
 
-    def _pass(self, seconds):
-        self.now += seconds
+    def serve_clients(self, count, seconds):
+        """Each sends its next request when the last has arrived. Returns all but their first."""
+        current, later = [self.open() for _ in range(count)], []
+        end = self.now + seconds
+        while self.now < end:
+            self.run(TICK)
+            for index, stream in enumerate(current):
+                if stream.finished_at:
+                    current[index] = self.open()
+                    later.append(current[index])
+        self.run()
+        return later
+
+    def _generating(self):
         running = self.scheduler.load.running
-        jobs = [job for job in running if not (job.is_waiting_for_text or job.is_complete)]
-        interval = self._token_seconds + self._row_seconds * (len(jobs) - 1)
+        return [job for job in running if not (job.is_waiting_for_text or job.is_complete)]
+
+    def _pass(self, seconds, slowdown=1):
+        self.now += seconds
+        jobs = self._generating()
+        interval = slowdown * (self._token_seconds + self._row_seconds * (len(jobs) - 1))
         for job in jobs:
             stream = self.streams[job]
             stream.num_made += seconds / interval
@@ -91,9 +120,10 @@ class Simulation:
         assert not set(written) & {page for work in batch for page in work.past_pages}
         for work in batch:
             self._check_pages(work)
-        seconds = 0.012 + self._block_seconds * sum(work.num_blocks for work in batch)
-        seconds *= self._random.uniform(1 - self._jitter, 1 + self._jitter)
-        self._pass(seconds)
+        seconds = self._batch_seconds + self._block_seconds * sum(work.num_blocks for work in batch)
+        slowdown = 2 if self._takes_turns and self._generating() else 1
+        seconds *= slowdown * self._random.uniform(1 - self._jitter, 1 + self._jitter)
+        self._pass(seconds, slowdown)
         self.scheduler.record(batch, seconds)
         for work in batch:
             if work.prompt is None:
@@ -131,3 +161,10 @@ class Simulation:
             for job, other in self.streams.items()
         ):
             self.scheduler.admission.leave(playback)
+
+
+def warmed_up(limits=IN_PROCESS, **speeds):
+    simulation = Simulation(limits=limits, **speeds)
+    simulation.open()
+    simulation.run()
+    return simulation

@@ -91,20 +91,6 @@ def test_batch_work_enters_the_lm_in_waves_and_live_streams_do_not_wait_for_one(
     assert min(waves.values()) > 100
 
 
-def test_a_first_chunk_waits_until_a_backlog_has_shrunk():
-    simulation = Simulation(block_seconds=0.004)
-    simulation.open()
-    simulation.run()
-    early = [simulation.open() for _ in range(60)]
-    while not early[0].job.is_complete:
-        simulation.run(0.01)
-    late = simulation.open(length=100)
-    simulation.run()
-    started_at = late.job.playback.opened_at + late.first_audio
-    assert sum(stream.finished_at <= started_at for stream in early) > 20
-    assert sum(stream.num_underruns for stream in (*early, late)) == 0
-
-
 def test_a_stream_about_to_run_dry_goes_before_one_that_is_ahead():
     simulation = Simulation(token_seconds=0.02)
     ahead, behind = simulation.open(length=900), simulation.open(length=900)

@@ -1,0 +1,109 @@
+"""When a stream is due, and how long a batch may take.
+
+A GPU takes little longer for twenty blocks than for one, and a CPU twenty times as long. So the
+rules count in measured seconds, and none asks which device it is on.
+"""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from cosyvoice_vllm.scheduler.costs import Costs
+from cosyvoice_vllm.scheduler.jobs import Grid, Job
+
+_OVERRUN = 1.5  # a batch may take so many times its estimate, since it shares the device
+# Times as long as one block. On a GPU that is several blocks, without which one stream that is
+# late would make all others late, one batch of one block at a time. On a CPU it is one.
+_SHORTEST_BATCH = 1.4
+_MOST_OWED = 8  # blocks of a long segment that count as backlog: the rest is not due soon
+
+
+@dataclass(frozen=True)
+class Pacing:
+    """All in seconds. A batch cannot be interrupted, so its length is what others may wait."""
+
+    first_chunk: float = 0.24  # the least audio that is worth a segment's first run
+    batch: float = 0.06  # up to which work at batch priority fills a batch with a first chunk
+    live_batch: float = 0.15  # the same for live work, which holds pages until it is done
+    margin: float = 0.06  # how early audio should leave, beyond the batches before it
+    horizon: float = 0.1  # a stream that is due this soon joins a batch that runs anyway
+    soon: float = 0.5  # streams that run dry within this compete with a new one's second chunk
+    due_work: float = 0.12  # for those streams, past which first chunks wait
+    rest: float = 0.025  # between batches while the LM, which shares the device, is busy
+
+
+class Pacer:
+    def __init__(self, grid: Grid, costs: Costs, pacing: Pacing) -> None:
+        self._grid, self._costs, self._pacing = grid, costs, pacing
+        self._backlog = 0.0  # seconds
+
+    def note_backlog(self, jobs: Iterable[Job]) -> None:
+        """`jobs` are those that listeners wait for."""
+        owed = sum(
+            min(job.ready_end(self._grid) - len(job.pages), _MOST_OWED) if job.is_complete else 1
+            for job in jobs
+        )
+        self._backlog = self._costs.seconds(owed) if owed > 1 else 0.0
+
+    def least_audio(self, job: Job) -> float:
+        """A first chunk outlasts the backlog and its own next block, if one more block does it."""
+        # Not `_block`: longer first chunks would keep it from being measured, and so stay for good.
+        turn = _OVERRUN / (self._costs.blocks_per_second or math.inf)
+        if not job.is_starting or turn >= self._grid.block_seconds:
+            return self._pacing.first_chunk
+        return max(self._pacing.first_chunk, turn, min(self._backlog, self._grid.block_seconds))
+
+    def starts_at(self, job: Job) -> float:
+        """A first chunk waits while it would end before the LM can deliver the next block."""
+        grid = self._grid
+        token_seconds = grid.token_seconds / job.speed
+        if job.is_complete or job.token_interval >= token_seconds:  # then waiting cannot help
+            return -math.inf
+        num_ready = job.ready_end(grid) * grid.block_tokens - job.num_prompt_tokens
+        num_missing = num_ready + grid.block_tokens + grid.lookahead_tokens - job.num_tokens
+        next_at = job.last_token_at + num_missing * job.token_interval
+        lasts = num_ready * token_seconds - job.held_back
+        wait = max(self._pacing.batch, 2 * self._block)
+        return min(next_at, next_at + wait + self._pacing.margin - lasts)
+
+    def num_starts(self, now: float, playing: Iterable[Job]) -> int:
+        """How many more streams could have their second chunk in time."""
+        seconds = max(self._pacing.due_work, _SHORTEST_BATCH * self._block)
+        num_due = sum(job.playback.deadline < now + self._pacing.soon for job in playing)
+        return self._costs.blocks_within(seconds) - num_due
+
+    def due_times(self, jobs: Iterable[Job]) -> dict[Job, float]:
+        """Before a stream runs dry come a batch under way, its own, and a margin."""
+        batch, block = self._pacing.batch, self._block
+        lead = max(batch, 4 * block) + max(batch, block) + self._pacing.margin
+        return {
+            job: job.playback.deadline - lead
+            for job in jobs
+            if job.runs_early and not job.is_starting
+        }
+
+    def safe_seconds(self, now: float, jobs: Iterable[Job], served: Collection[Job]) -> float:
+        """The longest batch that hurts nobody who is listening, in it or not."""
+        block, limit = self._block, math.inf
+        for job in jobs:
+            slack = job.playback.deadline - now
+            if job in served:
+                if slack > block:  # half of one is taken off, since the count is rounded
+                    limit = min(limit, slack / _OVERRUN - block / 2)
+            elif job.runs_early and slack > 0 and not job.is_waiting_for_text:
+                # It will need a batch of its own after this one.
+                limit = min(limit, slack / _OVERRUN - 2 * block)
+        return max(limit, min(_SHORTEST_BATCH * block, self._pacing.live_batch))
+
+    def filled_seconds(self, has_listeners: bool, is_awaited: bool) -> tuple[float, float]:
+        """How far live work may fill a batch, and how far work at batch priority may."""
+        pacing = self._pacing
+        if not has_listeners:
+            limit = max(4 * pacing.batch, 8 * self._block)
+        else:
+            limit = pacing.batch if is_awaited else max(pacing.batch, 4 * self._block)
+        return max(limit, pacing.live_batch), limit
+
+    @property
+    def _block(self) -> float:
+        return self._costs.seconds(1)
