@@ -212,6 +212,8 @@ class Pipeline:
                 interleaver.add_text(ids)
                 if text is not None:
                     interleaver.end_text()
+                if track is not None:
+                    self._stages.renderer.note_text(track, interleaver.speech_worth)
             if request := interleaver.next_request():
                 interleaver.record(await self._generate(policy.apply(request), track))
                 if self._guard.has_looped:

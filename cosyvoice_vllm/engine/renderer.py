@@ -44,6 +44,7 @@ class Track:
     has_audio: asyncio.Event = field(default_factory=asyncio.Event)
     ready_at: float | None = None  # when it had the tokens for its first run
     pace_from: tuple[float, int] | None = None  # a time and a token count, since it last waited
+    text_from: tuple[float, float] | None = None  # the same for its first text
     has_text_since: float = field(default_factory=time.monotonic)
 
 
@@ -88,6 +89,18 @@ class Renderer:
             job.token_interval = (job.last_token_at - since) / (job.num_tokens - count)
         if job.runs_early and before < wanted <= job.num_tokens:
             track.ready_at = track.ready_at or time.monotonic()
+            self._changed.set()
+
+    def note_text(self, track: Track, num_allowed: float | None) -> None:
+        """The text so far is good for `num_allowed` speech tokens. None: it is complete."""
+        job, now = track.job, time.monotonic()
+        if num_allowed is None:
+            job.text_interval = 0.0
+        elif track.text_from is None:
+            track.text_from = now, num_allowed
+        elif num_allowed > track.text_from[1]:
+            job.text_interval = (now - track.text_from[0]) / (num_allowed - track.text_from[1])
+        if job.is_starting and job.num_tokens:  # its first chunk may be waiting
             self._changed.set()
 
     def set_waiting_for_text(self, track: Track, is_waiting: bool) -> None:

@@ -63,6 +63,12 @@ class Interleaver:
         self.is_interleaved = False
         self.reason: FinishReason | None = None
 
+    @property
+    def speech_worth(self) -> float | None:
+        """The speech tokens that the text so far stands for, or None once it is complete."""
+        text_group, speech_group = self._config.mix_ratio
+        return None if self.is_text_complete else self.num_text_tokens * speech_group / text_group
+
     def add_text(self, ids: Sequence[int]) -> None:
         self._text += self._text_ids(ids)
         self.num_text_tokens += len(ids)

@@ -61,6 +61,7 @@ class Job:
     num_tokens: int = 0
     last_token_at: float = 0.0
     token_interval: float = 0.0  # the LM's present pace
+    text_interval: float = 0.0  # the same, as far as the text that still arrives allows
     is_complete: bool = False
     is_waiting_for_text: bool = False
 

@@ -23,8 +23,8 @@ class Pacing:
     """All in seconds. A batch cannot be interrupted, so its length is what others may wait."""
 
     first_chunk: float = 0.24  # the least audio that is worth a segment's first run
-    batch: float = 0.06  # up to which work at batch priority fills a batch with a first chunk
-    live_batch: float = 0.15  # the same for live work, which holds pages until it is done
+    batch: float = 0.06  # up to which other work fills a batch with a first chunk
+    live_batch: float = 0.15  # up to which live work does otherwise, or under a backlog
     margin: float = 0.06  # how early audio should leave, beyond the batches before it
     horizon: float = 0.1  # a stream that is due this soon joins a batch that runs anyway
     soon: float = 0.5  # streams that run dry within this compete with a new one's second chunk
@@ -54,17 +54,20 @@ class Pacer:
         return max(self._pacing.first_chunk, turn, min(self._backlog, self._grid.block_seconds))
 
     def starts_at(self, job: Job) -> float:
-        """A first chunk waits while it would end before the LM can deliver the next block."""
+        """A first chunk waits while it would end before the text and the LM give the next block."""
         grid = self._grid
         token_seconds = grid.token_seconds / job.speed
-        if job.is_complete or job.token_interval >= token_seconds:  # then waiting cannot help
+        interval = max(job.token_interval, job.text_interval)
+        if job.is_complete or interval >= token_seconds:  # then waiting cannot help
             return -math.inf
         num_ready = job.ready_end(grid) * grid.block_tokens - job.num_prompt_tokens
         num_missing = num_ready + grid.block_tokens + grid.lookahead_tokens - job.num_tokens
-        next_at = job.last_token_at + num_missing * job.token_interval
+        next_at = job.last_token_at + num_missing * interval
+        # The LM slows down when others join it.
+        late_at = max(next_at, job.last_token_at + num_missing * _OVERRUN * job.token_interval)
         lasts = num_ready * token_seconds - job.held_back
         wait = max(self._pacing.batch, 2 * self._block)
-        return min(next_at, next_at + wait + self._pacing.margin - lasts)
+        return min(next_at, late_at + wait + self._pacing.margin - lasts)
 
     def num_starts(self, now: float, playing: Iterable[Job]) -> int:
         """How many more streams could have their second chunk in time."""
@@ -84,15 +87,17 @@ class Pacer:
 
     def safe_seconds(self, now: float, jobs: Iterable[Job], served: Collection[Job]) -> float:
         """The longest batch that hurts nobody who is listening, in it or not."""
-        block, limit = self._block, math.inf
+        block, limit, others = self._block, math.inf, []
         for job in jobs:
             slack = job.playback.deadline - now
             if job in served:
                 if slack > block:  # half of one is taken off, since the count is rounded
                     limit = min(limit, slack / _OVERRUN - block / 2)
             elif job.runs_early and slack > 0 and not job.is_waiting_for_text:
-                # It will need a batch of its own after this one.
-                limit = min(limit, slack / _OVERRUN - 2 * block)
+                others.append(slack)
+        # Each will need a batch after this one, together with all that are due before it.
+        for count, slack in enumerate(sorted(others), 1):
+            limit = min(limit, slack / _OVERRUN - block - self._costs.seconds(count))
         return max(limit, min(_SHORTEST_BATCH * block, self._pacing.live_batch))
 
     def filled_seconds(self, has_listeners: bool, is_awaited: bool) -> tuple[float, float]:
@@ -100,9 +105,10 @@ class Pacer:
         pacing = self._pacing
         if not has_listeners:
             limit = max(4 * pacing.batch, 8 * self._block)
-        else:
-            limit = pacing.batch if is_awaited else max(pacing.batch, 4 * self._block)
-        return max(limit, pacing.live_batch), limit
+            return limit, limit
+        if is_awaited:
+            return min(max(pacing.batch, self._backlog / 2), pacing.live_batch), pacing.batch
+        return max(pacing.live_batch, 4 * self._block), max(pacing.batch, 4 * self._block)
 
     @property
     def _block(self) -> float:

@@ -104,7 +104,9 @@ class Scheduler:
         room = self._room(now, running_dry, is_awaited)
         later = (at for at in starts_at.values() if at > now)
         wake_at = min([*due_at.values(), *later], default=math.inf)
-        if prompts or first or complete:
+        if prompts or first:
+            wake_at = now
+        elif complete:
             is_full = sum(map(self._num_ready, complete)) >= room.live
             is_lm_busy = sum(not (j.is_complete or j.is_waiting_for_text) for j in heads) > 2
             wake_at = min(wake_at, self._rest_until) if is_lm_busy and not is_full else now
@@ -236,7 +238,9 @@ class Scheduler:
         past, least = job.pages, self._least_blocks(job)
         size = self._num_ready(job)
         if job.is_complete and size <= free:
-            can_split = job.is_streaming and self.pool.num_available >= least
+            # Without pages, a listener's next block is worth computing twice, but no more than one.
+            has_pages = self.pool.num_available >= least
+            can_split = job.is_streaming and (has_pages or (job.runs_early and most == least == 1))
             if size <= max(most, least) or not can_split:
                 return Work(job, past, [], len(past) + size, is_last=True)
         fair_share = (self.pool.size - self.pool.num_shared_in_use) // len(self._running)

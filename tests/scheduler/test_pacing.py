@@ -78,3 +78,22 @@ def test_a_first_chunk_takes_a_second_block_only_if_that_prevents_a_gap(block_se
     simulation.run()
     assert stream.runs[0].end_block == end_block
     assert stream.num_underruns == 0 or block_seconds > 1
+
+
+@pytest.mark.parametrize(("per_second", "is_held"), [(100, False), (20, True), (12, True)])
+def test_a_first_chunk_waits_for_slow_text_rather_than_stutter(per_second, is_held):
+    simulation = warmed_up(**H100)
+    stream = simulation.open()
+    stream.job.text_interval = interval = 1 / (3 * per_second)
+    simulation.run()
+    assert (stream.first_audio > 16 * interval + 0.06) == is_held
+    assert stream.num_underruns == 0
+
+
+def test_without_pages_a_tight_stream_gets_one_block_and_then_the_rest():
+    simulation = warmed_up(num_pages=4, block_seconds=0.1, token_seconds=0.001)
+    stream = simulation.open()
+    simulation.run()
+    assert [(work.end_block, len(work.new_pages)) for work in stream.runs[:2]] == [(4, 1), (5, 0)]
+    assert [work.is_last for work in stream.runs] == [False, False, True]
+    assert stream.num_underruns == 0
