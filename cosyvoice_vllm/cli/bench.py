@@ -1,13 +1,14 @@
 """Measure a server over gRPC: one that this command starts, or a running one.
 
 A request has 25 text tokens and exactly 200 speech tokens. Without a scenario flag, it runs
---streams 1 16.
+--streams 1 16. It exits with 1 if a request has failed.
 """
 
 import argparse
 import asyncio
 import importlib.util
 import json
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -16,10 +17,12 @@ from pathlib import Path
 
 from cosyvoice_vllm.cli import access_flags, common, limit_flags
 from cosyvoice_vllm.client import AsyncClient
+from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.tools.bench import report
-from cosyvoice_vllm.tools.bench.result import Result
+from cosyvoice_vllm.tools.bench.mps import MpsDaemon
+from cosyvoice_vllm.tools.bench.result import Result, most_listeners
 from cosyvoice_vllm.tools.bench.scenarios import Scenarios, search_listeners
 from cosyvoice_vllm.tools.launch import launch_server
 
@@ -41,15 +44,22 @@ def main() -> None:
     limits = [f"{flag}={value}" for flag, value in given.items() if value is not None]
     if limits and args.server:
         parser.error("--max-streams and --max-queue are for a server that this command starts")
+    if args.mps and args.server:
+        parser.error("--mps is for a server that this command starts")
     with common.command(parser.prog), ExitStack() as stack:
         if args.server:
             asyncio.run(_run(args, args.server, lambda scenario: scenario))
             return
         with needs_server():
             from cosyvoice_vllm.tools.bench.memory import MemoryWatch
-        common.resolve_seeded(args)
         watch = MemoryWatch()
-        server = stack.enter_context(launch_server([*common.engine_flags(args), *limits]))
+        mps = stack.enter_context(MpsDaemon()) if args.mps else None
+        common.resolve_seeded(args)
+        flags = [*common.engine_flags(args), *limits, "--no-request-log"]
+        environment = mps.client_environment if mps else os.environ
+        server = stack.enter_context(launch_server(flags, environment=environment))
+        if mps:
+            mps.check_in_use()
         asyncio.run(_run(args, server.address, partial(watch.during, pid=server.process.pid)))
 
 
@@ -62,6 +72,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--voice", metavar="V", help="(default: the model's first)")
     add("--seconds", type=_positive, default=10, help="of each other scenario (default: 10)")
     add("--listener-seconds", type=_positive, default=60, metavar="SECONDS", help="(default: 60)")
+    add("--mps", action="store_true", help="run the server under a CUDA MPS daemon of its own")
     add("--json", type=Path, metavar="FILE")
     add("--plot", type=Path, metavar="FILE", help="a .png or .svg file")
 
@@ -89,28 +100,30 @@ async def _run(args: argparse.Namespace, address: str, watch: Watch) -> None:
     async with AsyncClient(address, **connection) as client:
         info = await client.info()
         title = f"{info.backend} on {info.device}, LM {info.lm_dtype}, flow {info.acoustic_dtype}"
+        title += ", CUDA MPS" if args.mps else ""
         print(f"{title}, {info.num_pages} pages\n{report.HEADER}", flush=True)
+        summary: dict[str, object] = {"version": 1, "engine": asdict(info), "mps": args.mps}
         results = []
         async for result in _results(args, client, watch):
             results.append(result)
             print(report.row(result), flush=True)
-    summary: dict[str, object] = {"version": 1, "engine": asdict(info)}
+            _save(args.json, summary, results)  # now, so that a later crash does not lose it
     if args.listeners is not None:
-        full = (
-            r
-            for r in results
-            if r.scenario == "listeners" and round(r.seconds) == args.listener_seconds
-        )
-        summary["most_listeners"] = most = max(
-            (r.num_clients for r in full if r.keeps_up), default=0
-        )
+        summary["most_listeners"] = most = most_listeners(results, args.listener_seconds)
         print(
             f"Most listeners with no underrun or refusal, and first audio p95 under 500 ms: {most}"
         )
-    if args.json:
-        args.json.write_text(json.dumps({**summary, "results": [*map(asdict, results)]}, indent=1))
+        _save(args.json, summary, results)
     if args.plot:
         report.plot(results, title, args.plot)
+    if failed := [result for result in results if result.num_failed]:
+        count = sum(result.num_failed for result in failed)
+        raise EngineError(f"Failed requests: {count}. The first: {failed[0].first_failure}")
+
+
+def _save(path: Path | None, summary: dict[str, object], results: list[Result]) -> None:
+    if path:
+        path.write_text(json.dumps({**summary, "results": [*map(asdict, results)]}, indent=1))
 
 
 async def _results(

@@ -1,6 +1,7 @@
 """Serve CosyVoice2 over gRPC and HTTP."""
 
 import argparse
+import logging
 import os
 import signal
 import sys
@@ -47,6 +48,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line"
     )
+    parser.add_argument(
+        "--no-request-log", action="store_true", help="log only the requests that fail"
+    )
     access_flags.add_server_flags(parser)
     limit_flags.add_flags(parser)
     common.add_engine_flags(parser)
@@ -55,6 +59,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _serve(args: argparse.Namespace) -> None:
+    if args.no_request_log:
+        logging.getLogger("cosyvoice_vllm.requests").setLevel(logging.WARNING)
     pronunciations = common.read_pronunciations(args.pronunciations)
     settings = common.engine_settings(
         args,

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
@@ -22,14 +22,16 @@ class RunningServer:
 
 
 @contextmanager
-def launch_server(flags: Sequence[str], log: IO[str] | None = None) -> Iterator[RunningServer]:
+def launch_server(
+    flags: Sequence[str], log: IO[str] | None = None, environment: Mapping[str, str] = os.environ
+) -> Iterator[RunningServer]:
     """Returns once the server is ready. Its log goes to `log`, or to standard error."""
     ports = ["--port", "0", "--http-port", "0"]
     command = [sys.executable, "-m", "cosyvoice_vllm.cli.serve", *ports, *flags]
     # The variables of an operator's own server, such as its address and keys, are not for this one.
     kept = {
         name: value
-        for name, value in os.environ.items()
+        for name, value in environment.items()
         if not name.startswith("COSYVOICE_") or name == "COSYVOICE_CACHE_DIR"
     }
     with subprocess.Popen(

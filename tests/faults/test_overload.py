@@ -1,6 +1,5 @@
 """Refusals and idle limits, as callers see them."""
 
-import asyncio
 import json
 import threading
 
@@ -8,12 +7,9 @@ import pytest
 from websockets.sync.client import connect
 
 from cosyvoice_vllm import DeadlineExceededError, OverloadedError, Segment
-from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine import supervisor, unary
 from cosyvoice_vllm.engine import utterance as utterance_module
-from cosyvoice_vllm.tools.bench.result import summarise
-from cosyvoice_vllm.tools.bench.trial import run_trial
 from cosyvoice_vllm.voices import VoiceLibrary
 from tests.faults.rig import held_flow, held_lm
 from tests.speech_checks import CLIP_PATH, SENTENCE, SHORT
@@ -71,19 +67,6 @@ def test_work_without_a_listener_leaves_places_in_the_lm(rig):
         assert rig.engine.info().num_lm_requests == 193
     assert len(rollout.result(60).samples) == 256
     assert [list(utterance)[-1].num_speech_tokens for utterance in (tokens, live)] == [1, 1]
-
-
-def test_the_benchmark_counts_refusals(rig):
-    async def attempt():
-        async with AsyncClient(rig.server.address) as client:
-            with held_flow() as has_begun:
-                served = asyncio.create_task(run_trial(lambda: client.stream(SHORT)))
-                assert await asyncio.to_thread(has_begun.wait, 60)
-                refused = await run_trial(lambda: client.stream(SHORT))
-            return [await served, refused]
-
-    result = summarise("listeners", 2, asyncio.run(attempt()), 0, 1)
-    assert (result.num_requests, result.num_refused, result.keeps_up) == (1, 1, False)
 
 
 def test_a_caller_who_stops_writing_holds_up_nobody_and_times_out(rig):

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from cosyvoice_vllm.tools.bench.result import Result
 
-_ROW = "{:<30} {:>7} {:>8} {:>7} {:>13} {:>13} {:>9} {:>9} {:>7} {:>7} {:>8}  {}"
+_ROW = "{:<30} {:>7} {:>8} {:>7} {:>13} {:>13} {:>9} {:>9} {:>7} {:>6} {:>7} {:>8}  {}"
 HEADER = "\n".join(
     _ROW.format(*titles.split("|"))
     for titles in (
-        "||||first audio|first token|audio s|||GPU|host|median ms to first audio: text,",
+        "||||first audio|first token|audio s||||GPU|host|median ms to first audio: text,",
         "scenario|clients|requests|seconds|p50/p95 ms|p50/p95 ms|per s|underruns|refused|"
-        "GiB|GiB|first token, tokens, queue, flow, vocoder",
+        "failed|GiB|GiB|first token, tokens, queue, flow, vocoder",
     )
 )
 
@@ -27,6 +27,7 @@ def row(result: Result) -> str:
         f"{result.throughput:.2f}",
         result.num_underruns,
         result.num_refused,
+        result.num_failed,
         *("-" if gib is None else f"{gib:.2f}" for gib in (result.gpu_gib, result.host_gib)),
         " ".join(f"{ms:.1f}" for ms in result.stages_ms.values()),
     )

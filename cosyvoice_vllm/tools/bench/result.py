@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from cosyvoice_vllm.core.errors import OverloadedError
+from cosyvoice_vllm.core.errors import EngineError, OverloadedError
 from cosyvoice_vllm.core.events import Timings
 from cosyvoice_vllm.tools.bench.trial import Trial
 
@@ -29,19 +29,27 @@ class Result:
     refusal_ms: dict[str, float] | None = None
     gpu_gib: float | None = None
     host_gib: float | None = None
+    num_failed: int = 0
+    first_failure: str | None = None
 
     @property
     def keeps_up(self) -> bool:
-        is_smooth = not (self.num_underruns or self.num_refused)
+        is_smooth = not (self.num_underruns or self.num_refused or self.num_failed)
         return is_smooth and self.first_audio_ms["p95"] < MAX_FIRST_AUDIO_MS
 
 
 def summarise(
     scenario: str, num_clients: int, trials: Sequence[Trial], start: float, end: float
 ) -> Result:
-    """Throughput counts the audio that arrived from `start` to `end`; the rest, all trials."""
+    """Throughput counts the audio that arrived from `start` to `end`; the rest, all trials.
+
+    Requests that were refused or failed are counted as such, and add to no other figure.
+    """
     refusals = [trial.refused_after for trial in trials if trial.refused_after is not None]
-    trials = [trial for trial in trials if trial.refused_after is None]
+    failures = [trial.failure for trial in trials if trial.failure is not None]
+    trials = [trial for trial in trials if trial.refused_after is None and trial.failure is None]
+    if failures and not trials:
+        raise EngineError(f"No request was served. The first of {len(failures)}: {failures[0]}")
     if refusals and not trials:
         raise OverloadedError(f"The server refused all {len(refusals)} requests: others fill it.")
     ends = [trial.finished for trial in trials if trial.finished]
@@ -63,7 +71,15 @@ def summarise(
         speech_tokens=float(np.mean([last.num_speech_tokens for last in ends])),
         num_refused=len(refusals),
         refusal_ms=_percentiles(refusals) if refusals else None,
+        num_failed=len(failures),
+        first_failure=next(iter(failures), None),
     )
+
+
+def most_listeners(results: Sequence[Result], seconds: int) -> int:
+    """Shorter runs are only probes."""
+    full = (r for r in results if r.scenario == "listeners" and round(r.seconds) == seconds)
+    return max((result.num_clients for result in full if result.keeps_up), default=0)
 
 
 def _percentiles(seconds: Sequence[float]) -> dict[str, float]:

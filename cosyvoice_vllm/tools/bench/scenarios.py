@@ -92,13 +92,14 @@ class Scenarios:
         return self._client.stream(text, voice=self._voice, **{**STANDARD, **options})
 
     async def _closed_loop(self, name: str, count: int, seconds: float, send: Send) -> Result:
-        """All clients start at once. Their first round warms up and is left out."""
+        """All clients start at once. Their first round warms up, and counts only if it fails."""
         trials: list[Trial] = []
         num_warm, start = 0, float("inf")
 
         async def repeat() -> None:
             nonlocal num_warm, start
-            await run_trial(send)
+            if (first := await run_trial(send)).failure is not None:
+                trials.append(first)
             if (num_warm := num_warm + 1) == count:
                 start = time.perf_counter()
             while time.perf_counter() < start + seconds:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cosyvoice_vllm.audio.calls import AsyncSpeechStream
-from cosyvoice_vllm.core.errors import OverloadedError
+from cosyvoice_vllm.core.errors import EngineError, OverloadedError
 from cosyvoice_vllm.core.events import AudioChunk, Finished
 from cosyvoice_vllm.tools.seeded.words import FIRST_WORD, WORDS
 
 TEXT_TOKENS, SPEECH_TOKENS = 25, 200
 STANDARD: dict[str, Any] = {"min_tokens": SPEECH_TOKENS, "max_tokens": SPEECH_TOKENS}
 _SAMPLE_BYTES = 2
-_RETRY_SECONDS = 1.0  # after a refusal
+_RETRY_SECONDS = 1.0  # after a refusal or a failure
 
 
 def standard_words(rng: random.Random) -> list[str]:
@@ -41,6 +41,7 @@ class Trial:
     num_underruns: int = 0
     finished: Finished | None = None
     refused_after: float | None = None  # seconds
+    failure: str | None = None
 
     @property
     def first_audio(self) -> float:
@@ -60,14 +61,17 @@ class Trial:
 
 
 async def run_trial(send: Callable[[], AsyncSpeechStream]) -> Trial:
-    """A refused caller waits before this returns, as it would before trying again."""
+    """A caller who got no speech waits before this returns, as it would before trying again."""
     trial = Trial(time.perf_counter())
     try:
         await _listen(send, trial)
+        return trial
     except OverloadedError:
         trial.refused_after = time.perf_counter() - trial.sent_at
-        trial.playback_ends_at = time.perf_counter() + _RETRY_SECONDS
-        await asyncio.sleep(_RETRY_SECONDS)
+    except EngineError as error:
+        trial.failure = str(error)
+    trial.playback_ends_at = time.perf_counter() + _RETRY_SECONDS
+    await asyncio.sleep(_RETRY_SECONDS)
     return trial
 
 
