@@ -42,7 +42,7 @@ class AcousticModel:
     ) -> None:
         """`max_blocks` bounds a segment, prompt included, and a batch.
 
-        `pad` gives a CPU the padded batches that a GPU always has.
+        `pad` gives a CPU the padded flow batches and long timelines that a GPU always has.
         """
         self._config, self.max_blocks = folder.config, max_blocks
         self.placement = Placement(device, dtype)
@@ -68,7 +68,9 @@ class AcousticModel:
         """Allocate the cache, and on a GPU compile and capture every batch size."""
         self.flow.pages.allocate(num_pages)
         block_counts = [*(n for n in _BLOCK_COUNTS if n < self.max_blocks), self.max_blocks]
+        block_counts = block_counts if self._is_static else []
         self._run_flow = self._runner(lambda *a: [self.flow(*a)], block_counts, self.pack_runs)
+        # Padded on a CPU too, where PyTorch compiles and keeps a convolution for each length.
         self._run_vocoder = self._runner(self.vocoder, _FRAME_COUNTS, self.pack_windows)
 
     def mels(self, runs: Sequence[Run]) -> list[Mel]:
@@ -123,7 +125,7 @@ class AcousticModel:
         device = self.placement.device
         if device.type == "cuda":
             return GraphRunner(function, device, sizes, make_empty_batch)
-        return Runner(function, device, sizes if self._is_static else ())
+        return Runner(function, device, sizes)
 
 
 def _triton_ops(device: torch.device) -> Ops:

@@ -18,7 +18,9 @@ def start(demo, device="cpu", pad=False):
 
 @pytest.fixture(scope="module")
 def plain(demo):
-    return start(demo)
+    model = start(demo)
+    model._run_vocoder.sizes = []  # the reference has no padding at all
+    return model
 
 
 @pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -76,6 +78,15 @@ def test_a_mel_longer_than_one_window_is_decoded_in_several(plain, padded, voice
     assert len(chunks) > 1
     (whole,) = decode(padded, [mel])
     assert np.std(np.concatenate(chunks) - whole) < 0.01 * np.std(whole)
+
+
+def test_a_cpu_meets_few_lengths_since_each_one_costs_memory_for_good(demo, voices, monkeypatch):
+    model, lengths = start(demo), set()
+    pack = model.pack_windows
+    monkeypatch.setattr(model, "pack_windows", lambda n, w: lengths.add(n) or pack(n, w))
+    for count in range(35, 55, 4):
+        assert len(decode(model, [voices[0].mel[:count]])[0]) == count * 480
+    assert lengths == {64}
 
 
 def test_a_stream_of_nan_does_not_reach_its_neighbours(padded, voices):
