@@ -12,6 +12,7 @@ from cosyvoice_vllm.acoustic.blocks import Run
 from cosyvoice_vllm.acoustic.flow import Flow
 from cosyvoice_vllm.acoustic.graphs import Arrays, GraphRunner, Runner
 from cosyvoice_vllm.acoustic.layers import Placement
+from cosyvoice_vllm.acoustic.onednn import cpu_ops
 from cosyvoice_vllm.acoustic.ops import Ops
 from cosyvoice_vllm.acoustic.stream import VocoderStream
 from cosyvoice_vllm.acoustic.timeline import Window
@@ -47,7 +48,7 @@ class AcousticModel:
         self._config, self.max_blocks = folder.config, max_blocks
         self.placement = Placement(device, dtype)
         self._is_static = pad or device.type == "cuda"
-        ops = _triton_ops(device) if device.type == "cuda" else Ops()
+        ops = _triton_ops(device) if device.type == "cuda" else cpu_ops(dtype)
         try:
             flow, hift = Weights(folder.path / "flow.pt"), Weights(folder.path / "hift.pt")
             self.flow = Flow(flow, folder.config.flow, max_blocks, self.placement, ops)

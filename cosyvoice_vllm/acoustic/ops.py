@@ -1,6 +1,6 @@
 """The few operations that the flow and the vocoder are made of, in plain PyTorch.
 
-This class defines what each computes. `kernels.TritonOps` overrides them for static shapes.
+This class defines what each computes. `kernels.TritonOps` and `onednn.OneDnnOps` are faster.
 """
 
 from dataclasses import dataclass
@@ -32,14 +32,14 @@ class Ops:
     """Flow activations are [branches * blocks * positions in a block, channels]."""
 
     def linear(self, x: Tensor, layer: Linear, residual: Tensor | None = None) -> Tensor:
-        y = F.linear(x, layer.weight, layer.bias)
+        y = self._product(x, layer)
         return y if residual is None else y.add_(residual)
 
     def norm_linear(
         self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
     ) -> Tensor:
         """LayerNorm without gain or bias, the layer, and the activation."""
-        y = F.linear(F.layer_norm(x, x.shape[1:], eps=eps), layer.weight, layer.bias)
+        y = self._product(F.layer_norm(x, x.shape[1:], eps=eps), layer)
         if activation is None:
             return y
         return F.gelu(y) if activation == "gelu" else F.silu(y)
@@ -110,6 +110,9 @@ class Ops:
         """`alpha` is float32, one for each channel."""
         wave = (x * alpha).sin_().square_()
         return torch.addcmul(x, wave, 1 / (alpha + SNAKE_EPS)).to(x.dtype)
+
+    def _product(self, x: Tensor, layer: Linear) -> Tensor:
+        return F.linear(x, layer.weight, layer.bias)
 
 
 def _position_scores(query: Tensor, start: int, num_keys: int, by: RelativePositions) -> Tensor:
