@@ -26,11 +26,19 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
+BENCH := $(BIN)/cosyvoice-bench --seeded --device cuda
+LOADS := --streams 1 16 32 64 256 --batch 256 --streamed-text --listeners
+
 gpu-report: $(INSTALLED)
 	$(BIN)/python -m pytest -m gpu
-	$(BIN)/cosyvoice-bench --seeded --streams 1 16 64 256 --batch 256 --streamed-text --listeners \
-		--json bench.json
-	$(BIN)/cosyvoice-bench --seeded --streams 16 --memory-gib 10
+	$(BENCH) $(LOADS) --json bench.json
+	$(BENCH) --streams 16 --memory-gib 10 --json bench-10gib.json
+	$(BENCH) --max-queue 0 --listeners 900 --listener-seconds 20 --json bench-overload.json
+ifneq ($(shell command -v nvidia-cuda-mps-control),)
+	$(BENCH) $(LOADS) --mps --json bench-mps.json
+else
+	@echo "Not measured under CUDA MPS: nvidia-cuda-mps-control is not on the PATH."
+endif
 
 # The generator sets the oldest grpcio and protobuf that the client runs on, so it is an old one.
 PROTOC := $(UV) run --no-project --isolated --python $(BIN)/python --with grpcio-tools==1.66.0 \
