@@ -8,14 +8,16 @@ from cosyvoice_vllm.acoustic.layers import Linear
 from cosyvoice_vllm.acoustic.ops import Ops
 
 _LEAST_WEIGHTS = 2**17  # with fewer, oneDNN's cost for a call outweighs its gain
+_MOST_ROWS = 800  # in one call, since oneDNN compiles and keeps a product for each number of rows
 
 
 class OneDnnOps(Ops):
     def _product(self, x: Tensor, layer: Linear) -> Tensor:
         if layer.weight.numel() < _LEAST_WEIGHTS:
             return super()._product(x, layer)
-        # The operator that torch.compile uses for the same purpose.
-        return torch.ops.mkldnn._linear_pointwise(x, layer.weight, layer.bias, "none", [], "")
+        linear = torch.ops.mkldnn._linear_pointwise  # which torch.compile uses for the same purpose
+        parts = [linear(p, layer.weight, layer.bias, "none", [], "") for p in x.split(_MOST_ROWS)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
 
 def cpu_ops(dtype: torch.dtype) -> Ops:
