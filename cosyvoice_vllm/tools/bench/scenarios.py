@@ -21,6 +21,7 @@ from cosyvoice_vllm.tools.bench.trial import (
 
 _TEXT_TOKENS_PER_SECOND = 30
 _STREAMED_TEXT_REQUESTS = 5
+_SHORT_TEXT_RUNS = 5  # of which the median counts: one is over too soon to be timed well
 _REQUEST_SECONDS = 8  # of audio, in the standard workload
 _PROBE_SECONDS = 12
 _PARAGRAPH = (
@@ -84,8 +85,12 @@ class Scenarios:
     async def long_text(self, repeats: int) -> Result:
         """Plain English at the length that the model chooses, so it needs trained weights."""
         text = _PARAGRAPH * 2 * repeats
-        trial = await run_trial(lambda: self._client.stream(text, voice=self._voice, seed=0))
-        return summarise(f"long text x{repeats}", 1, [trial], trial.sent_at, time.perf_counter())
+        runs = []
+        for _ in range(max(1, _SHORT_TEXT_RUNS // repeats)):
+            trial = await run_trial(lambda: self._client.stream(text, voice=self._voice, seed=0))
+            end = time.perf_counter()
+            runs.append(summarise(f"long text x{repeats}", 1, [trial], trial.sent_at, end))
+        return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
     def _standard(self, **options: Any) -> AsyncSpeechStream:
         text = "".join(standard_words(self._rng))
