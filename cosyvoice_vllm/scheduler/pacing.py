@@ -12,6 +12,7 @@ from cosyvoice_vllm.scheduler.costs import Costs
 from cosyvoice_vllm.scheduler.jobs import Grid, Job
 
 _OVERRUN = 1.5  # a batch may take so many times its estimate, since it shares the device
+_SLOW_OVERRUN = 2.0  # the same where one block outlasts the fixed margins, as on a CPU
 # Times as long as one block. On a GPU that is several blocks, without which one stream that is
 # late would make all others late, one batch of one block at a time. On a CPU it is one.
 _SHORTEST_BATCH = 1.4
@@ -88,16 +89,17 @@ class Pacer:
     def safe_seconds(self, now: float, jobs: Iterable[Job], served: Collection[Job]) -> float:
         """The longest batch that hurts nobody who is listening, in it or not."""
         block, limit, others = self._block, math.inf, []
+        overrun = _SLOW_OVERRUN if block > self._pacing.batch + self._pacing.margin else _OVERRUN
         for job in jobs:
             slack = job.playback.deadline - now
             if job in served:
                 if slack > block:  # half of one is taken off, since the count is rounded
-                    limit = min(limit, slack / _OVERRUN - block / 2)
+                    limit = min(limit, slack / overrun - block / 2)
             elif job.runs_early and slack > 0 and not job.is_waiting_for_text:
                 others.append(slack)
         # Each will need a batch after this one, together with all that are due before it.
         for count, slack in enumerate(sorted(others), 1):
-            limit = min(limit, slack / _OVERRUN - block - self._costs.seconds(count))
+            limit = min(limit, slack / overrun - block - self._costs.seconds(count))
         return max(limit, min(_SHORTEST_BATCH * block, self._pacing.live_batch))
 
     def filled_seconds(self, has_listeners: bool, is_awaited: bool) -> tuple[float, float]:

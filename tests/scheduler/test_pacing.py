@@ -71,6 +71,18 @@ def test_a_stream_that_is_nearly_late_runs_alone_where_others_would_make_it_late
     assert [work.job for work in simulation.scheduler.plan().work] == [tight.job]
 
 
+@pytest.mark.parametrize("slack", [0.7, 1.0])
+def test_a_batch_on_a_slow_device_ends_in_time_at_twice_its_estimate(slack):
+    simulation = warmed_up(batch_seconds=0, block_seconds=0.2)
+    stream = simulation.open(length=900)
+    while not stream.runs:
+        simulation.run(0.005)
+    stream.job.num_tokens, stream.job.is_complete = 900, True
+    stream.job.playback.runs_dry_at = simulation.now + slack
+    (work,) = simulation.scheduler.plan().work
+    assert work.num_blocks == int(slack / (2 * 0.2))
+
+
 @pytest.mark.parametrize(("block_seconds", "end_block"), [(0.1, 4), (0.4, 5), (2, 4)])
 def test_a_first_chunk_takes_a_second_block_only_if_that_prevents_a_gap(block_seconds, end_block):
     simulation = warmed_up(block_seconds=block_seconds)
