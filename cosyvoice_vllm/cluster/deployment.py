@@ -14,6 +14,7 @@ from cosyvoice_vllm.cluster.relay import relayed_methods
 from cosyvoice_vllm.cluster.shared_folder import check_folder, mark_folder
 from cosyvoice_vllm.core.environment import keep_private
 from cosyvoice_vllm.core.errors import ConfigurationError, EngineError
+from cosyvoice_vllm.core.keys import read_key_file
 from cosyvoice_vllm.core.settings import Limits, Settings
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.server.access import Access
@@ -52,7 +53,8 @@ def build_app(args: Mapping[str, Any]) -> serve.Application:
     for name in args.keys() - _ARGUMENTS:
         raise ConfigurationError(f"{name} is not an argument; those are {', '.join(_ARGUMENTS)}.")
     values = {name: value for name, value in args.items() if name not in _OWN_ARGUMENTS}
-    access = Access(api_keys=_read_keys(args["api_key_file"]) if "api_key_file" in args else ())
+    # Keys are no argument themselves, since Ray Serve shows its configuration.
+    access = Access(api_keys=read_key_file(args["api_key_file"]) if "api_key_file" in args else ())
     settings = placement.with_absolute_paths(Settings(**values))
     deployment = serve.deployment(
         num_replicas=placement.num_engines(settings, args.get("num_replicas")),
@@ -61,14 +63,3 @@ def build_app(args: Mapping[str, Any]) -> serve.Application:
     )(type("TextToSpeech", (_Replica,), relayed_methods()))
     mark = mark_folder(Path(settings.voice_dir)) if settings.voice_dir else None
     return deployment.bind(settings, mark, access)
-
-
-def _read_keys(path: object) -> list[str]:
-    """Keys are no argument themselves, since Ray Serve shows its configuration."""
-    try:
-        keys = Path(str(path)).read_text("utf-8-sig").split()
-    except (OSError, ValueError) as error:
-        raise ConfigurationError(f"The api_key_file {path} cannot be read: {error}") from error
-    if not keys:
-        raise ConfigurationError(f"The api_key_file {path} holds no key.")
-    return keys
