@@ -48,9 +48,9 @@ def test_at_three_times_capacity_the_excess_is_refused_and_nobody_underruns(
         offer(simulation, due)
         simulation.run(0.05)
     simulation.run()
-    served = list(simulation.streams.values())
+    served = simulation.streams.values()
     assert 0.15 < len(served) / simulation.num_offered < 0.4
-    assert sum(stream.num_underruns for stream in served[1:]) == 0  # the first met no estimates
+    assert sum(stream.num_underruns for stream in served) == 0
 
 
 def test_a_burst_waits_by_default_and_only_its_excess_is_refused():
