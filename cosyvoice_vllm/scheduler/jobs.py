@@ -92,6 +92,10 @@ class Job:
         num_tokens = self.num_prompt_tokens + self.num_tokens
         return grid.num_covering(num_tokens) if self.is_complete else grid.num_final(num_tokens)
 
+    def num_ready(self, grid: Grid) -> int:
+        """Those of them that a run would compute, since no page holds them."""
+        return self.ready_end(grid) - len(self.pages)
+
 
 @dataclass(frozen=True)
 class Work:

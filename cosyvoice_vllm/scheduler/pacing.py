@@ -41,8 +41,7 @@ class Pacer:
     def note_backlog(self, jobs: Iterable[Job]) -> None:
         """`jobs` are those that listeners wait for."""
         owed = sum(
-            min(job.ready_end(self._grid) - len(job.pages), _MOST_OWED) if job.is_complete else 1
-            for job in jobs
+            min(job.num_ready(self._grid), _MOST_OWED) if job.is_complete else 1 for job in jobs
         )
         self._backlog = self._costs.seconds(owed) if owed > 1 else 0.0
 

@@ -107,7 +107,7 @@ class Scheduler:
         if prompts or first:
             wake_at = now
         elif complete:
-            is_full = sum(map(self._num_ready, complete)) >= room.live
+            is_full = sum(job.num_ready(self.grid) for job in complete) >= room.live
             is_lm_busy = sum(not (j.is_complete or j.is_waiting_for_text) for j in heads) > 2
             wake_at = min(wake_at, self._rest_until) if is_lm_busy and not is_full else now
         if wake_at > now:
@@ -144,9 +144,6 @@ class Scheduler:
             if (prompt := job.shared) and not prompt.is_computed:
                 missing.setdefault(prompt.key, Work(job, [], prompt.pages, count, prompt=prompt))
         return list(missing.values())
-
-    def _num_ready(self, job: Job) -> int:
-        return job.ready_end(self.grid) - len(job.pages)
 
     def _least_end(self, job: Job) -> int:
         seconds = job.held_back + self._pacer.least_audio(job)
@@ -200,7 +197,7 @@ class Scheduler:
             if self._least_blocks(job) <= free:
                 most = min(count + max(spare, 0), max(free - owed, count))
                 # A part would pin pages, and the whole will fit in a later batch without any.
-                if job.is_complete and most < self._num_ready(job) <= room.live:
+                if job.is_complete and most < job.num_ready(self.grid) <= room.live:
                     most = count
                 batch.append(self._work(job, most, free))
                 free -= batch[-1].num_blocks
@@ -210,7 +207,7 @@ class Scheduler:
                 batch.append(work)
                 free -= work.num_blocks
         for index, job in enumerate(complete):
-            size = self._num_ready(job)
+            size = job.num_ready(self.grid)
             most = spare if job.playback.is_live else spare - (room.live - room.batch)
             # The most urgent one always goes, or a run of first chunks could starve it for good.
             is_owed = index == 0 and (not batch or (job.playback.is_live and not job.is_streaming))
@@ -231,12 +228,12 @@ class Scheduler:
         return least
 
     def _least_blocks(self, job: Job) -> int:
-        return min(self._least_end(job) - len(job.pages), self._num_ready(job))
+        return min(self._least_end(job) - len(job.pages), job.num_ready(self.grid))
 
     def _work(self, job: Job, most: int, free: int) -> Work:
         """A run of about `most` blocks, and never more than `free`."""
         past, least = job.pages, self._least_blocks(job)
-        size = self._num_ready(job)
+        size = job.num_ready(self.grid)
         if job.is_complete and size <= free:
             # Without pages, a listener's next block is worth computing twice, but no more than one.
             has_pages = self.pool.num_available >= least
