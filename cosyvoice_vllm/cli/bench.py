@@ -8,59 +8,72 @@ import argparse
 import asyncio
 import importlib.util
 import json
-import os
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import ExitStack
-from dataclasses import asdict
+import math
+from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
 from cosyvoice_vllm.cli import access_flags, common, limit_flags
-from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.tools.bench import report
-from cosyvoice_vllm.tools.bench.mps import MpsDaemon
+from cosyvoice_vllm.tools.bench.bench import Bench, Target, open_bench
+from cosyvoice_vllm.tools.bench.callers import default_processes
 from cosyvoice_vllm.tools.bench.result import Result, most_listeners
-from cosyvoice_vllm.tools.bench.scenarios import Scenarios, search_listeners
-from cosyvoice_vllm.tools.launch import launch_server
+from cosyvoice_vllm.tools.bench.scenarios import Scenarios, Workload, search_listeners
+from cosyvoice_vllm.tools.bench.voices import stored_voices
 
-Watch = Callable[[Awaitable[Result]], Awaitable[Result]]
+_SCENARIOS = ("streams", "rate", "batch", "listeners", "streamed_text", "decode", "long_text")
+_NOT_FOR_A_REPORT = (
+    *_SCENARIOS,
+    *("server", "voice", "voices", "text_rate", "trim_silence", "memory_gib", "mps"),
+    *("json", "plot"),
+)
+_SECONDS, _REPORT_SECONDS = 10, 60
 
 
 def main() -> None:
     parser = _parser()
     args = parser.parse_args()
+    given = {name for name, value in vars(args).items() if value != parser.get_default(name)}
+    _check(parser, args, given)
+    if given.isdisjoint(_SCENARIOS):
+        args.streams = [1, 16]
+    args.seconds = args.seconds or (_REPORT_SECONDS if args.report else _SECONDS)
+    with common.command(parser.prog):
+        if args.server:
+            asyncio.run(_run(args, Target(args.server, access_flags.client_arguments(args))))
+            return
+        with needs_server():
+            from cosyvoice_vllm.tools.bench.headline import Headline
+            from cosyvoice_vllm.tools.bench.own_server import own_server
+        common.resolve_seeded(args)
+        limits = {"--max-streams": args.max_streams, "--max-queue": args.max_queue}
+        flags = common.engine_flags(args)
+        flags += [f"{flag}={value}" for flag, value in limits.items() if value is not None]
+        if args.report:
+            Headline(args.report, args.seconds, args.client_processes).run(flags, args.seeded)
+            return
+        with own_server(flags, args.seeded, args.mps) as target:
+            asyncio.run(_run(args, target))
+
+
+def _check(parser: argparse.ArgumentParser, args: argparse.Namespace, given: set[str]) -> None:
     if args.plot and importlib.util.find_spec("matplotlib") is None:
         parser.error("--plot needs matplotlib: install the extra [plot]")
-    for path in (args.json, args.plot):
+    for path in (args.json, args.plot, args.report):
         if path and not path.absolute().parent.is_dir():
             parser.error(f"the folder of {path} does not exist")
-    others = args.batch, args.decode, args.long_text, args.listeners is not None
-    if not (args.streams or any(others) or args.streamed_text is not None):
-        args.streams = [1, 16]
-    given = {"--max-streams": args.max_streams, "--max-queue": args.max_queue}
-    limits = [f"{flag}={value}" for flag, value in given.items() if value is not None]
-    if limits and args.server:
+    if args.server and given & {"max_streams", "max_queue"}:
         parser.error("--max-streams and --max-queue are for a server that this command starts")
     if args.mps and args.server:
         parser.error("--mps is for a server that this command starts")
-    with common.command(parser.prog), ExitStack() as stack:
-        if args.server:
-            asyncio.run(_run(args, args.server, lambda scenario: scenario))
-            return
-        with needs_server():
-            from cosyvoice_vllm.tools.bench.memory import MemoryWatch
-        watch = MemoryWatch()
-        mps = stack.enter_context(MpsDaemon()) if args.mps else None
-        common.resolve_seeded(args)
-        flags = [*common.engine_flags(args), *limits, "--no-request-log"]
-        environment = mps.client_environment if mps else os.environ
-        server = stack.enter_context(launch_server(flags, environment=environment))
-        if mps:
-            mps.check_in_use()
-        asyncio.run(_run(args, server.address, partial(watch.during, pid=server.process.pid)))
+    if args.report and args.report.suffix != ".json":
+        parser.error("--report takes the name of a .json file")
+    if args.report and (others := given.intersection(_NOT_FOR_A_REPORT)):
+        flag = min(others).replace("_", "-")
+        parser.error(f"--report chooses its own servers and loads, so it takes no --{flag}")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -69,17 +82,36 @@ def _parser() -> argparse.ArgumentParser:
     common.add_model_or_seeded_flags(where)
     where.add_argument("--server", metavar="HOST:PORT", help="memory is then not measured")
     add = parser.add_argument
-    add("--voice", metavar="V", help="(default: the model's first)")
-    add("--seconds", type=_positive, default=10, help="of each other scenario (default: 10)")
+    add(
+        "--seconds",
+        type=_positive,
+        help=f"of each other scenario (default: {_SECONDS}, or {_REPORT_SECONDS} for a report)",
+    )
     add("--listener-seconds", type=_positive, default=60, metavar="SECONDS", help="(default: 60)")
     add("--mps", action="store_true", help="run the server under a CUDA MPS daemon of its own")
+    add(
+        "--client-processes",
+        type=_positive,
+        default=default_processes(),
+        metavar="N",
+        help="that share the requests (default: one for every four cores)",
+    )
     add("--json", type=Path, metavar="FILE")
     add("--plot", type=Path, metavar="FILE", help="a .png or .svg file")
+
+    requests = parser.add_argument_group("requests")
+    add = requests.add_mutually_exclusive_group().add_argument
+    add("--voice", metavar="V", help="(default: the model's first)")
+    add("--voices", type=_positive, default=0, metavar="N", help="N synthetic ones, of 3 to 10 s")
+    add = requests.add_argument
+    add("--text-rate", type=_rate, metavar="R", help="stream the text in, R tokens a second")
+    add("--trim-silence", action="store_true", help="ask for no silence before the speech")
 
     add = parser.add_argument_group("scenarios").add_argument
     counts = partial(add, type=_positive, default=[], nargs="+", metavar="N")
     counts("--streams", help="N clients, each sending one request after another")
     counts("--batch", help="the same, not streaming and at batch priority")
+    counts("--rate", type=_rate, metavar="R", help="R requests a second, at random moments")
     counts("--listeners", nargs="*", default=None, help="N in real time; without N, find the most")
     add(
         "--streamed-text",
@@ -89,72 +121,84 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--decode", action="store_true", help="tokens to audio alone, streaming")
     add("--long-text", action="store_true", help="a text, then ten times that text")
+    add(
+        "--report",
+        type=Path,
+        metavar="FILE.json",
+        help="the manual's loads for a GPU, in under 8 minutes; FILE.md gets its tables",
+    )
     limit_flags.add_capacity_flags(parser.add_argument_group("limits"))
     access_flags.add_client_flags(parser)
     common.add_engine_flags(parser)
     return parser
 
 
-async def _run(args: argparse.Namespace, address: str, watch: Watch) -> None:
-    connection = access_flags.client_arguments(args) if args.server else {}
-    async with AsyncClient(address, **connection) as client:
-        info = await client.info()
-        title = f"{info.backend} on {info.device}, LM {info.lm_dtype}, flow {info.acoustic_dtype}"
-        title += ", CUDA MPS" if args.mps else ""
-        print(f"{title}, {info.num_pages} pages\n{report.HEADER}", flush=True)
-        summary: dict[str, object] = {"version": 1, "engine": asdict(info), "mps": args.mps}
-        results = []
-        async for result in _results(args, client, watch):
-            results.append(result)
-            print(report.row(result), flush=True)
-            _save(args.json, summary, results)  # now, so that a later crash does not lose it
+async def _run(args: argparse.Namespace, target: Target) -> None:
+    summary: dict[str, object] = {"version": 1, "mps": args.mps}
+
+    def save() -> None:
+        if args.json:
+            args.json.write_text(json.dumps({**summary, **bench.as_json()}, indent=1))
+
+    async with (
+        open_bench(target, args.client_processes) as bench,
+        stored_voices(bench.client, args.voices) as voices,
+    ):
+        title = bench.title + (", CUDA MPS" if args.mps else "")
+        print(f"{title}, {bench.info.num_pages} pages\n{report.HEADER}", flush=True)
+        workload = Workload(voices or [args.voice], args.text_rate, args.trim_silence)
+        async for _ in _results(args, bench, await bench.scenarios(workload)):
+            save()  # now, so that a later crash does not lose it
     if args.listeners is not None:
-        summary["most_listeners"] = most = most_listeners(results, args.listener_seconds)
+        summary["most_listeners"] = most = most_listeners(bench.results, args.listener_seconds)
         print(
             f"Most listeners with no underrun or refusal, and first audio p95 under 500 ms: {most}"
         )
-        _save(args.json, summary, results)
+        save()
     if args.plot:
-        report.plot(results, title, args.plot)
-    if failed := [result for result in results if result.num_failed]:
-        count = sum(result.num_failed for result in failed)
-        raise EngineError(f"Failed requests: {count}. The first: {failed[0].first_failure}")
-
-
-def _save(path: Path | None, summary: dict[str, object], results: list[Result]) -> None:
-    if path:
-        path.write_text(json.dumps({**summary, "results": [*map(asdict, results)]}, indent=1))
+        report.plot(bench.results, title, args.plot)
+    if bench.failure:
+        raise EngineError(bench.failure)
 
 
 async def _results(
-    args: argparse.Namespace, client: AsyncClient, watch: Watch
+    args: argparse.Namespace, bench: Bench, scenarios: Scenarios
 ) -> AsyncIterator[Result]:
-    scenarios = Scenarios(client, args.voice)
-    await scenarios.warm_up()
     peak = 1.0
     for count in args.streams:
-        yield (result := await watch(scenarios.streams(count, args.seconds)))
+        yield (result := await bench.measure(scenarios.streams(count, args.seconds)))
         peak = max(peak, result.throughput)
+    for rate in args.rate:
+        yield await bench.measure(scenarios.arrivals(rate, args.seconds))
     for count in args.batch:
-        yield await watch(scenarios.batch(count, args.seconds))
+        yield await bench.measure(scenarios.batch(count, args.seconds))
     if args.decode:
-        yield await watch(scenarios.decode(args.seconds))
+        yield await bench.measure(scenarios.decode(args.seconds))
     if args.long_text:
         for repeats in (1, 10):
-            yield await watch(scenarios.long_text(repeats))
+            yield await bench.measure(scenarios.long_text(repeats))
     if args.streamed_text is not None:
-        for voice in args.streamed_text or [voice.name for voice in await client.voices()]:
+        for voice in args.streamed_text or [voice.name for voice in await bench.client.voices()]:
             for mode in Interleaving:
-                yield await watch(scenarios.streamed_text(voice, mode))
+                yield await bench.measure(scenarios.streamed_text(voice, mode))
 
-    def listen(count: int, seconds: float) -> Awaitable[Result]:
-        return watch(scenarios.listeners(count, seconds))
+    async def listen(count: int, seconds: float) -> Result:
+        return await bench.measure(scenarios.listeners(count, seconds))
 
     for count in args.listeners or ():
         yield await listen(count, args.listener_seconds)
     if args.listeners == []:
         async for result in search_listeners(listen, int(0.8 * peak), args.listener_seconds):
             yield result
+
+
+def _rate(text: str) -> float:
+    try:
+        if 0 < (rate := float(text)) < math.inf:
+            return rate
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
 def _positive(text: str) -> int:

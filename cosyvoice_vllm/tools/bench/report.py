@@ -5,30 +5,32 @@ from pathlib import Path
 
 from cosyvoice_vllm.tools.bench.result import Result
 
-_ROW = "{:<30} {:>7} {:>8} {:>7} {:>13} {:>13} {:>9} {:>9} {:>7} {:>6} {:>7} {:>8}  {}"
+_ROW = "{:<30} {:>7} {:>8} {:>7} {:>11} {:>11} {:>11} {:>8} {:>9} {:>7} {:>6} {:>6} {:>6} {:>6}  {}"
 HEADER = "\n".join(
     _ROW.format(*titles.split("|"))
     for titles in (
-        "||||first audio|first token|audio s||||GPU|host|median ms to first audio: text,",
-        "scenario|clients|requests|seconds|p50/p95 ms|p50/p95 ms|per s|underruns|refused|"
-        "failed|GiB|GiB|first token, tokens, queue, flow, vocoder",
+        "||||first audio|audible|first token|audio s||||GPU|host|client|"
+        "median ms to first audio: text,",
+        "scenario|clients|requests|seconds|p50/p95 ms|p50/p95 ms|p50/p95 ms|per s|underruns|"
+        "refused|failed|GiB|GiB|load|first token, tokens, queue, flow, vocoder",
     )
 )
 
 
 def row(result: Result) -> str:
+    times = result.first_audio_ms, result.audible_ms, result.first_token_ms
+    usage = result.gpu_gib, result.host_gib, result.client_load
     return _ROW.format(
         result.scenario,
         result.num_clients,
         result.num_requests,
         f"{result.seconds:.1f}",
-        "{p50:.0f}/{p95:.0f}".format(**result.first_audio_ms),
-        "{p50:.0f}/{p95:.0f}".format(**result.first_token_ms),
+        *("-" if ms is None else "{p50:.0f}/{p95:.0f}".format(**ms) for ms in times),
         f"{result.throughput:.2f}",
         result.num_underruns,
         result.num_refused,
         result.num_failed,
-        *("-" if gib is None else f"{gib:.2f}" for gib in (result.gpu_gib, result.host_gib)),
+        *("-" if value is None else f"{value:.2f}" for value in usage),
         " ".join(f"{ms:.1f}" for ms in result.stages_ms.values()),
     )
 

@@ -31,6 +31,8 @@ class Result:
     host_gib: float | None = None
     num_failed: int = 0
     first_failure: str | None = None
+    audible_ms: dict[str, float] | None = None  # until the listener hears a sound
+    client_load: float | None = None  # the share of a core that each client process used
 
     @property
     def keeps_up(self) -> bool:
@@ -53,6 +55,7 @@ def summarise(
     if refusals and not trials:
         raise OverloadedError(f"The server refused all {len(refusals)} requests: others fill it.")
     ends = [trial.finished for trial in trials if trial.finished]
+    audible = [trial.audible_after for trial in trials if trial.audible_after is not None]
     arrivals = (arrival for trial in trials for arrival in trial.arrivals)
     return Result(
         scenario=scenario,
@@ -73,6 +76,7 @@ def summarise(
         refusal_ms=_percentiles(refusals) if refusals else None,
         num_failed=len(failures),
         first_failure=next(iter(failures), None),
+        audible_ms=_percentiles(audible) if audible else None,
     )
 
 

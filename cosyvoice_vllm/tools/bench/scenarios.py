@@ -3,21 +3,15 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from cosyvoice_vllm.audio.calls import AsyncSpeechStream
-from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.core.options import Interleaving
+from cosyvoice_vllm.tools.bench.callers import Callers
 from cosyvoice_vllm.tools.bench.result import Result, summarise
-from cosyvoice_vllm.tools.bench.trial import (
-    SPEECH_TOKENS,
-    STANDARD,
-    Trial,
-    paced,
-    run_trial,
-    standard_words,
-)
+from cosyvoice_vllm.tools.bench.trial import SPEECH_TOKENS, STANDARD, Request, Trial, standard_words
 
 _TEXT_TOKENS_PER_SECOND = 30
 _STREAMED_TEXT_REQUESTS = 5
@@ -29,33 +23,51 @@ _PARAGRAPH = (
     "Nobody knew why the lights had gone out, but the baker was already at work. "
 )
 
-Send = Callable[[], AsyncSpeechStream]
+
+@dataclass(frozen=True)
+class Workload:
+    """What the standard requests have in common."""
+
+    voices: Sequence[str | None] = (None,)  # each request draws one
+    text_rate: float | None = None  # text tokens a second; None sends the text whole
+    trim_silence: bool = False
 
 
 class Scenarios:
-    def __init__(self, client: AsyncClient, voice: str | None) -> None:
-        self._client, self._voice, self._rng = client, voice, random.Random()
+    def __init__(self, callers: Callers, workload: Workload) -> None:
+        self._callers, self._workload, self._rng = callers, workload, random.Random()
 
-    async def warm_up(self) -> None:
-        """So that the voice's prompt is cached, as it is for all but its first request."""
-        await run_trial(lambda: self._standard(min_tokens=25, max_tokens=25))
+    async def warm_up(self) -> list[str]:
+        """Use each voice once, as all but its first request would find it. Returns the failures."""
+        short = partial(self._standard, min_tokens=25, max_tokens=25)
+        requests = (replace(short(voice=voice), text_rate=None) for voice in self._workload.voices)
+        trials = [await self._callers.run(request) for request in requests]
+        return [trial.failure for trial in trials if trial.failure is not None]
 
     async def streams(self, count: int, seconds: float) -> Result:
         """Each client sends its next request as soon as the last has arrived whole."""
         return await self._closed_loop("streams", count, seconds, self._standard)
 
     async def batch(self, count: int, seconds: float) -> Result:
-        def send() -> AsyncSpeechStream:
-            return self._standard(streaming=False, priority="batch")
-
-        return await self._closed_loop("batch", count, seconds, send)
+        request = partial(self._standard, streaming=False, priority="batch")
+        return await self._closed_loop("batch", count, seconds, request)
 
     async def decode(self, seconds: float) -> Result:
-        def send() -> AsyncSpeechStream:
-            tokens = self._rng.choices(range(4096), k=SPEECH_TOKENS)
-            return self._client.stream_decode(tokens, voice=self._voice)
+        def request() -> Request:
+            return Request(self._options(), tokens=self._rng.choices(range(4096), k=SPEECH_TOKENS))
 
-        return await self._closed_loop("tokens to audio", 1, seconds, send)
+        return await self._closed_loop("tokens to audio", 1, seconds, request)
+
+    async def arrivals(self, rate: float, seconds: float) -> Result:
+        """Requests come at random moments, `rate` a second, whatever becomes of the others."""
+        start, offset, calls = time.perf_counter(), 0.0, []
+        while offset < seconds:
+            await asyncio.sleep(start + offset - time.perf_counter())
+            calls.append(asyncio.create_task(self._callers.run(self._standard())))
+            offset += self._rng.expovariate(rate)
+        trials = await asyncio.gather(*calls)
+        num_playing = max(1, round(rate * _REQUEST_SECONDS))
+        return summarise(f"{rate:g} requests a second", num_playing, trials, start, start + seconds)
 
     async def listeners(self, count: int, seconds: float) -> Result:
         """Each sends its next request when playback ends. Their starts are staggered."""
@@ -64,7 +76,7 @@ class Scenarios:
         async def listen(delay: float) -> None:
             await asyncio.sleep(delay)
             while True:
-                trials.append(trial := await run_trial(self._standard))
+                trials.append(trial := await self._callers.run(self._standard()))
                 if trial.playback_ends_at >= start + delay + seconds:
                     return
                 await asyncio.sleep(trial.playback_ends_at - time.perf_counter())
@@ -73,42 +85,46 @@ class Scenarios:
         return summarise("listeners", count, trials, start, start + seconds)
 
     async def streamed_text(self, voice: str | None, mode: Interleaving) -> Result:
-        def send() -> AsyncSpeechStream:
-            words = paced(standard_words(self._rng), _TEXT_TOKENS_PER_SECOND)
-            return self._client.stream(words, voice=voice, interleaving=mode, **STANDARD)
-
-        start = time.perf_counter()
-        trials = [await run_trial(send) for _ in range(_STREAMED_TEXT_REQUESTS)]
+        rate = self._workload.text_rate or _TEXT_TOKENS_PER_SECOND
+        start, trials = time.perf_counter(), []
+        for _ in range(_STREAMED_TEXT_REQUESTS):
+            request = replace(self._standard(voice=voice, interleaving=mode), text_rate=rate)
+            trials.append(await self._callers.run(request))
         name = f"text: {mode}, {voice or 'default'} voice"
         return summarise(name, 1, trials, start, time.perf_counter())
 
     async def long_text(self, repeats: int) -> Result:
         """Plain English at the length that the model chooses, so it needs trained weights."""
-        text = _PARAGRAPH * 2 * repeats
-        runs = []
+        request, runs = Request(self._options(seed=0), [_PARAGRAPH] * 2 * repeats), []
         for _ in range(max(1, _SHORT_TEXT_RUNS // repeats)):
-            trial = await run_trial(lambda: self._client.stream(text, voice=self._voice, seed=0))
+            trial = await self._callers.run(request)
             end = time.perf_counter()
             runs.append(summarise(f"long text x{repeats}", 1, [trial], trial.sent_at, end))
         return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
-    def _standard(self, **options: Any) -> AsyncSpeechStream:
-        text = "".join(standard_words(self._rng))
-        return self._client.stream(text, voice=self._voice, **{**STANDARD, **options})
+    def _options(self, **others: Any) -> dict[str, Any]:
+        trimming = {"trim_silence": True} if self._workload.trim_silence else {}
+        return {"voice": self._rng.choice(self._workload.voices), **trimming, **others}
 
-    async def _closed_loop(self, name: str, count: int, seconds: float, send: Send) -> Result:
+    def _standard(self, **options: Any) -> Request:
+        options = self._options(**{**STANDARD, **options})
+        return Request(options, standard_words(self._rng), self._workload.text_rate)
+
+    async def _closed_loop(
+        self, name: str, count: int, seconds: float, request: Callable[[], Request]
+    ) -> Result:
         """All clients start at once. Their first round warms up, and counts only if it fails."""
         trials: list[Trial] = []
         num_warm, start = 0, float("inf")
 
         async def repeat() -> None:
             nonlocal num_warm, start
-            if (first := await run_trial(send)).failure is not None:
+            if (first := await self._callers.run(request())).failure is not None:
                 trials.append(first)
             if (num_warm := num_warm + 1) == count:
                 start = time.perf_counter()
             while time.perf_counter() < start + seconds:
-                trials.append(await run_trial(send))
+                trials.append(await self._callers.run(request()))
 
         await asyncio.gather(*(repeat() for _ in range(count)))
         # A lone client's window ends with its last request, however long that took.

@@ -4,11 +4,16 @@ import asyncio
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.audio.calls import AsyncSpeechStream
+from cosyvoice_vllm.audio.silence import FRAME_SECONDS, frame_levels
+from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.core.errors import EngineError, OverloadedError
 from cosyvoice_vllm.core.events import AudioChunk, Finished
 from cosyvoice_vllm.tools.seeded.words import FIRST_WORD, WORDS
@@ -16,6 +21,7 @@ from cosyvoice_vllm.tools.seeded.words import FIRST_WORD, WORDS
 TEXT_TOKENS, SPEECH_TOKENS = 25, 200
 STANDARD: dict[str, Any] = {"min_tokens": SPEECH_TOKENS, "max_tokens": SPEECH_TOKENS}
 _SAMPLE_BYTES = 2
+_AUDIBLE_DBFS = -45
 _RETRY_SECONDS = 1.0  # after a refusal or a failure
 
 
@@ -24,7 +30,24 @@ def standard_words(rng: random.Random) -> list[str]:
     return [FIRST_WORD, *(f" {word}" for word in rng.choices(WORDS, k=TEXT_TOKENS - 2)), "."]
 
 
-async def paced(words: list[str], per_second: float) -> AsyncIterator[str]:
+@dataclass(frozen=True)
+class Request:
+    """Words to speak, or else tokens to decode. It can be sent to another process."""
+
+    options: Mapping[str, Any]
+    words: Sequence[str] = ()
+    text_rate: float | None = None  # words a second; None sends them whole
+    tokens: Sequence[int] = ()
+
+    def send(self, client: AsyncClient) -> AsyncSpeechStream:
+        if self.tokens:
+            return client.stream_decode(self.tokens, **self.options)
+        if self.text_rate:
+            return client.stream(_paced(self.words, self.text_rate), **self.options)
+        return client.stream("".join(self.words), **self.options)
+
+
+async def _paced(words: Sequence[str], per_second: float) -> AsyncIterator[str]:
     start = time.perf_counter()
     for index, word in enumerate(words):
         await asyncio.sleep(start + index / per_second - time.perf_counter())
@@ -39,6 +62,7 @@ class Trial:
     arrivals: list[tuple[float, float]] = field(default_factory=list)  # when, and seconds of audio
     playback_ends_at: float = -math.inf
     num_underruns: int = 0
+    audible_after: float | None = None  # seconds until the listener hears a sound
     finished: Finished | None = None
     refused_after: float | None = None  # seconds
     failure: str | None = None
@@ -54,9 +78,13 @@ class Trial:
         after = self.finished.timings
         return self.first_audio - (after.tokens + after.queue + after.flow + after.vocoder)
 
-    def record_audio(self, now: float, seconds: float) -> None:
+    def record_audio(self, now: float, seconds: float, sound_at: float | None = None) -> None:
+        """`sound_at` is how far into this audio its first sound lies, if it has one."""
         self.num_underruns += bool(self.arrivals) and now > self.playback_ends_at
-        self.playback_ends_at = max(now, self.playback_ends_at) + seconds
+        plays_at = max(now, self.playback_ends_at)
+        if self.audible_after is None and sound_at is not None:
+            self.audible_after = plays_at + sound_at - self.sent_at
+        self.playback_ends_at = plays_at + seconds
         self.arrivals.append((now, seconds))
 
 
@@ -79,7 +107,15 @@ async def _listen(send: Callable[[], AsyncSpeechStream], trial: Trial) -> None:
     async with send() as stream:
         async for event in stream:
             if isinstance(event, AudioChunk):
+                now = time.perf_counter()
                 seconds = len(event.data) / _SAMPLE_BYTES / event.sample_rate
-                trial.record_audio(time.perf_counter(), seconds)
+                sound_at = _first_sound(event) if trial.audible_after is None else None
+                trial.record_audio(now, seconds, sound_at)
             elif isinstance(event, Finished):
                 trial.finished = event
+
+
+def _first_sound(chunk: AudioChunk) -> float | None:
+    levels = frame_levels(from_pcm(chunk.data, chunk.encoding), chunk.sample_rate)
+    loud = np.flatnonzero(levels > _AUDIBLE_DBFS)
+    return float(loud[0]) * FRAME_SECONDS if len(loud) else None

@@ -42,7 +42,8 @@ def _write(folder: Path) -> None:
     shutil.copyfile(Path(__file__).parent / YAML_FILE, folder / YAML_FILE)
     _write_tokenizer(folder / QWEN_FOLDER)
     torch.save(
-        {name: _voice(name, *sizes) for name, sizes in VOICES.items()}, folder / "spk2info.pt"
+        {name: synthetic_voice(name, *sizes) for name, sizes in VOICES.items()},
+        folder / "spk2info.pt",
     )
     for part in weights.PARTS:
         torch.save(weights.state_dict(part), folder / f"{part}.pt")
@@ -69,7 +70,9 @@ def _write_tokenizer(folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(_QWEN))
 
 
-def _voice(name: str, num_tokens: int, num_text_tokens: int) -> dict[str, torch.Tensor]:
+def synthetic_voice(name: str, num_tokens: int, num_text_tokens: int) -> dict[str, torch.Tensor]:
+    """An entry of spk2info.pt that depends on its arguments alone."""
+
     def ids(what: str, count: int, limit: int) -> torch.Tensor:
         uniform = weights.noise(f"{name}.{what}", [1, count]) / np.sqrt(12) + 0.5
         return torch.from_numpy((uniform * limit).astype(np.int32))
