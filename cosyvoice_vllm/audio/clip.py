@@ -35,14 +35,17 @@ class Clip:
         return float((power > power.max() * 10 ** (_PAUSE_DB / 10)).sum()) * _FRAME_SECONDS
 
 
-def read_clip(data: bytes, *, max_seconds: float = 30.0) -> Clip:
-    """Decode WAV, FLAC, MP3, Ogg, M4A or WebM to mono at its own rate, or say why not."""
+def read_clip(data: bytes, *, max_seconds: float = 30.0, spare_seconds: float = 0.0) -> Clip:
+    """Decode WAV, FLAC, MP3, Ogg, M4A or WebM to mono at its own rate, or say why not.
+
+    `spare_seconds` more are read for a caller who cuts silences, and checks the length after that.
+    """
     if not data:
         raise InvalidRequestError("the clip is empty")
     require_pyav("reading a clip")
     from cosyvoice_vllm.audio.decoding import decode
 
-    decoded, rate, warnings = decode(data, max_seconds)
+    decoded, rate, warnings = decode(data, max_seconds, spare_seconds)
     if len(decoded) < MIN_SECONDS * rate:
         raise InvalidRequestError(
             f"the clip lasts {len(decoded) / rate:.2f} s; the minimum is {MIN_SECONDS:g} s"

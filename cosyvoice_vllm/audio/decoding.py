@@ -26,7 +26,7 @@ _TRUNCATED = "the clip is truncated: the file ends before its audio does"
 _Decoded = tuple[NDArray[np.float64], int, list[str]]
 
 
-def decode(data: bytes, max_seconds: float) -> _Decoded:
+def decode(data: bytes, max_seconds: float, spare_seconds: float) -> _Decoded:
     """The mean of the first audio stream's channels, its rate, and warnings."""
     if is_truncated(data):
         raise InvalidRequestError(_TRUNCATED)
@@ -40,7 +40,7 @@ def decode(data: bytes, max_seconds: float) -> _Decoded:
         ) from error
     with container:
         try:
-            return _decode_stream(container, max_seconds)
+            return _decode_stream(container, max_seconds, spare_seconds)
         except InvalidRequestError:
             raise
         except (av.FFmpegError, ValueError, OverflowError, IndexError) as error:
@@ -49,7 +49,7 @@ def decode(data: bytes, max_seconds: float) -> _Decoded:
             ) from error
 
 
-def _decode_stream(container: InputContainer, max_seconds: float) -> _Decoded:
+def _decode_stream(container: InputContainer, max_seconds: float, spare_seconds: float) -> _Decoded:
     if not container.streams.audio:
         raise InvalidRequestError("the clip has no audio track")
     stream = container.streams.audio[0]
@@ -68,7 +68,7 @@ def _decode_stream(container: InputContainer, max_seconds: float) -> _Decoded:
                 f"the clip's sample rate is {rate} Hz; it must be from {MIN_RATE} to {MAX_RATE} Hz"
             )
         length += frame.samples
-        if length > (max_seconds + slack) * rate:
+        if length > (max_seconds + spare_seconds + slack) * rate:
             raise InvalidRequestError(f"the clip is longer than the limit of {max_seconds:g} s")
         for packed in to_float.resample(frame):
             with np.errstate(invalid="ignore", over="ignore"):  # the caller refuses NaN
@@ -79,7 +79,7 @@ def _decode_stream(container: InputContainer, max_seconds: float) -> _Decoded:
     if container.format.name == "flac" and length < (stream.duration or 0):
         raise InvalidRequestError(_TRUNCATED)
     warnings = [f"{sum(stray)} bytes of the clip are not audio and were skipped"] if stray else []
-    return np.concatenate(parts)[: int(max_seconds * rate)], rate, warnings
+    return np.concatenate(parts)[: int((max_seconds + spare_seconds) * rate)], rate, warnings
 
 
 def _frames(

@@ -6,6 +6,7 @@ from importlib import resources
 
 from cosyvoice_vllm.audio import Clip, from_pcm
 from cosyvoice_vllm.core.encoding import Encoding
+from cosyvoice_vllm.voices.margins import with_margins
 
 DEFAULT_NAME = "default"
 
@@ -16,4 +17,4 @@ def default_clip() -> tuple[Clip, str]:
     with wave.open(io.BytesIO((folder / "default.wav").read_bytes())) as file:
         samples = from_pcm(file.readframes(file.getnframes()), Encoding.PCM_S16)
         clip = Clip(samples, file.getframerate())
-    return clip, (folder / "default.txt").read_text(encoding="utf-8").strip()
+    return with_margins(clip), (folder / "default.txt").read_text(encoding="utf-8").strip()

@@ -19,9 +19,11 @@ from cosyvoice_vllm.voices.features import (
     speaker_features,
     tokenizer_features,
 )
-from cosyvoice_vllm.voices.limits import VoiceLimits
+from cosyvoice_vllm.voices.limits import MAX_PROMPT_SECONDS, TOKENS_PER_SECOND, VoiceLimits
 from cosyvoice_vllm.voices.onnx_model import OnnxModel
 from cosyvoice_vllm.voices.transcript import NO_TRANSCRIPT
+
+_TOKEN_SAMPLES = ONNX_RATE // TOKENS_PER_SECOND
 
 
 class Frontend:
@@ -52,7 +54,10 @@ class Frontend:
 
     def make_voice(self, clip: Clip, transcript: str) -> Voice:
         wav_16k = resample(clip.samples, clip.sample_rate, ONNX_RATE)
-        tokens = self._tokenize(wav_16k)
+        # The tokenizer takes 30 s at most, which a clip's margins can pass.
+        num_spare = max(0, len(wav_16k) - MAX_PROMPT_SECONDS * ONNX_RATE)
+        parts = np.split(wav_16k, [num_spare]) if num_spare >= _TOKEN_SAMPLES else [wav_16k]
+        tokens = np.concatenate([self._tokenize(part) for part in parts])
         embedding = self._speaker.run(speaker_features(wav_16k)[None])
         mel = prompt_mel(resample(clip.samples, clip.sample_rate, self._mel.sample_rate), self._mel)
         try:

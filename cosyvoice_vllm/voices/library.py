@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cosyvoice_vllm.audio import read_clip
+from cosyvoice_vllm.audio import Clip, read_clip
 from cosyvoice_vllm.core.errors import (
     ConfigurationError,
     InvalidRequestError,
@@ -27,7 +27,13 @@ from cosyvoice_vllm.voices.cache import OnceCache
 from cosyvoice_vllm.voices.default_clip import DEFAULT_NAME, default_clip
 from cosyvoice_vllm.voices.features import MelSettings
 from cosyvoice_vllm.voices.frontend import Frontend
-from cosyvoice_vllm.voices.limits import MAX_PROMPT_SECONDS, VoiceLimits
+from cosyvoice_vllm.voices.limits import (
+    MAX_PROMPT_SECONDS,
+    MAX_SILENT_SECONDS,
+    TOKENS_PER_SECOND,
+    VoiceLimits,
+)
+from cosyvoice_vllm.voices.margins import with_margins
 from cosyvoice_vllm.voices.spk2info import read_spk2info
 from cosyvoice_vllm.voices.store import VoiceStore
 from cosyvoice_vllm.voices.transcript import check_transcript
@@ -152,9 +158,10 @@ class VoiceLibrary:
         return [describe(name, voice, "store") for name, voice in voices.items()]
 
     def _prepare(self, data: bytes, transcript: str) -> Voice:
-        clip = read_clip(data, max_seconds=MAX_PROMPT_SECONDS)
-        check_transcript(transcript, clip)
-        return self._frontend.make_voice(clip, transcript)
+        clip = _read_prompt(data)
+        prompt = with_margins(clip)
+        check_transcript(transcript, min(clip, prompt, key=lambda either: either.seconds))
+        return self._frontend.make_voice(prompt, transcript)
 
     def _adapt(self, stored: StoredVoice) -> Voice:
         """The stored voice for this model.
@@ -172,7 +179,10 @@ class VoiceLibrary:
             if stored.clip is None:
                 raise ValueError(_FOREIGN)
             logger.info("Rebuilding the voice %r from its clip for this model", stored.name)
-            clip = read_clip(stored.clip, max_seconds=MAX_PROMPT_SECONDS)
+            clip = _read_prompt(stored.clip)
+            # A voice that was stored with all of its clip's silence keeps it.
+            if not -0.01 < clip.seconds * TOKENS_PER_SECOND - len(voice.tokens) < 1.01:
+                clip = with_margins(clip)
         except ValueError as error:
             raise VoiceStoreError(f"the voice {stored.name!r} cannot be used: {error}") from error
         return self._frontend.make_voice(clip, voice.transcript)
@@ -195,6 +205,10 @@ class VoiceLibrary:
         if self._store is None:
             raise ConfigurationError("to store voices, the server needs --voice-dir")
         return self._store
+
+
+def _read_prompt(data: bytes) -> Clip:
+    return read_clip(data, max_seconds=MAX_PROMPT_SECONDS, spare_seconds=MAX_SILENT_SECONDS)
 
 
 def _read_model_voices(path: Path, limits: VoiceLimits) -> dict[str, Voice]:

@@ -10,6 +10,8 @@ from cosyvoice_vllm.core.voice import Voice
 TOKENS_PER_SECOND = 25
 FRAMES_PER_TOKEN = 2
 MAX_PROMPT_SECONDS = 30
+MAX_PROMPT_TOKENS = 765  # with the margins that a clip of that length gets
+MAX_SILENT_SECONDS = 30  # that a clip may have beyond that, and that are cut
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from cosyvoice_vllm.voices import names
 from cosyvoice_vllm.voices.limits import (
     FRAMES_PER_TOKEN,
     MAX_PROMPT_SECONDS,
-    TOKENS_PER_SECOND,
+    MAX_PROMPT_TOKENS,
     VoiceLimits,
 )
 from cosyvoice_vllm.voices.transcript import NO_TRANSCRIPT
@@ -86,7 +86,7 @@ def _read_entry(entry: Any, limits: VoiceLimits) -> Voice:
             f"where CosyVoice2 has {FRAMES_PER_TOKEN} for each"
         )
     voice = limits.make_voice(embedding, tokens, mel)
-    if len(voice.tokens) > MAX_PROMPT_SECONDS * TOKENS_PER_SECOND:
+    if len(voice.tokens) > MAX_PROMPT_TOKENS:
         raise ValueError(f"the prompt is longer than the limit of {MAX_PROMPT_SECONDS} s")
     return _with_transcript(voice, entry) if voice.has_prompt else voice
 

@@ -25,7 +25,8 @@ def cosine(a, b):
 @pytest.mark.parametrize("kind", FORMATS)
 @pytest.mark.parametrize("name", NAMES)
 def test_each_format_gives_the_same_speaker_and_nearly_the_same_tokens(voices, name, kind):
-    voice = voices.from_clip(record(prompt(name), *FORMATS[kind]), prompt_files(name)[1])
+    clip = read_clip(record(prompt(name), *FORMATS[kind]))
+    voice = voices._frontend.make_voice(clip, prompt_files(name)[1])
     original = voices.get(name)
     likeness = {other: cosine(voice.embedding, voices.get(other).embedding) for other in NAMES}
     assert max(likeness, key=likeness.get) == name
@@ -57,7 +58,7 @@ def test_a_clip_without_a_transcript_says_what_it_can_do(voices, transcript):
 @pytest.mark.parametrize(
     ("transcript", "reason"),
     [
-        (TEXT * 5, "too long.*3.7 s.*12 a second"),
+        (TEXT * 5, "too long.*3.5 s.*12 a second"),
         ("你好" * 30, "too long"),
         ("Hi.", "too short.*1 a second"),
         ("...", "no words"),

@@ -32,7 +32,8 @@ def test_features_from_the_file_match_upstream(case):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_prompt_gives_the_voice_that_the_demo_model_stores(name):
     voices = library()
-    ours, stored = voices.from_clip(*prompt_files(name)), voices.get(name)
+    clip, transcript = prompt_files(name)  # they were stored with their own margins
+    ours, stored = voices._frontend.make_voice(read_clip(clip), transcript), voices.get(name)
     assert ours.tokens.tolist() == stored.tokens.tolist()
     np.testing.assert_allclose(ours.mel, stored.mel, 0, GATE, strict=True)
     np.testing.assert_allclose(ours.embedding, stored.embedding, 0, GATE, strict=True)

@@ -55,7 +55,7 @@ def test_a_folder_without_voices_gets_the_shipped_clip_and_is_not_written_to(tmp
 def test_a_voice_survives_a_restart(tmp_path):
     before = library(tmp_path)
     info = before.add("mine", CLIP, TEXT)
-    assert info == VoiceInfo("mine", "store", TEXT, 3.64)
+    assert info == VoiceInfo("mine", "store", TEXT, 3.48)
     after = library(tmp_path)
     assert after.list()[-1] == info
     assert after.get("mine").key == before.from_clip(CLIP, TEXT).key

@@ -91,7 +91,7 @@ def test_half_precision_an_untrimmed_mel_and_no_transcript(tmp_path):
         ({"speech_token": TOKENS - 1}, "0 to 6560"),
         ({"speech_token": TOKENS.long() + (1 << 32)}, "0 to 6560"),
         ({"speech_token": TOKENS.float()}, "integers"),
-        ({"speech_token": TOKENS.repeat(1, 151), "speech_feat": MEL.repeat(1, 151, 1)}, "30 s"),
+        ({"speech_token": TOKENS.repeat(1, 154), "speech_feat": MEL.repeat(1, 154, 1)}, "30 s"),
         ({"prompt_text": "", "prompt_text_token": -IDS}, "text ids"),
         ({"prompt_text": "\ud800"}, "valid text"),
     ],
