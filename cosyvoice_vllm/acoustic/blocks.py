@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from cosyvoice_vllm.acoustic.stream import Sink
 from cosyvoice_vllm.checkpoint.config import FlowConfig
 from cosyvoice_vllm.core.voice import Voice
 
@@ -29,6 +30,7 @@ class Run:
     past_pages: Sequence[int] = ()  # the run starts after these
     new_pages: Sequence[int] = ()  # for as many of its first blocks as are worth keeping
     streaming: bool = True  # otherwise every block sees every other
+    sink: Sink | None = None
 
     @property
     def num_blocks(self) -> int:

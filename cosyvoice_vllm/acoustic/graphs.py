@@ -1,8 +1,10 @@
-"""Calls a tensor function with NumPy arrays, through CUDA graphs where there is a GPU."""
+"""Calls tensor functions with NumPy arrays, through CUDA graphs where there is a GPU."""
 
+import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -10,8 +12,25 @@ from torch import Tensor
 Arrays = Sequence[NDArray[Any]]
 
 
+class Chain(NamedTuple):
+    """One call of a first function, if it has inputs, and then any number of calls of a second.
+
+    Each of those comes with its sources: for each row of its first input, the row of the first
+    function's first output that takes its place, or -1.
+    """
+
+    first: Arrays
+    second: Sequence[tuple[Arrays, NDArray[np.int64]]]
+
+
+class ChainResult(NamedTuple):
+    first: Arrays
+    second: Sequence[Arrays]
+    first_seconds: float
+
+
 class Runner:
-    """Runs eagerly. With `sizes`, callers pad every batch up to one of them, as graphs require."""
+    """Runs eagerly."""
 
     def __init__(
         self,
@@ -29,6 +48,23 @@ class Runner:
         inputs = [torch.from_numpy(array).to(self._device) for array in arrays]
         return [output.cpu().numpy() for output in self._function(*inputs)]
 
+    def then(self, second: Self, chain: Chain) -> ChainResult:
+        started_at = time.monotonic()
+        first = self(chain.first) if chain.first else ()
+        seconds = time.monotonic() - started_at
+        for (rows, *_), sources in chain.second if first else ():
+            is_fresh = sources >= 0
+            rows[is_fresh] = first[0].reshape(-1, rows.shape[1])[sources[is_fresh]]
+        return ChainResult(first, [second(arrays) for arrays, _ in chain.second], seconds)
+
+
+class Lane:
+    """The stream and the memory of graphs that run one after another."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.stream = device, torch.cuda.Stream(device, priority=-1)
+        self.pool = torch.cuda.graph_pool_handle()
+
 
 class GraphRunner(Runner):
     """Captures one graph for each size at once, so that no request ever compiles or captures."""
@@ -37,33 +73,64 @@ class GraphRunner(Runner):
     def __init__(
         self,
         function: Callable[..., Sequence[Tensor]],
-        device: torch.device,
+        lane: Lane,
         sizes: Sequence[int],
         make_empty_batch: Callable[[int], Arrays],
     ) -> None:
-        super().__init__(function, device, sizes)
-        self._stream = torch.cuda.Stream(device, priority=-1)
+        super().__init__(function, lane.device, sizes)
+        self._stream = lane.stream
         self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, list[Tensor], Sequence[Tensor]]] = {}
-        pool = torch.cuda.graph_pool_handle()
-        torch.cuda.synchronize(device)
+        torch.cuda.synchronize(lane.device)
         with torch.cuda.stream(self._stream):
             for size in reversed(self.sizes):  # largest first: the others then fit in its memory
-                inputs = [torch.from_numpy(array).to(device) for array in make_empty_batch(size)]
+                inputs = [torch.from_numpy(a).to(lane.device) for a in make_empty_batch(size)]
                 function(*inputs)  # compiles the kernels
                 graph = torch.cuda.CUDAGraph()
-                graph.capture_begin(pool, capture_error_mode="thread_local")
+                graph.capture_begin(lane.pool, capture_error_mode="thread_local")
                 outputs = function(*inputs)
                 graph.capture_end()
-                graph.replay()  # the first launch uploads it
                 self._graphs[size] = graph, inputs, outputs
-        self._stream.synchronize()
+                self(make_empty_batch(size))  # the first launch uploads it, and pins its memory
         torch.cuda.empty_cache()
 
-    @torch.inference_mode()
     def __call__(self, arrays: Arrays) -> Arrays:
-        graph, inputs, outputs = self._graphs[len(arrays[0])]
+        return self.then(self, Chain(arrays, ())).first
+
+    @torch.inference_mode()
+    def then(self, second: Self, chain: Chain) -> ChainResult:
+        """All of it is queued before the host waits, once."""
+        began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         with torch.cuda.stream(self._stream):
-            for buffer, array in zip(inputs, arrays, strict=True):
-                buffer.copy_(torch.from_numpy(array), non_blocking=True)
-            graph.replay()
-            return [output.cpu().numpy() for output in outputs]
+            began.record()
+            outputs = self._launch(chain.first) if chain.first else ()
+            ended.record()
+            results = [_to_host(outputs)]
+            for arrays, sources in chain.second:
+                fresh = (outputs[0], sources) if outputs else None
+                results.append(_to_host(second._launch(arrays, fresh)))
+        self._stream.synchronize()
+        first, *others = ([tensor.numpy() for tensor in result] for result in results)
+        return ChainResult(first, others, began.elapsed_time(ended) / 1000)
+
+    def _launch(
+        self, arrays: Arrays, fresh: tuple[Tensor, NDArray[np.int64]] | None = None
+    ) -> Sequence[Tensor]:
+        graph, inputs, outputs = self._graphs[len(arrays[0])]
+        for buffer, array in zip(inputs, arrays, strict=True):
+            buffer.copy_(_pinned(array), non_blocking=True)
+        if fresh is not None:
+            rows, sources = inputs[0], _pinned(fresh[1]).to(self._device, non_blocking=True)
+            taken = fresh[0].reshape(-1, rows.shape[1])[sources]
+            torch.where(sources[:, None] >= 0, taken, rows, out=rows)
+        graph.replay()
+        return outputs
+
+
+def _pinned(array: NDArray[Any]) -> Tensor:
+    """A copy from pageable memory would wait for the work before it."""
+    return torch.from_numpy(array).pin_memory()
+
+
+def _to_host(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Into pinned memory. The values are there once the stream has got that far."""
+    return [tensor.to("cpu", non_blocking=True) for tensor in tensors]

@@ -1,10 +1,12 @@
 """What one segment carries from chunk to chunk on its way through the vocoder."""
 
+from copy import copy
+from dataclasses import dataclass, replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from cosyvoice_vllm.acoustic.timeline import Window
-from cosyvoice_vllm.acoustic.vocoder import Vocoder
 
 # A stream's first chunk may see less of the future than the vocoder's whole context, where it
 # would otherwise be shorter than _EAGER_FRAMES. At 8 frames its last frame is off by about 0.5%.
@@ -12,18 +14,31 @@ MIN_LOOKAHEAD = 8
 _EAGER_FRAMES = 25
 
 
+@dataclass(frozen=True)
+class Geometry:
+    """What those who cut and pack windows need to know of the vocoder. In frames."""
+
+    gap: int
+    context: int
+    pitch_reach: int
+    frame_samples: int
+    num_mels: int
+
+
 class VocoderStream:
     """Cuts a growing mel into overlapping windows whose middles join into the one-shot waveform."""
 
-    def __init__(self, vocoder: Vocoder, num_mels: int, max_frames: int, is_eager: bool) -> None:
-        self._context, self._anchor = vocoder.context, vocoder.source.pitch_reach
-        self._frame_samples = vocoder.config.frame_samples
+    def __init__(self, geometry: Geometry, max_frames: int, is_eager: bool) -> None:
+        self._context, self._anchor = geometry.context, geometry.pitch_reach
+        self._frame_samples = geometry.frame_samples
         self._max_frames, self._is_eager = max_frames, is_eager
-        self._mel: NDArray[np.float32] = np.zeros((0, num_mels), np.float32)
+        self._mel: NDArray[np.float32] = np.zeros((0, geometry.num_mels), np.float32)
         self._position = 0  # of self._mel[0] in the segment
         self._num_done = 0  # frames of self._mel whose samples have been returned
         self._phase = 0
         self._is_complete = False
+        # The samples and phases of its next window, once that is decoded.
+        self.decoded: tuple[NDArray[np.float32], NDArray[np.int64]] | None = None
 
     def push(self, mel: NDArray[np.float32], is_last: bool) -> None:
         self._mel = np.concatenate([self._mel, mel])
@@ -36,10 +51,17 @@ class VocoderStream:
         anchor = self._anchor if self._position else 0
         return Window(self._mel[: self._max_frames], self._position, anchor, self._phase)
 
-    def advance(
-        self, samples: NDArray[np.float32], phases: NDArray[np.int64]
-    ) -> NDArray[np.float32]:
-        """Take the decoded `window()`, and return its new samples."""
+    def window_after(self, fresh: range, is_last: bool) -> Window | None:
+        """What `window` will be once these frames of the flow's batch have been pushed."""
+        later = copy(self)
+        later.push(np.zeros((len(fresh), self._mel.shape[1]), np.float32), is_last)
+        window = later.window()
+        return window and replace(window, fresh=fresh[: max(0, len(window.mel) - len(self._mel))])
+
+    def advance(self) -> NDArray[np.float32]:
+        """Move past the `decoded` window, and return its new samples."""
+        assert self.decoded is not None
+        (samples, phases), self.decoded = self.decoded, None
         end = self._num_ready()
         new = samples[self._num_done * self._frame_samples : end * self._frame_samples]
         num_dropped = max(0, end - self._context)
@@ -56,3 +78,12 @@ class VocoderStream:
         known = min(len(self._mel), self._max_frames)
         eager = min(known - MIN_LOOKAHEAD, _EAGER_FRAMES) if self._is_eager else 0
         return max(known - self._context, eager)
+
+
+@dataclass(frozen=True)
+class Sink:
+    """The stream that a run's new frames will be pushed to, just as they are."""
+
+    stream: VocoderStream
+    num_old: int  # frames at the run's start that the stream has had, or that are the prompt's
+    is_last: bool

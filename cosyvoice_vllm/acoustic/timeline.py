@@ -22,6 +22,7 @@ class Window:
     position: int = 0  # of its first frame in the segment
     anchor: int = 0  # the frame of the window that starts at the phase `anchor_phase`
     anchor_phase: int = 0
+    fresh: range = range(0)  # frames of the flow's batch that take the place of its last ones
 
 
 class Timeline:
@@ -55,3 +56,13 @@ def pack(
         table[start : end + gap] = start, end, window.position, anchor, window.anchor_phase
         start = end + gap
     return mel, table
+
+
+def sources(windows: Sequence[Window], num_frames: int, gap: int) -> NDArray[np.int64]:
+    """For each frame of what `pack` makes: the frame of the flow's batch that fills it, or -1."""
+    result, end = np.full(num_frames, -1), 0
+    for window in windows:
+        end += len(window.mel)
+        result[end - len(window.fresh) : end] = np.arange(window.fresh.start, window.fresh.stop)
+        end += gap
+    return result

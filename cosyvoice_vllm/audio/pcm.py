@@ -20,7 +20,8 @@ def to_pcm(samples: Samples, encoding: Encoding) -> bytes:
     _require_pcm(encoding)
     if encoding == Encoding.PCM_F32:
         return np.asarray(samples, "<f4").tobytes()
-    linear = np.rint(np.asarray(samples) * _FULL_SCALE).clip(-_FULL_SCALE, _FULL_SCALE - 1)
+    linear = np.asarray(samples) * _FULL_SCALE
+    np.rint(linear, out=linear).clip(-_FULL_SCALE, _FULL_SCALE - 1, out=linear)
     if encoding == Encoding.PCM_S16:
         return linear.astype("<i2").tobytes()
     return _g711_codes(encoding)[linear.astype(np.int32) + _FULL_SCALE].tobytes()

@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from cosyvoice_vllm.checkpoint.cache import cached_folder
-from cosyvoice_vllm.checkpoint.config import LmConfig
+from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig, Vocabulary
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.checkpoint.weights import Weights, check_finite
 from cosyvoice_vllm.core.errors import ModelFolderError
@@ -112,6 +112,24 @@ def layer_shapes(config: LmConfig) -> dict[str, tuple[int, ...]]:
         "mlp.up_proj.weight": (config.mlp_width, width),
         "mlp.down_proj.weight": (width, config.mlp_width),
     }
+
+
+def from_vllm_config(fields: Mapping[str, Any]) -> LmConfig:
+    """Reads back what `_vllm_config` wrote, as transformers has parsed it."""
+    num_speech = fields["num_speech_tokens"]
+    num_others = Vocabulary(num_speech, 0).size
+    return LmConfig(
+        vocabulary=Vocabulary(num_speech, fields["vocab_size"] - num_others),
+        sampling=SamplingConfig(**fields["speech_sampling"]),
+        mix_ratio=(0, 0),  # vLLM is given prompts that are laid out already
+        width=fields["hidden_size"],
+        mlp_width=fields["intermediate_size"],
+        num_layers=fields["num_hidden_layers"],
+        num_heads=fields["num_attention_heads"],
+        num_kv_heads=fields["num_key_value_heads"],
+        norm_eps=fields["rms_norm_eps"],
+        rope_base=fields["rope_parameters"]["rope_theta"],
+    )
 
 
 def _vllm_config(config: LmConfig) -> dict[str, Any]:

@@ -72,6 +72,7 @@ class Options:
     streaming: bool = True
     priority: Priority | str = Priority.LIVE
     speed: float = 1.0
+    trim_silence: bool | None = None  # before the first sound; None is the server's choice
     encoding: Encoding | str = Encoding.PCM_S16
     sample_rate: int | None = None
 
@@ -150,5 +151,6 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "temperature": (float, Real),
     "top_p": (float, Real, type(None)),
     "repetition_aware": (bool,),
+    "trim_silence": (bool, type(None)),
     "adapter": (str, type(None)),
 }

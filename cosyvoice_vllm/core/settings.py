@@ -56,6 +56,7 @@ class Settings:
     tokens_only: bool = False
     max_adapters: int = 0
     max_adapter_rank: int = DEFAULT_ADAPTER_RANK
+    trim_silence: bool = False  # for requests that do not say
 
     def __post_init__(self) -> None:
         for name, choices in (("backend", BACKENDS), ("device", DEVICES), ("dtype", DTYPES)):

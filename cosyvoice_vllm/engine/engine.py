@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
@@ -12,7 +12,8 @@ import torch
 from prometheus_client import generate_latest
 
 from cosyvoice_vllm import text as text_rules
-from cosyvoice_vllm.checkpoint.folder import ModelFolder, open_folder
+from cosyvoice_vllm.acoustic.batching import Batcher
+from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.core.errors import InvalidRequestError, UnavailableError
 from cosyvoice_vllm.core.info import EngineInfo
 from cosyvoice_vllm.core.options import Options, Priority
@@ -68,10 +69,7 @@ class Engine:
 
     def speak(self, options: Options, text: str | None = None) -> Utterance:
         """Without `text`, the caller appends it and ends it."""
-        utterance = Utterance(self._loop)
-        if text is not None:
-            utterance.append(text)
-            utterance.end()
+        utterance = Utterance(self._loop, text)
         return self._supervisor.open(utterance, options, "speak", Pipeline.speak)
 
     def decode(self, options: Options, segments: Sequence[Sequence[int]]) -> Utterance:
@@ -118,14 +116,22 @@ class Engine:
         clip_threads = stack.enter_context(ThreadPoolExecutor(2, "cosyvoice-clips"))
         self.voices.warm_up()
         warming, renderer = [text_threads.submit(text_rules.warm_up)], None
-        if not settings.tokens_only:
-            renderer, starting = self._load_renderer(folder, text_threads)
-            stack.callback(renderer.shut_down)
-            warming.append(starting)
+
+        def start_renderer(acoustic: Batcher) -> Renderer:
+            num_pages = loading.count_pages(folder, hardware, acoustic.facts)
+            warming.append(text_threads.submit(acoustic.start, num_pages))
+            stack.callback((made := self._make_renderer(acoustic, num_pages)).shut_down)
+            return made
+
+        if not (settings.tokens_only or hardware.is_in_one_process):
+            renderer = start_renderer(loading.load_acoustic(folder, hardware))
         self._loop = LoopThread("cosyvoice-engine")
         stack.callback(self._loop.stop)
         backend = loading.load_backend(folder, hardware, settings)
         stack.callback(lambda: self._loop.run(backend.close()))
+        if not settings.tokens_only and hardware.is_in_one_process:
+            acoustic = loading.load_acoustic_beside(backend, self._loop, folder, hardware)
+            renderer = start_renderer(acoustic)
         for future in warming:
             future.result()
         lm_costs = Costs() if renderer is None else renderer.scheduler.admission.lm_costs
@@ -134,6 +140,7 @@ class Engine:
             config=config,
             tokenizer=tokenizer,
             pronunciations=dict(settings.pronunciations),
+            trims_silence=settings.trim_silence,
             text_threads=text_threads,
             prompts=Prompts(self.voices, tokenizer, clip_threads, text_threads),
             backend=backend,
@@ -147,30 +154,19 @@ class Engine:
         stack.callback(lambda: self._loop.run(self._supervisor.stop()))
         self.training = Training(self._stages, settings, self._supervisor)
 
-    def _load_renderer(
-        self, folder: ModelFolder, threads: Executor
-    ) -> tuple[Renderer, Future[None]]:
-        """It is ready once the future is."""
-        settings, hardware, config = self._settings, self._hardware, folder.config
-        acoustic = loading.load_acoustic(folder, hardware)
-        other_bytes = loading.other_bytes(folder, hardware)
-        num_pages = hardware.num_pages(config.lm, other_bytes, acoustic.page_bytes)
+    def _make_renderer(self, acoustic: Batcher, num_pages: int) -> Renderer:
+        hardware, config, facts = self._hardware, acoustic.config, acoustic.facts
         _log.info(
             "Loading %s on %s, with %d pages (%.1f GiB) of flow cache",
-            *(
-                settings.model_dir,
-                hardware.device,
-                num_pages,
-                num_pages * acoustic.page_bytes / GIB,
-            ),
+            *(self._settings.model_dir, hardware.device),
+            *(num_pages, num_pages * facts.page_bytes / GIB),
         )
         grid = Grid(config.flow.block_tokens, config.flow.lookahead_tokens, config.token_seconds)
         least_queue = LEAST_GPU_QUEUE if hardware.is_gpu else LEAST_QUEUE
         admission = Admission(grid, MAX_REQUESTS, self._limits, least_queue)
-        scheduler = Scheduler(grid, num_pages, acoustic.max_blocks, admission, time.monotonic)
+        scheduler = Scheduler(grid, num_pages, facts.max_blocks, admission, time.monotonic)
         watch = FlowWatch(scheduler.costs, self._limits.stall_timeout)
-        renderer = Renderer(acoustic, scheduler, watch, self._metrics, hardware.use_cores)
-        return renderer, threads.submit(acoustic.start, num_pages)
+        return Renderer(acoustic, scheduler, watch, self._metrics, hardware.use_cores)
 
     def _checked_tokens(self, segments: Sequence[Sequence[int]]) -> list[list[int]]:
         num_speech = self._stages.config.lm.vocabulary.num_speech

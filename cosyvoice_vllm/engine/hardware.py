@@ -4,7 +4,9 @@ import importlib.metadata
 import importlib.util
 import logging
 import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import psutil
 import torch
@@ -37,6 +39,11 @@ class Hardware:
     @property
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    @property
+    def is_in_one_process(self) -> bool:
+        """Whether the flow and the vocoder join the LM in vLLM's process, and its CUDA context."""
+        return self.is_gpu and self.backend == "vllm"
 
     @property
     def lm_threads(self) -> int:
@@ -131,7 +138,7 @@ def _budget(settings: Settings, device: torch.device) -> int:
     if device.type == "cpu":
         default = min(_CPU_MEMORY_GIB, 0.75 * psutil.virtual_memory().total / GIB)
         return int((settings.memory_gib or default) * GIB)
-    free = torch.cuda.mem_get_info(device)[0]
+    free = _free_gpu_bytes(device)
     if settings.memory_gib is None:
         return min(int(DEFAULT_MEMORY_GIB * GIB), int(free * 0.95))
     if settings.memory_gib * GIB > free:
@@ -140,6 +147,25 @@ def _budget(settings: Settings, device: torch.device) -> int:
             f"{free / GIB:.1f} GiB free."
         )
     return int(settings.memory_gib * GIB)
+
+
+def _free_gpu_bytes(device: torch.device) -> int:
+    """PyTorch's own call would leave this process a CUDA context of half a GiB, for nothing."""
+    from cuda.bindings import driver
+
+    def call(function: Callable[..., Sequence[Any]], *arguments: object) -> Sequence[Any]:
+        status, *values = function(*arguments)
+        if status != driver.CUresult.CUDA_SUCCESS:
+            raise ConfigurationError(f"The GPU's free memory cannot be read: {status.name}.")
+        return values
+
+    call(driver.cuInit, 0)
+    (handle,) = call(driver.cuDeviceGet, device.index)
+    call(driver.cuCtxPushCurrent, *call(driver.cuDevicePrimaryCtxRetain, handle))
+    free, _ = call(driver.cuMemGetInfo)
+    call(driver.cuCtxPopCurrent)
+    call(driver.cuDevicePrimaryCtxRelease, handle)
+    return free
 
 
 def _num_cores() -> int:

@@ -1,21 +1,23 @@
 """Builds each stage from a model folder."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
-import torch
-
+from cosyvoice_vllm.acoustic.batching import Facts
 from cosyvoice_vllm.acoustic.model import AcousticModel
+from cosyvoice_vllm.acoustic.remote import RemoteModel
 from cosyvoice_vllm.checkpoint.folder import CLIP_MODELS, ModelFolder
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.hardware import Hardware
+from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.lm.backend import Backend
 from cosyvoice_vllm.lm.torch_backend import TorchBackend
-from cosyvoice_vllm.lm.vllm_backend.arguments import adapter_arguments
+from cosyvoice_vllm.lm.vllm_backend.arguments import setting_arguments
 from cosyvoice_vllm.lm.vllm_backend.backend import VllmBackend
 from cosyvoice_vllm.voices import MelSettings, VoiceLibrary
-from cosyvoice_vllm.voices.limits import MAX_PROMPT_SECONDS
+from cosyvoice_vllm.voices.limits import MAX_PROMPT_TOKENS
 
 
 def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) -> Backend:
@@ -27,17 +29,27 @@ def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) ->
         hardware.lm_dtype,
         hardware.lm_cache_bytes(folder.config.lm),
         hardware.lm_threads,
-        {**adapter_arguments(settings), **settings.engine_args},
+        setting_arguments(settings),
         settings.quantization,
     )
 
 
 def load_acoustic(folder: ModelFolder, hardware: Hardware) -> AcousticModel:
     """Not yet started."""
-    config = folder.config
-    longest = math.ceil(MAX_PROMPT_SECONDS / config.token_seconds) + MAX_SEGMENT_TOKENS
-    max_blocks = math.ceil(longest / config.flow.block_tokens) + 1
-    return AcousticModel(folder, hardware.device, hardware.acoustic_dtype, max_blocks)
+    return AcousticModel(folder, hardware.device, hardware.acoustic_dtype, _max_blocks(folder))
+
+
+def load_acoustic_beside(
+    backend: Backend, loop: LoopThread, folder: ModelFolder, hardware: Hardware
+) -> RemoteModel:
+    """The same in the process of a vLLM backend."""
+    assert isinstance(backend, VllmBackend)
+
+    def start_thread(function: Callable[[str], None], argument: str) -> None:
+        loop.run(backend.start_thread(function, argument))
+
+    dtype = hardware.acoustic_dtype
+    return RemoteModel(start_thread, folder, hardware.device, dtype, _max_blocks(folder))
 
 
 def load_voices(
@@ -53,10 +65,12 @@ def load_voices(
     )
 
 
-def other_bytes(folder: ModelFolder, hardware: Hardware) -> int:
-    """Memory of the loaded flow and vocoder, and of the two ONNX models with their workspace."""
+def count_pages(folder: ModelFolder, hardware: Hardware, facts: Facts) -> int:
+    """What the budget leaves for the flow cache. The ONNX models need twice their files' size."""
     files = (folder.path / name for name in CLIP_MODELS)
     onnx = 2 * sum(file.stat().st_size for file in files if file.exists())
-    if hardware.is_gpu:
-        return onnx + torch.cuda.memory_reserved(hardware.device)
-    return onnx + sum((folder.path / name).stat().st_size for name in ("flow.pt", "hift.pt"))
+    return hardware.num_pages(folder.config.lm, onnx + facts.weight_bytes, facts.page_bytes)
+
+
+def _max_blocks(folder: ModelFolder) -> int:
+    return math.ceil((MAX_PROMPT_TOKENS + MAX_SEGMENT_TOKENS) / folder.config.flow.block_tokens)

@@ -15,7 +15,9 @@ from contextlib import (
 from dataclasses import dataclass, replace
 from functools import partial
 
+from cosyvoice_vllm.audio.silence import LeadTrimmer
 from cosyvoice_vllm.checkpoint.config import ModelConfig
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError
 from cosyvoice_vllm.core.events import Finished, FinishReason
 from cosyvoice_vllm.core.options import Interleaving, Options, Output, Priority
@@ -41,6 +43,7 @@ class Stages:
     config: ModelConfig
     tokenizer: Tokenizer
     pronunciations: Mapping[str, str]
+    trims_silence: bool  # for requests that do not say
     text_threads: Executor
     prompts: Prompts
     backend: Backend
@@ -148,7 +151,7 @@ class Pipeline:
         options, track = self._options, None
         if options.output != Output.TOKENS:
             track = self._stages.renderer.open(
-                self._playback, voice, options.streaming, options.speed
+                self._playback, voice, options.streaming, options.speed, self._trimmer()
             )
             self._tracks.add(track)
             await track.admitted.wait()
@@ -156,6 +159,14 @@ class Pipeline:
         self._segments.put_nowait((track, outcome))
         self._num_started += 1
         return track, outcome
+
+    def _trimmer(self) -> LeadTrimmer | None:
+        wish = self._options.trim_silence
+        if self._num_started or not (self._stages.trims_silence if wish is None else wish):
+            return None
+        return LeadTrimmer(
+            self._stages.config.vocoder.sample_rate, Encoding(self._options.encoding)
+        )
 
     def _pass_on(self, tokens: Sequence[int], track: Track | None) -> None:
         self._reply.send_tokens(tokens, self._num_started - 1)
@@ -242,6 +253,7 @@ class Pipeline:
         if track is None or not self._playback.is_live:
             async with self._stages.spare_lm:
                 return await self._generate_all(request, track)
+        request = replace(request, is_live=True, num_awaited=self._stages.renderer.awaits(track))
         count = self._tokens_before_pause(track)
         if not 0 < count < request.max_tokens:
             return await self._generate_all(request, track)

@@ -4,14 +4,15 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from cosyvoice_vllm.acoustic.batching import Batcher, Mel, Samples
 from cosyvoice_vllm.acoustic.blocks import Run
-from cosyvoice_vllm.acoustic.model import AcousticModel, Mel, Samples
-from cosyvoice_vllm.acoustic.stream import MIN_LOOKAHEAD, VocoderStream
+from cosyvoice_vllm.acoustic.stream import MIN_LOOKAHEAD, Sink, VocoderStream
 from cosyvoice_vllm.acoustic.stretch import Stretcher
+from cosyvoice_vllm.audio.silence import LeadTrimmer
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.engine.isolation import run_isolated
@@ -38,6 +39,7 @@ class Track:
     stretcher: Stretcher
     stream: VocoderStream
     num_frames: int  # of the flow's output that are dealt with; the prompt's count as such
+    trimmer: LeadTrimmer | None  # until its first audio has left
     tokens: list[int] = field(default_factory=list)
     chunks: asyncio.Queue[Chunk | EngineError] = field(default_factory=asyncio.Queue)
     admitted: asyncio.Event = field(default_factory=asyncio.Event)
@@ -53,7 +55,7 @@ class Renderer:
 
     def __init__(
         self,
-        model: AcousticModel,
+        model: Batcher,
         scheduler: Scheduler,
         watch: FlowWatch,
         metrics: Metrics,
@@ -61,19 +63,26 @@ class Renderer:
     ) -> None:
         self._model, self.scheduler, self.watch, self._metrics = model, scheduler, watch, metrics
         self._use_cores = use_cores
+        self._frame_seconds = model.config.vocoder.frame_samples / model.config.vocoder.sample_rate
         self._thread = ThreadPoolExecutor(1, "cosyvoice-acoustic")
         self._tracks: dict[Job, Track] = {}
         self._changed = asyncio.Event()
 
-    def open(self, playback: Playback, voice: Voice, streaming: bool, speed: float) -> Track:
+    def open(
+        self,
+        playback: Playback,
+        voice: Voice,
+        streaming: bool,
+        speed: float,
+        trimmer: LeadTrimmer | None,
+    ) -> Track:
         """The track may be fed once it is `admitted`, and must be closed however it ends."""
         job = Job(playback, voice.key, len(voice.tokens), streaming, speed)
         is_first = job.is_starting and not self._has_track(playback)
-        vocoder = self._model.vocoder
-        lookahead = MIN_LOOKAHEAD if is_first else vocoder.context
-        job.held_back = lookahead * vocoder.config.frame_samples / vocoder.config.sample_rate
+        lookahead = MIN_LOOKAHEAD if is_first else self._model.facts.geometry.context
+        job.held_back = lookahead * self._frame_seconds
         stream = self._model.open_stream(is_eager=is_first)
-        track = Track(job, voice, Stretcher(speed, not streaming), stream, len(voice.mel))
+        track = Track(job, voice, Stretcher(speed, not streaming), stream, len(voice.mel), trimmer)
         self.scheduler.add(job)
         self._tracks[job] = track
         self._update()
@@ -81,15 +90,22 @@ class Renderer:
 
     def feed(self, track: Track, tokens: Sequence[int]) -> None:
         job = track.job
-        before, wanted = job.num_tokens, self.scheduler.tokens_wanted(job)
+        before, num_blocks = job.num_tokens, job.ready_end(self.scheduler.grid)
         track.tokens += tokens
         job.num_tokens, job.last_token_at = len(track.tokens), time.monotonic()
         since, count = track.pace_from = track.pace_from or (job.last_token_at, job.num_tokens)
         if job.num_tokens > count:
             job.token_interval = (job.last_token_at - since) / (job.num_tokens - count)
-        if job.runs_early and before < wanted <= job.num_tokens:
+        if not job.runs_early or job.ready_end(self.scheduler.grid) == num_blocks:
+            return
+        if before < self.scheduler.tokens_wanted(job) <= job.num_tokens:
             track.ready_at = track.ready_at or time.monotonic()
             self._changed.set()
+
+    def awaits(self, track: Track) -> int:
+        """How many more tokens the track needs before its listener can get first audio."""
+        job = track.job
+        return max(0, self.scheduler.tokens_wanted(job) - job.num_tokens) if job.is_starting else 0
 
     def note_text(self, track: Track, num_allowed: float | None) -> None:
         """The text so far is good for `num_allowed` speech tokens. None: it is complete."""
@@ -125,7 +141,8 @@ class Renderer:
     def leave(self, playback: Playback) -> None:
         """The stream has ended, and its tracks are closed."""
         self.scheduler.admission.leave(playback)
-        self._update()
+        if self.scheduler.load.waiting:
+            self._update()
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -141,6 +158,7 @@ class Renderer:
             timer.cancel()
 
     def shut_down(self) -> None:
+        self._model.close()
         self._thread.shutdown(wait=not self.watch.is_stuck)
 
     def _has_track(self, playback: Playback) -> bool:
@@ -161,6 +179,7 @@ class Renderer:
                 work.past_pages,
                 work.new_pages,
                 work.job.is_streaming,
+                self._sink(work, track),
             )
             for work, track in zip(batch, tracks, strict=True)
         ]
@@ -189,12 +208,26 @@ class Renderer:
         if not np.isfinite(chunk.samples).all():
             self._fail(track, EngineError("The audio is not finite. Try --dtype float32."))
             return
+        if track.trimmer is not None:
+            track.trimmer.push(chunk.samples)
+            if not (chunk.is_last or self._may_begin(track.job, track.trimmer)):
+                track.ready_at = None
+                return
+            chunk, track.trimmer = replace(chunk, samples=track.trimmer.take()), None
         if len(chunk.samples):
-            seconds = len(chunk.samples) / self._model.vocoder.config.sample_rate
+            seconds = len(chunk.samples) / self._model.config.vocoder.sample_rate
             self._record_audio(track, now, seconds)
         track.chunks.put_nowait(chunk)
         if chunk.is_last:
             self._tracks.pop(track.job, None)
+
+    def _may_begin(self, job: Job, trimmer: LeadTrimmer) -> bool:
+        """Whether what trimming has left may leave. If it would run dry, it waits for more."""
+        if trimmer.seconds_in_hand and not (trimmer.seconds_dropped and job.is_starting):
+            return True
+        context = self._model.facts.geometry.context * self._frame_seconds
+        job.held_back = context + trimmer.seconds_dropped
+        return self.scheduler.may_begin(job, trimmer.seconds_in_hand)
 
     def _record_audio(self, track: Track, now: float, seconds: float) -> None:
         """A gap that began before the text came is the caller's, and no underrun."""
@@ -225,23 +258,35 @@ class Renderer:
             for index in indices:
                 if index not in pieces:
                     self._push(batch[index], tracks[index], mels[index])
-                    pieces[index] = [np.zeros(0, np.float32)]
+                    pieces[index] = []
             for at, samples in self._model.samples([tracks[i].stream for i in indices]):
                 pieces[indices[at]].append(samples)
 
         started_at = time.monotonic()
         errors = run_isolated(flow, range(len(batch)))
-        flow_seconds = time.monotonic() - started_at
+        flow_seconds = self._model.flow_seconds
         errors |= run_isolated(vocode, [index for index in mels if batch[index].prompt is None])
         chunks = {
-            index: Chunk(np.concatenate(own), batch[index].is_last, started_at, flow_seconds)
+            index: Chunk(_joined(own), batch[index].is_last, started_at, flow_seconds)
             for index, own in pieces.items()
             if index not in errors
         }
         return chunks, errors
 
+    def _sink(self, work: Work, track: Track) -> Sink | None:
+        """None for a voice's prompt, and for frames that the host must stretch first."""
+        if work.prompt is not None or work.job.speed != 1:
+            return None
+        return Sink(track.stream, self._num_old_frames(work, track), work.is_last)
+
+    def _num_old_frames(self, work: Work, track: Track) -> int:
+        return track.num_frames - len(work.past_pages) * self._model.config.flow.block_frames
+
     def _push(self, work: Work, track: Track, mel: Mel) -> None:
-        first_frame = len(work.past_pages) * self._model.flow.config.block_frames
-        new = mel[track.num_frames - first_frame :]
+        new = mel[self._num_old_frames(work, track) :]
         track.stream.push(track.stretcher.push(new, work.is_last), work.is_last)
         track.num_frames += len(new)
+
+
+def _joined(pieces: Sequence[Samples]) -> Samples:
+    return pieces[0] if len(pieces) == 1 else np.concatenate([np.zeros(0, np.float32), *pieces])

@@ -22,11 +22,14 @@ _LEAST_SECONDS = 0.6  # nobody says the sentence faster
 async def check_speech(stages: Stages, loop: LoopThread, priority: Priority) -> None:
     output = Output.TOKENS if stages.loaded_renderer is None else Output.AUDIO
     options = Options(
-        output=output, encoding=Encoding.PCM_F32, seed=0, max_tokens=_MAX_TOKENS, priority=priority
+        output=output,
+        trim_silence=False,
+        encoding=Encoding.PCM_F32,
+        seed=0,
+        max_tokens=_MAX_TOKENS,
+        priority=priority,
     )
-    utterance = Utterance(loop)
-    utterance.input.append(_TEXT)
-    utterance.input.end()
+    utterance = Utterance(loop, _TEXT)
     finished = await Pipeline(stages, options, utterance).speak()
     utterance.mailbox.put(finished)
     if (seconds := finished.num_speech_tokens * stages.config.token_seconds) < _LEAST_SECONDS:

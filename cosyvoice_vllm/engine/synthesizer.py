@@ -47,6 +47,7 @@ class Synthesizer(BlockingCalls):
         tokens_only: bool = False,
         max_adapters: int = 0,
         max_adapter_rank: int = DEFAULT_ADAPTER_RANK,
+        trim_silence: bool = False,
     ) -> None:
         self._engine = Engine(
             Settings(
@@ -62,6 +63,7 @@ class Synthesizer(BlockingCalls):
                 tokens_only=tokens_only,
                 max_adapters=max_adapters,
                 max_adapter_rank=max_adapter_rank,
+                trim_silence=trim_silence,
             )
         )
         atexit.register(self._engine.close)

@@ -24,7 +24,8 @@ class Interrupted(Exception):
 class Utterance:
     """Any thread may call it. Whoever opens one must `cancel` it if they stop reading early."""
 
-    def __init__(self, loop: LoopThread) -> None:
+    def __init__(self, loop: LoopThread, text: str | None = None) -> None:
+        """Without `text`, the caller appends it and ends it."""
         self._loop = loop
         self.id = new_request_id()
         self.playback = Playback(is_live=True, opened_at=time.monotonic())
@@ -34,6 +35,9 @@ class Utterance:
         self.mailbox = Mailbox(MAX_UNREAD_SECONDS, lambda: loop.post(self.has_room.set))
         self.task: asyncio.Task[Finished] | None = None
         self._is_cancelled = False
+        if text is not None:  # the loop has not seen the input yet, so it need not be woken
+            self.input.append(_checked(text))
+            self.input.end()
 
     @property
     def is_over(self) -> bool:
@@ -41,9 +45,7 @@ class Utterance:
         return self._is_cancelled or (self.mailbox.is_ended and not self.mailbox.has_items)
 
     def append(self, text: str) -> None:
-        if not isinstance(text, str):
-            raise InvalidRequestError(f"Text must be str, not {type(text).__name__}.")
-        self._loop.post(self.input.append, text)
+        self._loop.post(self.input.append, _checked(text))
 
     def flush(self) -> None:
         """Speak the text so far without waiting for more."""
@@ -87,3 +89,9 @@ class Utterance:
         self._is_cancelled = True
         if self.task is not None:
             self.task.cancel()
+
+
+def _checked(text: str) -> str:
+    if not isinstance(text, str):
+        raise InvalidRequestError(f"Text must be str, not {type(text).__name__}.")
+    return text

@@ -42,6 +42,13 @@ class LmRequest:
     rule: Rule | None = None  # None is the model's
     forced: tuple[int, ...] = ()  # if given, these `max_tokens` outputs are taken and none is drawn
     adapter: int = 0  # the id of a loaded adapter, or none
+    is_live: bool = False  # someone is listening
+    num_awaited: int = 0  # so many of its first tokens stand between a listener and first audio
+
+    @property
+    def urgency(self) -> int:
+        """Where the LM has no room for all, the lowest goes first."""
+        return 0 if self.num_awaited else 1 if self.is_live else 2
 
     @property
     def is_plain(self) -> bool:
@@ -57,6 +64,7 @@ class LmRequest:
             history=(*self.history, *tokens),
             first_draw=self.first_draw + len(tokens),
             forced=self.forced[len(tokens) :],
+            num_awaited=max(0, self.num_awaited - len(tokens)),
         )
 
 

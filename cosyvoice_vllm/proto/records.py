@@ -1,7 +1,9 @@
 """Converts between messages and core records. Their fields have the same names."""
 
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from enum import StrEnum
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from grpc import StatusCode
@@ -38,6 +40,7 @@ _EVENTS: dict[str, type[Event]] = {
 _EVENT_FIELDS: dict[type, str] = {kind: name for name, kind in _EVENTS.items()}
 _EVENT_FIELDS[Cancelled] = "cancelled"
 _NESTED: dict[type, type] = {tts_pb2.Timings: Timings, tts_pb2.PartialSegment: PartialSegment}
+_PLAIN = {str, bytes, int, float, bool, type(None)}
 _STATUSES = {status.value[0]: status for status in StatusCode}
 _PREFIXES: dict[type[StrEnum], str] = {
     Mode: "MODE",
@@ -57,15 +60,15 @@ _MEMBERS = {
 
 def to_fields(record: Any) -> dict[str, Any]:
     """The keyword arguments of the message that has the record's name."""
-    return {field.name: _to_wire(getattr(record, field.name)) for field in fields(record)}
+    return {name: _to_wire(getattr(record, name)) for name in _field_names(type(record))}
 
 
 def from_message(kind: type[_T], message: Any) -> _T:
     """Fields that the message tells apart from their zero keep the record's default if absent."""
     values = {
-        field.name: _from_wire(field, getattr(message, field.name))
-        for field in message.DESCRIPTOR.fields
-        if not field.has_presence or message.HasField(field.name)
+        name: read(getattr(message, name))
+        for name, has_presence, read in _readers(type(message))
+        if not has_presence or message.HasField(name)
     }
     return kind(**values)
 
@@ -117,7 +120,19 @@ def to_rollout(message: tts_pb2.Rollout) -> Rollout:
     )
 
 
+@cache
+def _field_names(kind: type) -> list[str]:
+    return [field.name for field in fields(kind)]
+
+
+@cache
+def _readers(kind: Any) -> list[tuple[str, bool, Callable[[Any], Any]]]:
+    return [(f.name, f.has_presence, partial(_from_wire, f)) for f in kind.DESCRIPTOR.fields]
+
+
 def _to_wire(value: Any) -> Any:
+    if type(value) in _PLAIN:
+        return value
     if isinstance(value, StrEnum):
         return f"{_PREFIXES[type(value)]}_{value.name}"
     return to_fields(value) if is_dataclass(value) else value

@@ -77,7 +77,7 @@ FINISH_REASON_LENGTH: FinishReason
 FINISH_REASON_LOOP: FinishReason
 
 class Options(_message.Message):
-    __slots__ = ("voice", "reference_audio", "reference_text", "mode", "instruction", "language", "normalize", "pronunciations", "seed", "interleaving", "min_tokens", "max_tokens", "temperature", "top_p", "top_k", "repetition_aware", "adapter", "output", "streaming", "priority", "speed", "encoding", "sample_rate")
+    __slots__ = ("voice", "reference_audio", "reference_text", "mode", "instruction", "language", "normalize", "pronunciations", "seed", "interleaving", "min_tokens", "max_tokens", "temperature", "top_p", "top_k", "repetition_aware", "adapter", "output", "streaming", "priority", "speed", "trim_silence", "encoding", "sample_rate")
     class PronunciationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -106,6 +106,7 @@ class Options(_message.Message):
     STREAMING_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     SPEED_FIELD_NUMBER: _ClassVar[int]
+    TRIM_SILENCE_FIELD_NUMBER: _ClassVar[int]
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
     voice: str
@@ -129,9 +130,10 @@ class Options(_message.Message):
     streaming: bool
     priority: Priority
     speed: float
+    trim_silence: bool
     encoding: Encoding
     sample_rate: int
-    def __init__(self, voice: _Optional[str] = ..., reference_audio: _Optional[bytes] = ..., reference_text: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., instruction: _Optional[str] = ..., language: _Optional[str] = ..., normalize: bool = ..., pronunciations: _Optional[_Mapping[str, str]] = ..., seed: _Optional[int] = ..., interleaving: _Optional[_Union[Interleaving, str]] = ..., min_tokens: _Optional[int] = ..., max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., repetition_aware: bool = ..., adapter: _Optional[str] = ..., output: _Optional[_Union[Output, str]] = ..., streaming: bool = ..., priority: _Optional[_Union[Priority, str]] = ..., speed: _Optional[float] = ..., encoding: _Optional[_Union[Encoding, str]] = ..., sample_rate: _Optional[int] = ...) -> None: ...
+    def __init__(self, voice: _Optional[str] = ..., reference_audio: _Optional[bytes] = ..., reference_text: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., instruction: _Optional[str] = ..., language: _Optional[str] = ..., normalize: bool = ..., pronunciations: _Optional[_Mapping[str, str]] = ..., seed: _Optional[int] = ..., interleaving: _Optional[_Union[Interleaving, str]] = ..., min_tokens: _Optional[int] = ..., max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., repetition_aware: bool = ..., adapter: _Optional[str] = ..., output: _Optional[_Union[Output, str]] = ..., streaming: bool = ..., priority: _Optional[_Union[Priority, str]] = ..., speed: _Optional[float] = ..., trim_silence: bool = ..., encoding: _Optional[_Union[Encoding, str]] = ..., sample_rate: _Optional[int] = ...) -> None: ...
 
 class SynthesizeRequest(_message.Message):
     __slots__ = ("utterance_id", "options", "text", "flush", "end", "cancel", "conversation")

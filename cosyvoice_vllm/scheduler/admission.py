@@ -70,7 +70,11 @@ class Admission:
         """Refuse a new live stream if there is neither a place for it nor room to wait for one."""
         if not playback.is_live or playback in self._started:
             return
-        capacity, queue = self.capacity(load), self._limits.max_queue
+        queue = self._limits.max_queue
+        num_known = len(self._started) + len(self.preparing) + len(load.waiting) + len(load.running)
+        if num_known <= (self._least_queue if queue is None else queue):  # the queue holds them all
+            return
+        capacity = self.capacity(load)
         if queue is None:
             queue = max(self._least_queue, QUEUE_PER_STREAM * capacity)
         waiting = (job.playback for job in load.waiting if job.playback.is_live)

@@ -8,6 +8,8 @@ class Costs:
 
     def __init__(self) -> None:
         self._points: dict[int, tuple[float, float]] = {}  # by magnitude: mean blocks and seconds
+        self._estimates: dict[int, float] = {}  # every plan asks for the same few
+        self._speed: float | None = None
 
     def record(self, num_blocks: int, seconds: float) -> None:
         magnitude = num_blocks.bit_length()
@@ -16,11 +18,16 @@ class Costs:
             blocks + _NEW_WEIGHT * (num_blocks - blocks),
             max(1e-6, before + _NEW_WEIGHT * (seconds - before)),
         )
+        self._estimates.clear()
+        self._speed = max(blocks / seconds for blocks, seconds in self._points.values())
 
     def seconds(self, num_blocks: int) -> float:
         """Zero until something has been measured."""
-        points = self._points.values()
-        return min((seconds * max(1, num_blocks / blocks) for blocks, seconds in points), default=0)
+        if num_blocks not in self._estimates:
+            points = self._points.values()
+            bounds = [seconds * max(1, num_blocks / blocks) for blocks, seconds in points]
+            self._estimates[num_blocks] = min(bounds, default=0)
+        return self._estimates[num_blocks]
 
     def blocks_within(self, limit: float) -> int:
         fitting = [point for point in self._points.values() if point[1] <= limit]
@@ -28,4 +35,4 @@ class Costs:
 
     @property
     def blocks_per_second(self) -> float | None:
-        return max((blocks / seconds for blocks, seconds in self._points.values()), default=None)
+        return self._speed

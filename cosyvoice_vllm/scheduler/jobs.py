@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from cosyvoice_vllm.scheduler.pages import SharedPrompt
 
@@ -56,7 +57,7 @@ class Job:
     num_prompt_tokens: int
     is_streaming: bool = True
     speed: float = 1.0
-    held_back: float = 0.0  # seconds of its first run that the vocoder keeps as look-ahead
+    held_back: float = 0.0  # seconds of its first run that are look-ahead, or trimmed silence
 
     num_tokens: int = 0
     last_token_at: float = 0.0
@@ -70,10 +71,14 @@ class Job:
     own_pages: list[int] = field(default_factory=list)
 
     @property
+    def num_pages(self) -> int:
+        return len(self.own_pages) + (len(self.shared.pages) if self.shared else 0)
+
+    @property
     def pages(self) -> list[int]:
         return [*(self.shared.pages if self.shared else ()), *self.own_pages]
 
-    @property
+    @cached_property
     def runs_early(self) -> bool:
         """Whether any of it is computed before its last token is known."""
         return self.is_streaming and self.playback.is_live
@@ -94,7 +99,7 @@ class Job:
 
     def num_ready(self, grid: Grid) -> int:
         """Those of them that a run would compute, since no page holds them."""
-        return self.ready_end(grid) - len(self.pages)
+        return self.ready_end(grid) - self.num_pages
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,11 @@ class Scheduler:
         needed = self._least_end(job) * self.grid.block_tokens + self.grid.lookahead_tokens
         return needed - job.num_prompt_tokens
 
+    def may_begin(self, job: Job, seconds: float) -> bool:
+        """Whether a first chunk that has become so short still lasts until the next one."""
+        pacer = self._pacer
+        return seconds >= pacer.least_audio(job) and pacer.starts_at(job) <= self._clock()
+
     def plan(self) -> Plan:
         now, heads = self._clock(), self._heads()
         prompts = self._prompt_work(heads)
@@ -101,17 +106,20 @@ class Scheduler:
 
         # Once first chunks queue, a short batch for some would only make the others wait longer.
         is_awaited = bool(first or prompts) and len(first) == len(startable)
-        room = self._room(now, running_dry, is_awaited)
         later = (at for at in starts_at.values() if at > now)
         wake_at = min([*due_at.values(), *later], default=math.inf)
         if prompts or first:
             wake_at = now
         elif complete:
-            is_full = sum(job.num_ready(self.grid) for job in complete) >= room.live
+            is_full = (
+                sum(job.num_ready(self.grid) for job in complete)
+                >= self._room(now, running_dry, is_awaited).live
+            )
             is_lm_busy = sum(not (j.is_complete or j.is_waiting_for_text) for j in heads) > 2
             wake_at = min(wake_at, self._rest_until) if is_lm_busy and not is_full else now
         if wake_at > now:
             return Plan(wake_at=wake_at)
+        room = self._room(now, running_dry, is_awaited)
         return Plan(self._fill(prompts, list(urgent), complete, room))
 
     def record(self, batch: Sequence[Work], seconds: float) -> None:
@@ -135,15 +143,19 @@ class Scheduler:
         """Let jobs share their voices' pages, and list the voices that are yet to be computed."""
         missing: dict[str, Work] = {}
         for job in heads:
-            count = self.grid.num_final(job.num_prompt_tokens)
-            is_needed = not job.is_waiting_for_text or self._has_new_block(job)
-            if job.is_streaming and count and not job.pages and is_needed:
+            if job.is_streaming and not job.num_pages and (count := self._prompt_blocks(job)):
                 if count <= self.pool.size and not self.pool.has_prompt(job.voice_key):
                     self._evict_stalled(count)
                 job.shared = self.pool.share(job.voice_key, count)
             if (prompt := job.shared) and not prompt.is_computed:
-                missing.setdefault(prompt.key, Work(job, [], prompt.pages, count, prompt=prompt))
+                work = Work(job, [], prompt.pages, len(prompt.pages), prompt=prompt)
+                missing.setdefault(prompt.key, work)
         return list(missing.values())
+
+    def _prompt_blocks(self, job: Job) -> int:
+        """How many its voice can share. None are worth holding while it only waits for text."""
+        is_needed = not job.is_waiting_for_text or self._has_new_block(job)
+        return self.grid.num_final(job.num_prompt_tokens) if is_needed else 0
 
     def _least_end(self, job: Job) -> int:
         seconds = job.held_back + self._pacer.least_audio(job)
@@ -154,7 +166,8 @@ class Scheduler:
     def _has_new_block(self, job: Job) -> bool:
         if job.is_complete:
             return True
-        return job.runs_early and job.ready_end(self.grid) >= self._least_end(job)
+        end = job.ready_end(self.grid)
+        return job.runs_early and end > job.num_done_blocks and end >= self._least_end(job)
 
     def _is_ready(self, job: Job) -> bool:
         return (job.shared is None or job.shared.is_computed) and self._has_new_block(job)
@@ -228,7 +241,7 @@ class Scheduler:
         return least
 
     def _least_blocks(self, job: Job) -> int:
-        return min(self._least_end(job) - len(job.pages), job.num_ready(self.grid))
+        return min(self._least_end(job) - job.num_pages, job.num_ready(self.grid))
 
     def _work(self, job: Job, most: int, free: int) -> Work:
         """A run of about `most` blocks, and never more than `free`."""

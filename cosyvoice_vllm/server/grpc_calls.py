@@ -20,6 +20,6 @@ _MAX_DETAILS = 600  # characters; gRPC fails a call whose escaped status message
 async def serving(engine: Awaitable[Engine], context: Context) -> AsyncIterator[Engine]:
     """Waits for the model to load, and ends the call with the status of any error of ours."""
     try:
-        yield await asyncio.shield(engine)
+        yield await (asyncio.shield(engine) if asyncio.isfuture(engine) else engine)
     except CosyVoiceError as error:
         await context.abort(code_of(error), str(error)[:_MAX_DETAILS])

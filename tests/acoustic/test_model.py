@@ -1,11 +1,14 @@
 """Batches, padding, pages and windows change nothing. The goldens check the arithmetic itself."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 from cosyvoice_vllm.acoustic.blocks import Run
 from cosyvoice_vllm.acoustic.model import AcousticModel
+from cosyvoice_vllm.acoustic.stream import Sink
 from cosyvoice_vllm.acoustic.stretch import Stretcher
 from cosyvoice_vllm.engine.loading import load_voices
 
@@ -19,7 +22,7 @@ def start(demo, device="cpu", pad=False):
 @pytest.fixture(scope="module")
 def plain(demo):
     model = start(demo)
-    model._run_vocoder.sizes = []  # the reference has no padding at all
+    model.facts = replace(model.facts, frame_counts=[])  # the reference has no padding at all
     return model
 
 
@@ -111,3 +114,31 @@ def test_stretching_does_not_depend_on_the_cuts(voices, speed):
     joined = np.concatenate([stretcher.push(piece, piece is pieces[-1]) for piece in pieces])
     assert len(whole) == int(len(mel) / speed)
     np.testing.assert_allclose(joined, whole, atol=1e-5)
+
+
+def test_windows_decoded_with_their_flow_batch_equal_those_decoded_after_it(padded, voices):
+    """Two streams, of which one has no new frames at first, beside a run that has no sink."""
+
+    def speak(has_sinks):
+        streams, pieces = [padded.open_stream(is_eager=True) for _ in voices], [[], []]
+        num_done = [len(voice.mel) for voice in voices]
+        for num_tokens, end_block, is_last in ((21, 4, False), (60, 6, False), (70, 7, True)):
+            runs = [
+                Run(voice, voice.tokens[:num_tokens].tolist(), end_block - (voice is voices[1]))
+                for voice in voices
+            ]
+            if has_sinks:
+                sinks = (Sink(*pair, is_last) for pair in zip(streams, num_done, strict=True))
+                runs = [replace(run, sink=sink) for run, sink in zip(runs, sinks, strict=True)]
+            _, *mels = padded.mels([Run(voices[0], [], 1), *runs])
+            assert (streams[0].decoded is not None) == has_sinks
+            for index, mel in enumerate(mels):
+                streams[index].push(mel[num_done[index] :], is_last)
+                num_done[index] = max(num_done[index], len(mel))
+            for index, samples in padded.samples(streams):
+                pieces[index].append(samples)
+        return [np.concatenate(own) for own in pieces]
+
+    for ahead, after in zip(speak(True), speak(False), strict=True):
+        assert len(ahead) > 48000
+        np.testing.assert_allclose(ahead, after, atol=1e-5)

@@ -1,7 +1,14 @@
+import logging
+
 import pytest
 import torch
 
-from cosyvoice_vllm.lm.vllm_backend.arguments import engine_arguments, warn_of_hazards
+from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.lm.vllm_backend.arguments import (
+    engine_arguments,
+    setting_arguments,
+    warn_of_hazards,
+)
 
 
 @pytest.mark.parametrize("mode", [None, "FULL_DECODE_ONLY", "FULL"])
@@ -11,3 +18,21 @@ def test_only_full_graphs_of_mixed_batches_are_warned_of(mode, tmp_path, caplog)
     overrides = {"cudagraph_mode": mode} if mode else {}
     warn_of_hazards(config.CompilationConfig(**{**ours["compilation_config"], **overrides}))
     assert ("not finite" in caplog.text) == (mode == "FULL")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({}, None),
+        ({"engine_args": {"max_num_seqs": 8}}, None),
+        ({"engine_args": {"kv_cache_dtype": "fp8"}}, "the engine argument kv_cache_dtype"),
+        ({"max_adapters": 1}, "adapters"),
+        ({"quantization": "awq"}, "quantised weights"),
+    ],
+)
+def test_what_our_worker_would_ignore_gets_vllms_own_and_the_log_says_so(settings, cause, caplog):
+    with caplog.at_level(logging.INFO):
+        arguments = setting_arguments(Settings(**settings))
+    assert ("worker_cls" in arguments) == (cause is None)
+    assert (f"because of {cause}" in caplog.text) == (cause is not None)
+    assert settings.get("engine_args", {}).items() <= arguments.items()

@@ -8,5 +8,8 @@ def register() -> None:
     """The `vllm.general_plugins` entry point."""
     from vllm import ModelRegistry
 
+    from cosyvoice_vllm.lm.vllm_backend.paged_model import PagedCosyVoice2Model
+
     if "CosyVoice2Model" not in ModelRegistry.get_supported_archs():
         ModelRegistry.register_model("CosyVoice2Model", f"{__name__}.model:CosyVoice2Model")
+        ModelRegistry.register_model(PagedCosyVoice2Model.__name__, PagedCosyVoice2Model)

@@ -14,11 +14,26 @@ from cosyvoice_vllm.lm.backend import MAX_CONTEXT, MAX_REQUESTS
 
 _log = logging.getLogger(__name__)
 _GRAPH_SIZES = [1, 2, 4, 8, 16, 24, 32, 48, 64, 96, 128, 160, 192, 256, 320, 384, 512]
+_BURSTS = {
+    "worker_cls": f"{__package__}.worker.BurstWorker",
+    "scheduler_cls": f"{__package__}.worker.BurstScheduler",
+    "hf_overrides": {"architectures": ["PagedCosyVoice2Model"]},
+    "async_scheduling": False,
+    "enforce_eager": True,  # vLLM compiles and captures nothing: the worker has its own graphs
+    "block_size": 32,
+}
+# The engine arguments that do not concern how the model is run, and so hold for our worker too.
+_ANY_WORKER = {
+    *("max_model_len", "max_num_seqs", "max_num_batched_tokens", "scheduling_policy"),
+    *("enable_prefix_caching", "kv_cache_memory_bytes", "gpu_memory_utilization"),
+    *("logprobs_mode", "max_logprobs", "disable_log_stats", "seed"),
+}
 
 
 def engine_arguments(
     model: Path, device: torch.device, dtype: torch.dtype, cache_bytes: int
 ) -> dict[str, Any]:
+    """For vLLM's own worker."""
     arguments = {
         "model": str(model),
         "dtype": str(dtype).removeprefix("torch."),
@@ -28,14 +43,44 @@ def engine_arguments(
         "max_num_seqs": MAX_REQUESTS,
         "max_num_batched_tokens": 2048,
         "enable_prefix_caching": True,
+        "scheduling_policy": "priority",
         "disable_log_stats": True,
         "kv_cache_memory_bytes": cache_bytes,
         # With the cache's size given, vLLM only checks that this share of the memory is free.
         "gpu_memory_utilization": 0.02,
+        "worker_extension_cls": f"{__package__}.guest.GuestThreads",
     }
     if device.type == "cpu":
         return {**arguments, "enforce_eager": True}
     return {**arguments, "compilation_config": {"cudagraph_capture_sizes": _GRAPH_SIZES}}
+
+
+def needs_vllms_worker(settings: Settings) -> str | None:
+    """Which setting our own worker cannot serve, if any."""
+    if settings.quantization:
+        return "quantised weights"
+    if settings.max_adapters:
+        return "adapters"
+    if others := settings.engine_args.keys() - _ANY_WORKER:
+        return f"the engine argument {min(others)}"
+    return None
+
+
+def setting_arguments(settings: Settings) -> dict[str, Any]:
+    """What the settings add to `engine_arguments`. The operator's own arguments win."""
+    arguments: dict[str, Any] = {}
+    if cause := needs_vllms_worker(settings):
+        _log.info("The LM runs on vLLM's own worker, which is slower, because of %s", cause)
+    else:
+        arguments |= _BURSTS
+    if settings.quantization == "fp8":  # vLLM quantises the weights as it loads them
+        arguments["quantization"] = "fp8_per_tensor"
+    if settings.max_adapters:
+        arguments["enable_lora"] = True
+        # One more, for an old version or for the CPU's plain requests.
+        arguments["max_loras"] = settings.max_adapters + 1
+        arguments["max_lora_rank"] = settings.max_adapter_rank
+    return {**arguments, **settings.engine_args}
 
 
 def warn_of_hazards(compilation_config: Any) -> None:
@@ -74,13 +119,3 @@ def engine_environment(device: torch.device, num_threads: int) -> Iterator[None]
         # vLLM's CPU platform adds LD_PRELOAD, which other child processes should not inherit.
         for name in {*defaults, "LD_PRELOAD"} - before.keys():
             os.environ.pop(name, None)
-
-
-def adapter_arguments(settings: Settings) -> dict[str, Any]:
-    if not settings.max_adapters:
-        return {}
-    return {
-        "enable_lora": True,
-        "max_loras": settings.max_adapters + 1,  # for an old version, or the CPU's plain requests
-        "max_lora_rank": settings.max_adapter_rank,
-    }

@@ -5,7 +5,7 @@ The prefix cache makes that cheap, and a segment that waits for text then holds 
 
 import asyncio
 import itertools
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -28,7 +28,7 @@ from cosyvoice_vllm.lm.vllm_backend.arguments import (
 from cosyvoice_vllm.lm.vllm_backend.tether import Tethered
 from cosyvoice_vllm.lm.vllm_backend.updates import Updates
 
-# Past this many requests, tokens are handed over several at a time, to spare the event loop.
+# Past this many requests, vLLM's own worker hands tokens over several at a time, to spare our loop.
 _FEW_REQUESTS, _BUSY_INTERVAL = 4, 5
 _EXIT_SECONDS = 15  # before vLLM's process is killed
 
@@ -52,10 +52,9 @@ class VllmBackend:
         self._ids = itertools.count()
         model = convert_awq(folder) if quantization == "awq" else convert_for_vllm(folder)
         arguments = engine_arguments(model, device, dtype, cache_bytes)
-        if quantization == "fp8":  # vLLM quantises the weights as it loads them
-            arguments["quantization"] = "fp8_per_tensor"
         with engine_environment(device, num_threads):
             self._engine = _start({**arguments, **overrides})
+        self._has_bursts = self._engine.vllm_config.scheduler_config.scheduler_cls is not None
         self._updates = Updates(self._engine, folder.config.lm, device)
 
     @property
@@ -67,8 +66,8 @@ class VllmBackend:
         return self._engine.errored or self._updates.has_failed
 
     async def generate(self, request: LmRequest) -> AsyncGenerator[list[int], None]:
-        interval = 1 if self.num_requests < _FEW_REQUESTS else _BUSY_INTERVAL
-        outputs = self._sampled(request, stream_interval=interval)
+        is_busy = self.num_requests >= _FEW_REQUESTS and not self._has_bursts
+        outputs = self._outputs(request, stream_interval=_BUSY_INTERVAL if is_busy else 1)
         async with aclosing(outputs):
             async for output in outputs:
                 if tokens := speech_only(output.outputs[0].token_ids, self._vocabulary):
@@ -79,8 +78,7 @@ class VllmBackend:
         if (mode := self._engine.model_config.logprobs_mode) != "raw_logprobs":
             raise ConfigurationError(f"With logprobs_mode={mode}, vLLM has no log-probabilities.")
         size = self._vocabulary.num_outputs if with_rows else 0
-        pieces = self._sampled(request, logprobs=size, stream_interval=request.max_tokens)
-        outputs = [output async for output in pieces]
+        outputs = await self._whole(request, size)
         tokens = [token for output in outputs for token in output.outputs[0].token_ids]
         steps = [step for output in outputs for step in output.outputs[0].logprobs]
         return Trace(
@@ -89,6 +87,11 @@ class VllmBackend:
             outputs[0].num_cached_tokens,
             [[step[index].logprob for index in range(size)] for step in steps if with_rows],
         )
+
+    async def start_thread(self, function: Callable[[str], None], argument: str) -> None:
+        """Run a module's function in the engine's process, and so in the LM's CUDA context."""
+        name = f"{function.__module__}:{function.__name__}"
+        await self._engine.collective_rpc("start_guest_thread", args=(name, argument))
 
     async def add_adapter(self, adapter: int, lora: Lora) -> None:
         await self._updates.add_adapter(adapter, lora)
@@ -100,33 +103,18 @@ class VllmBackend:
         await self._updates.replace_weights(weights)
 
     async def logits(self, prompt: Sequence[int], forced: Sequence[int]) -> Tensor:
-        """Needs REPORT_LOGITS. Decodes greedily, and restarts where that leaves `forced`."""
-        rows: list[list[float]] = []
-        size = self._vocabulary.num_outputs
-        while len(rows) <= len(forced):
-            ids, wanted = [*prompt, *forced[: len(rows)]], len(forced) + 1 - len(rows)
-            outputs = [
-                o.outputs[0] async for o in self._outputs(ids, max_tokens=wanted, logprobs=size)
-            ]
-            steps = (step for o in outputs for step in zip(o.token_ids, o.logprobs, strict=True))
-            for token, scores in steps:
-                rows.append([scores[index].logprob for index in range(size)])
-                if len(rows) <= len(forced) and token != forced[len(rows) - 1]:
-                    break
-        return torch.tensor(rows)
+        """Needs REPORT_LOGITS."""
+        size, wanted = self._vocabulary.num_outputs, (*forced, 0)
+        request = LmRequest(tuple(prompt), 0, 0, len(wanted), forced=wanted)
+        outputs = await self._whole(request, size, stop_token_ids=[])
+        steps = [step for output in outputs for step in output.outputs[0].logprobs]
+        return torch.tensor([[step[index].logprob for index in range(size)] for step in steps])
 
     async def top_logits(self, prompt: Sequence[int], count: int) -> tuple[Tensor, Tensor]:
-        """Needs REPORT_LOGITS."""
-        outputs = self._outputs(prompt, max_tokens=1, logprobs=count, prompt_logprobs=count)
-        (output,) = [output async for output in outputs]
-        rows = [
-            sorted(((score.logprob, token) for token, score in scores.items()), reverse=True)[
-                :count
-            ]
-            for scores in (*output.prompt_logprobs[1:], *output.outputs[0].logprobs)
-        ]
-        table = torch.tensor(rows)
-        return table[:, :, 0], table[:, :, 1].long()
+        """Needs REPORT_LOGITS. Each beginning of the prompt is a request of its own."""
+        prefixes = (self.logits(prompt[: end + 1], ()) for end in range(len(prompt)))
+        top = torch.cat(await asyncio.gather(*prefixes)).topk(count)
+        return top.values, top.indices
 
     async def close(self) -> None:
         if handler := self._engine.output_handler:  # it would report the shutdown as a failure
@@ -137,19 +125,11 @@ class VllmBackend:
         self._engine.shutdown = lambda: None
         self._updates.close()
 
-    def _sampled(self, request: LmRequest, **params: Any) -> AsyncGenerator[Any, None]:
-        return self._outputs(
-            request.prompt,
-            request.adapter,
-            max_tokens=request.max_tokens,
-            stop_token_ids=[self._vocabulary.eos, self._vocabulary.fill],
-            extra_args=handover.to_extra_args(request),
-            **params,
-        )
+    async def _whole(self, request: LmRequest, num_logprobs: int, **params: Any) -> list[Any]:
+        params |= {"logprobs": num_logprobs, "stream_interval": request.max_tokens}
+        return [output async for output in self._outputs(request, **params)]
 
-    async def _outputs(
-        self, prompt: Sequence[int], adapter: int = 0, **params: Any
-    ) -> AsyncGenerator[Any, None]:
+    async def _outputs(self, request: LmRequest, **params: Any) -> AsyncGenerator[Any, None]:
         from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
@@ -159,13 +139,16 @@ class VllmBackend:
             detokenize=False,
             output_kind=RequestOutputKind.DELTA,
             skip_clone=True,
-            **params,
+            max_tokens=request.max_tokens,
+            extra_args=handover.to_extra_args(request),
+            **{"stop_token_ids": [self._vocabulary.eos, self._vocabulary.fill], **params},
         )
         outputs = self._engine.generate(
-            tokens_input(list(prompt), cache_salt=self._updates.cache_salt),
+            tokens_input(list(request.prompt), cache_salt=self._updates.cache_salt),
             sampling,
             str(next(self._ids)),
-            lora_request=self._updates.adapters[adapter],
+            lora_request=self._updates.adapters[request.adapter],
+            priority=request.urgency,
         )
         try:
             async with aclosing(outputs):

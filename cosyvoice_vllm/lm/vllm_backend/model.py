@@ -1,9 +1,11 @@
-"""CosyVoice2's LM as a vLLM model: Qwen2 with one input table and a head over speech tokens."""
+"""CosyVoice2's LM in vLLM's own layers, which take adapters and quantised weights.
+
+It is Qwen2 with one input table and a head over speech tokens.
+"""
 
 from collections.abc import Iterable
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from vllm.config import VllmConfig
 from vllm.model_executor.models.interfaces import SupportsLoRA
@@ -24,10 +26,6 @@ class CosyVoice2Model(nn.Module, SupportsLoRA):
         # In bfloat16, logits would come in steps of up to 0.06.
         num_outputs = config.num_speech_tokens + NUM_CONTROL_IDS
         self.lm_head = nn.Linear(config.hidden_size, num_outputs, dtype=torch.float32)
-        # Output ids are the first of the input ids, so the logits need no padding for sampling.
-        # Only a report of the prompt's logits looks up the input ids in them.
-        reports_logits = vllm_config.model_config.logprobs_mode == "raw_logits"
-        self._padding = config.vocab_size - num_outputs if reports_logits else 0
 
     def embed_input_ids(self, input_ids: Tensor) -> Tensor:
         return self.model.embed_input_ids(input_ids)
@@ -42,8 +40,7 @@ class CosyVoice2Model(nn.Module, SupportsLoRA):
         return self.model(input_ids, positions, intermediate_tensors, inputs_embeds)
 
     def compute_logits(self, hidden_states: Tensor) -> Tensor:
-        logits = self.lm_head(hidden_states.float())
-        return F.pad(logits, (0, self._padding), value=-torch.inf) if self._padding else logits
+        return self.lm_head(hidden_states.float())
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> set[str]:
         return AutoWeightsLoader(self).load_weights(weights)

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from cosyvoice_vllm.acoustic.batching import Mel
 from cosyvoice_vllm.acoustic.blocks import Blocks, Run
 from cosyvoice_vllm.acoustic.estimator import NUM_BRANCHES, Estimator
 from cosyvoice_vllm.acoustic.flow import solver_times, start_noise
-from cosyvoice_vllm.acoustic.model import Mel
 from cosyvoice_vllm.acoustic.pages import PageStore
 from cosyvoice_vllm.checkpoint.weights import Weights
 from cosyvoice_vllm.core.voice import Voice

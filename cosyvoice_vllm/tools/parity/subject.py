@@ -40,10 +40,7 @@ class Subject(ExitStack):
     @cached_property
     def acoustic(self) -> AcousticModel:
         model = loading.load_acoustic(self.folder, self.hardware)
-        other_bytes = loading.other_bytes(self.folder, self.hardware)
-        self.num_pages = self.hardware.num_pages(
-            self.folder.config.lm, other_bytes, model.page_bytes
-        )
+        self.num_pages = loading.count_pages(self.folder, self.hardware, model.facts)
         model.start(self.num_pages)
         return model
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from cosyvoice_vllm.acoustic.model import Mel, Samples
+from cosyvoice_vllm.acoustic.batching import Mel, Samples
 from cosyvoice_vllm.acoustic.stretch import Stretcher
 from cosyvoice_vllm.acoustic.timeline import Timeline, Window
 from cosyvoice_vllm.core.voice import Voice

@@ -1,0 +1,135 @@
+"""Advances a batch of requests by several tokens, without returning to the host in between."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cosyvoice_vllm.lm.backend import MAX_CONTEXT
+from cosyvoice_vllm.lm.paged.bursts import MAX_STEPS, Burst, Feed
+from cosyvoice_vllm.lm.paged.network import PagedQwen
+from cosyvoice_vllm.lm.paged.ops import (
+    HISTORY,
+    LAST_INPUT,
+    NEXT_POSITION,
+    NO_POSITION,
+    Batch,
+    Ops,
+)
+from cosyvoice_vllm.lm.sampling import model_rule, recent_tokens
+
+_GRAPH_SIZES = (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536)
+
+
+class Runner:
+    """Between bursts the device holds only the cache, so any request may join or leave then."""
+
+    @torch.inference_mode()
+    def __init__(
+        self, model: PagedQwen, ops: Ops, cache: Tensor, max_rows: int, max_inputs: int
+    ) -> None:
+        self._model, self._ops, self._cache = model, ops, cache
+        self._config, device = model.config.sampling, cache.device
+        self._first_drawn = HISTORY + self._config.window
+        shapes = (
+            ((max_inputs, 3), torch.int64),
+            ((max_rows, self._first_drawn + MAX_STEPS), torch.int64),
+            ((max_rows, -(-MAX_CONTEXT // cache.shape[2])), torch.int64),
+            ((max_rows, MAX_STEPS), torch.float64),
+        )
+        self._staged = [torch.zeros(s, dtype=d, pin_memory=cache.is_cuda) for s, d in shapes]
+        self._tables = [table.to(device) for table in self._staged]
+        self._hidden = cache.new_zeros(max_inputs, model.config.width)
+        self._logits = model.head.new_zeros(max_rows, len(model.head))
+        self._feeding: dict[int, Callable[[], None]] = {}
+        self._drawing: dict[int, Callable[[], None]] = {}
+        if cache.is_cuda:
+            self._capture(max_rows, max_inputs)
+
+    @torch.inference_mode()
+    def run(self, feeds: Sequence[Feed], num_steps: int, keeps_logits: bool = False) -> Burst:
+        num_inputs = _padded(sum(feed.end - feed.start for feed in feeds), self._feeding)
+        num_rows = _padded(len(feeds), self._drawing)
+        self._stage(feeds, num_rows, max(num_inputs, num_rows))
+        draw = self._drawing.get(num_rows) or partial(self._draw, num_rows)
+        if not all(feed.row.request.is_plain for feed in feeds):
+            draw = partial(self._draw, num_rows, self._rules(feeds, num_rows))
+        logits = []
+        for step in range(num_steps):
+            size = num_rows if step else num_inputs
+            (self._feeding.get(size) or partial(self._feed, size))()
+            draw()
+            if keeps_logits:
+                logits.append(self._logits[: len(feeds)].clone())
+        drawn: list[list[int]]
+        drawn = self._tables[1][: len(feeds), self._first_drawn :][:, :num_steps].tolist()
+        tokens = [own if feed.draws_tokens else [] for own, feed in zip(drawn, feeds, strict=True)]
+        return Burst(tokens, logits)
+
+    def _stage(self, feeds: Sequence[Feed], num_rows: int, num_inputs: int) -> None:
+        """Lay the feeds out as the tables of a `Batch`, and send those to the device."""
+        inputs, rows, blocks, draws = (table.numpy() for table in self._staged)
+        inputs[:num_inputs], rows[:num_rows] = (0, NO_POSITION, -1), 0
+        rows[:num_rows, NEXT_POSITION] = NO_POSITION
+        entries: list[tuple[int, int, int]] = []
+        for index, feed in enumerate(feeds):
+            request, made = feed.row.request, feed.row.generated
+            entries += [(t, at, index) for at, t in enumerate(feed.inputs(), feed.start)]
+            rows[index, : self._first_drawn] = [
+                len(entries) - 1,
+                feed.end if feed.draws_tokens else NO_POSITION,
+                0,
+                request.min_tokens - len(made),
+                *recent_tokens([*request.history, *made[-self._config.window :]], self._config),
+            ]
+            blocks[index, : len(feed.blocks)] = feed.blocks
+            own = feed.row.draws[len(made) : len(made) + MAX_STEPS]
+            draws[index, : len(own)] = own
+        if entries:
+            inputs[: len(entries)] = np.array(entries)
+        sizes = num_inputs, num_rows, num_rows, num_rows
+        for table, staged, size in zip(self._tables, self._staged, sizes, strict=True):
+            table[:size].copy_(staged[:size], non_blocking=True)
+
+    def _rules(self, feeds: Sequence[Feed], num_rows: int) -> Tensor:
+        usual = model_rule(self._config)
+        rules = [feed.row.request.rule or usual for feed in feeds]
+        rules += [usual] * (num_rows - len(feeds))
+        return torch.tensor(rules, dtype=torch.float64, device=self._cache.device)
+
+    def _feed(self, num_inputs: int) -> None:
+        inputs, *others = self._tables
+        batch = Batch(inputs[:num_inputs], *others)
+        tokens, positions, _ = batch.inputs.unbind(1)
+        self._hidden[:num_inputs] = self._model(tokens, positions, self._ops, self._cache, batch)
+
+    def _draw(self, num_rows: int, rules: Tensor | None = None) -> None:
+        inputs, *others = self._tables
+        batch, logits = Batch(inputs, *(t[:num_rows] for t in others)), self._logits[:num_rows]
+        logits[:] = self._model.compute_logits(self._hidden[batch.rows[:, LAST_INPUT]])
+        self._ops.draw(logits, batch, self._config, rules)
+
+    def _capture(self, max_rows: int, max_inputs: int) -> None:
+        """One graph for each size, so that no request ever compiles. The largest go first."""
+        pool = torch.cuda.graph_pool_handle()
+        for graphs, step, most in (
+            (self._feeding, self._feed, max_inputs),
+            (self._drawing, self._draw, max_rows),
+        ):
+            for size in sorted({n for n in (*_GRAPH_SIZES, max_rows, most) if n <= most})[::-1]:
+                self._stage([], max_rows, max_inputs)
+                step(size)  # compiles the kernels
+                graph = torch.cuda.CUDAGraph()
+                graph.capture_begin(pool, capture_error_mode="thread_local")
+                step(size)
+                graph.capture_end()
+                graph.replay()  # the first launch uploads it
+                torch.cuda.current_stream().synchronize()
+                graphs[size] = graph.replay
+        torch.cuda.empty_cache()
+
+
+def _padded(size: int, graphs: dict[int, Callable[[], None]]) -> int:
+    return min((padded for padded in graphs if padded >= size), default=size)

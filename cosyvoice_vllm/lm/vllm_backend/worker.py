@@ -1,0 +1,155 @@
+"""A vLLM worker that makes several tokens in each of the engine's steps.
+
+A token of this model takes a GPU less time than vLLM's own worker needs to prepare it. In a burst
+the device goes from token to token by itself, and the interpreter is free for the flow's thread.
+"""
+
+import logging
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file
+from vllm.config import set_current_vllm_config
+from vllm.model_executor.model_loader import get_model
+from vllm.v1.core.sched.scheduler import Scheduler
+from vllm.v1.kv_cache_interface import FullAttentionSpec
+from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
+from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
+
+from cosyvoice_vllm.checkpoint.lm_weights import LM_FILE
+from cosyvoice_vllm.lm.backend import MAX_CONTEXT
+from cosyvoice_vllm.lm.paged.bursts import MAX_STEPS, Burst, Feed, burst_length
+from cosyvoice_vllm.lm.paged.ops import Ops
+from cosyvoice_vllm.lm.paged.runner import Runner
+from cosyvoice_vllm.lm.sampling import Row
+from cosyvoice_vllm.lm.vllm_backend import handover
+
+# vLLM warns of any scheduler but its own. Ours is tested against the one version that we install.
+logging.getLogger("vllm.config.scheduler").addFilter(lambda r: "custom scheduler" not in r.msg)
+
+
+class BurstScheduler(Scheduler):
+    """vLLM's scheduler, with room in the cache for a whole burst."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self.num_lookahead_tokens = MAX_STEPS - 1
+        self.use_v2_model_runner = True  # a request that was preempted then returns as a new one
+
+    def _update_request_with_output(
+        self, request: Any, new_token_ids: list[int], is_stale: bool = False
+    ) -> tuple[list[int], bool]:
+        kept, has_stopped = super()._update_request_with_output(request, new_token_ids, is_stale)
+        request.num_computed_tokens += len(kept) - 1  # all but the last have been fed back
+        return kept, has_stopped
+
+
+class BurstWorker(WorkerBase):
+    def init_device(self) -> None:
+        self.device = self.device_config.device
+        self._feeds: dict[str, Feed] = {}
+        self._num_logprobs: dict[str, int] = {}  # of the requests that want any
+        self._step_seconds = 0.0
+        self._ops = Ops()
+        if self.device.type == "cuda":
+            from cosyvoice_vllm.lm.paged.kernels import TritonOps
+
+            # Ahead of the flow's stream: the LM's kernels are short, and first audio needs them.
+            torch.cuda.set_stream(torch.cuda.Stream(self.device, priority=-2))
+            self._ops = TritonOps(self.device)
+
+    def load_model(self, *, load_dummy_weights: bool = False) -> None:
+        with set_current_vllm_config(self.vllm_config):
+            self._model = get_model(vllm_config=self.vllm_config)
+
+    def reload_weights(self, weights_path: str) -> None:
+        self._model.load_weights(load_file(Path(weights_path) / LM_FILE).items())
+
+    def get_model(self) -> torch.nn.Module:
+        return self._model
+
+    def get_supported_tasks(self) -> tuple[str, ...]:
+        return ("generate",)
+
+    def get_supported_kv_cache_layouts(self) -> list[str]:
+        return ["LBNHC"]
+
+    def get_kv_cache_spec(self) -> dict[str, Any]:
+        config = self._model.config
+        spec = FullAttentionSpec(
+            block_size=self.cache_config.block_size,
+            num_kv_heads=config.num_kv_heads,
+            head_size=config.head_size,
+            dtype=self.model_config.dtype,
+        )
+        return {f"layers.{index}": spec for index in range(config.num_layers)}
+
+    def determine_available_memory(self) -> int:
+        return self.cache_config.kv_cache_memory_bytes
+
+    def initialize_from_config(self, kv_cache_config: Any) -> None:
+        self._cache = self._model.new_cache(
+            kv_cache_config.num_blocks, self.cache_config.block_size
+        )
+
+    def compile_or_warm_up_model(self) -> CompilationTimes:
+        limits = self.scheduler_config.max_num_seqs, self.scheduler_config.max_num_batched_tokens
+        self._runner = Runner(self._model, self._ops, self._cache, *limits)
+        return CompilationTimes(0.0, 0.0)
+
+    def execute_model(self, scheduler_output: Any) -> ModelRunnerOutput:
+        self._follow(scheduler_output)
+        names = list(scheduler_output.num_scheduled_tokens)
+        output = ModelRunnerOutput(names, {name: index for index, name in enumerate(names)})
+        if not names:
+            return output
+        feeds = [self._feeds[name] for name in names]
+        for feed, count in zip(feeds, scheduler_output.num_scheduled_tokens.values(), strict=True):
+            feed.end = feed.start + count
+        context = min(self.model_config.max_model_len, MAX_CONTEXT)
+        num_steps = burst_length(feeds, context, self._step_seconds)
+        wanted = [self._num_logprobs[name] for name in self._num_logprobs.keys() & names]
+        started_at = time.monotonic()
+        burst = self._runner.run(feeds, num_steps, keeps_logits=bool(wanted))
+        self._step_seconds = (time.monotonic() - started_at) / num_steps
+        for feed, tokens in zip(feeds, burst.tokens, strict=True):
+            feed.row.generated += tokens
+        output.sampled_token_ids = burst.tokens
+        if wanted:
+            output.logprobs = self._logprobs(burst, max(wanted))
+        return output
+
+    def _follow(self, scheduled: Any) -> None:
+        """Bring the feeds up to date with what vLLM's scheduler has decided."""
+        for name in scheduled.finished_req_ids:
+            self._feeds.pop(name, None)
+            self._num_logprobs.pop(name, None)
+        for new in scheduled.scheduled_new_reqs:
+            request = handover.from_sampling_params(new.sampling_params)
+            assert request is not None
+            row = Row(request, new.prefill_token_ids[len(request.prompt) :])
+            self._feeds[new.req_id] = Feed(row, list(new.block_ids[0]), new.num_computed_tokens)
+            if new.sampling_params.logprobs is not None:
+                self._num_logprobs[new.req_id] = new.sampling_params.logprobs
+        old = scheduled.scheduled_cached_reqs
+        for name, start, blocks in zip(
+            old.req_ids, old.num_computed_tokens, old.new_block_ids, strict=True
+        ):
+            self._feeds[name].start = start
+            self._feeds[name].blocks += blocks[0] if blocks else ()
+
+    def _logprobs(self, burst: Burst, count: int) -> LogprobsLists:
+        """For each feed and step: the token that was drawn, and then the `count` likeliest."""
+        scores = torch.stack(burst.logits, 1).flatten(0, 1)
+        if self.model_config.logprobs_mode != "raw_logits":
+            scores = scores.log_softmax(1)
+        unused: Sequence[int] = [0] * len(burst.logits)
+        drawn = torch.tensor([own or unused for own in burst.tokens], device=scores.device)
+        ids = torch.cat([drawn.view(-1, 1), scores.topk(count).indices], 1)
+        values = scores.gather(1, ids)
+        ranks = (scores >= values[:, :1]).sum(1)
+        starts = list(range(0, len(scores), len(unused)))
+        return LogprobsLists(*(part.cpu().numpy() for part in (ids, values, ranks)), starts)
