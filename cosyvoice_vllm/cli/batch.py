@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _ROWS_PER_ENGINE = 256
 _DEFAULTS = (
     *("voice", "reference_audio", "reference_text", "mode", "instruction", "language"),
-    *("normalize", "speed", "seed", "sample_rate", "min_tokens", "max_tokens"),
+    *("normalize", "speed", "seed", "sample_rate", "min_tokens", "max_tokens", "trim_silence"),
 )
 
 

@@ -49,6 +49,11 @@ def _add_row_flags(parser: argparse.ArgumentParser) -> None:
     add("--instruction", metavar="T", help="how to speak")
     add("--lang", dest="language", metavar="L", help="(default: detected)")
     add("--speed", type=float, help="from 0.25 to 4")
+    add(
+        "--trim-silence",
+        action=argparse.BooleanOptionalAction,
+        help="drop the silence before the first sound (default: as the server does)",
+    )
     add("--seed", type=int, metavar="N", help="each row's seed follows from this and its id")
     add("--no-normalize", dest="normalize", action="store_const", const=False)
     add("--pronunciations", type=Path, metavar="FILE", help="lines of `term = respelling`")

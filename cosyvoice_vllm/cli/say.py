@@ -68,6 +68,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--no-normalize", action="store_true", help="leave numbers, symbols and Markdown alone")
     add("--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line")
     add("--speed", type=float, default=1.0, help="from 0.25 to 4")
+    add(
+        "--trim-silence",
+        action=argparse.BooleanOptionalAction,
+        help="drop the silence before the first sound (default: as the server does)",
+    )
     add("--encoding", choices=[*map(str, Encoding)], help="(default: from the file's ending)")
     add("--sample-rate", type=int, metavar="HZ")
     access_flags.add_client_flags(parser)
@@ -138,6 +143,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         "interleaving": Interleaving.INTERLEAVE if args.stream_text else Interleaving.AUTO,
         "streaming": args.stream_text or args.output == "-",
         "speed": args.speed,
+        "trim_silence": args.trim_silence,
         "encoding": args.encoding or _BY_SUFFIX[suffix],
         "sample_rate": args.sample_rate,
     }

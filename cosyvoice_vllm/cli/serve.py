@@ -49,6 +49,11 @@ def _parser() -> argparse.ArgumentParser:
         "--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line"
     )
     parser.add_argument(
+        "--trim-silence",
+        action="store_true",
+        help="drop the silence before the first sound, unless a request says otherwise",
+    )
+    parser.add_argument(
         "--no-request-log", action="store_true", help="log only the requests that fail"
     )
     access_flags.add_server_flags(parser)
@@ -66,6 +71,7 @@ def _serve(args: argparse.Namespace) -> None:
         args,
         voice_dir=args.voice_dir,
         pronunciations=pronunciations,
+        trim_silence=args.trim_silence,
         **training_flags.settings(args),
     )
     limits = limit_flags.limits(args)

@@ -43,6 +43,7 @@ class SpeechRequest(BaseModel):
     seed: int | None = None
     language: str | None = Field(None, description="Whose rules read numbers and symbols")
     sample_rate: int | None = None
+    trim_silence: bool | None = Field(None, description="Drop the silence before the first sound")
     ref_audio: str | None = Field(None, description="A clip to clone, as base64 or a data: URL")
     ref_text: str | None = Field(None, description="What the clip says")
 
@@ -60,6 +61,7 @@ class SpeechRequest(BaseModel):
             seed=self.seed,
             streaming=self.stream is not False,
             speed=self.speed or 1.0,
+            trim_silence=self.trim_silence,
             encoding=Encoding.PCM_S16 if name == "pcm" else name,
             sample_rate=self.sample_rate,
         )
