@@ -5,6 +5,7 @@ import sys
 import pytest
 import soundfile
 
+from cosyvoice_vllm.client import Client
 from tests.commands import run
 from tests.listening import SENTENCES, error_rate, transcribe
 from tests.paths import DEMO, ROOT
@@ -89,3 +90,16 @@ def test_the_examples_run(server, tmp_path, example, output):
     argument = "torch" if example == "in_process" else server.address
     line = [sys.executable, ROOT / "client" / f"{example}.py", argument]
     assert output in subprocess.check_output(line, cwd=tmp_path, text=True)
+
+
+def test_bench_brings_its_own_voices_and_takes_them_away(torch_server, tmp_path):
+    load = "--rate", 0.01, "--voices", 2, "--text-rate", 200, "--client-processes", 2
+    files = "--json", tmp_path / "out.json"
+    with Client(torch_server.address) as client:
+        before = client.voices()
+        run("bench", "--server", torch_server.address, *load, "--seconds", 1, *files, check=True)
+        assert client.voices() == before
+    (row,) = json.loads((tmp_path / "out.json").read_text())["results"]
+    assert (row["scenario"], row["speech_tokens"]) == ("0.01 requests a second", 200)
+    assert row["audible_ms"]["p50"] >= row["first_audio_ms"]["p50"]
+    assert row["client_load"] > 0

@@ -51,3 +51,21 @@ def test_a_failure_is_counted_and_loses_no_other_result(doomed, monkeypatch, tmp
     (row,) = json.loads((tmp_path / "out.json").read_text())["results"]
     assert (result.returncode, row["scenario"], row["num_failed"]) == (1, "tokens to audio", 0)
     assert "No request was served" in result.stderr
+
+
+def test_a_failed_warm_up_is_a_failure(doomed, monkeypatch, tmp_path):
+    async def fail(*_):
+        raise InternalFault
+
+    class InternalFault(Exception):
+        pass
+
+    decode = Pipeline.decode
+    monkeypatch.setattr(Pipeline, "decode", lambda own, segments: decode(own, [segments[0][:25]]))
+    monkeypatch.setattr(Pipeline, "_speak", fail)
+    load = "--decode", "--seconds", 1, "--json", tmp_path / "out.json"
+    result = run("bench", "--server", doomed.server.address, *load)
+    summary = json.loads((tmp_path / "out.json").read_text())
+    assert (result.returncode, summary["results"][0]["num_failed"]) == (1, 0)
+    assert "Failed requests: 1. The first: Synthesis failed" in result.stderr
+    assert "InternalFault" in summary["warm_up_failures"][0]

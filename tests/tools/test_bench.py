@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -9,10 +10,12 @@ from cosyvoice_vllm import Encoding, Finished, FinishReason, Timings
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.engine.loading import load_voices
 from cosyvoice_vllm.text import Tokenizer, split_text
+from cosyvoice_vllm.tools.bench.headline import tables
 from cosyvoice_vllm.tools.bench.result import summarise
-from cosyvoice_vllm.tools.bench.scenarios import search_listeners
+from cosyvoice_vllm.tools.bench.scenarios import Scenarios, Workload, search_listeners
 from cosyvoice_vllm.tools.bench.trial import Trial, standard_words
 from cosyvoice_vllm.tools.seeded.folder import seeded_folder
+from tests.commands import run
 
 FINISHED = Finished(
     reason=FinishReason.LENGTH,
@@ -66,3 +69,52 @@ def test_the_seeded_model_gets_the_standard_workload():
         (25,)
     }
     assert (len(voice.tokens), len(voice.transcript_ids)) == (87, 15)
+
+
+def test_sound_is_heard_when_playback_reaches_it():
+    heard = result_of([(10.1, 0.3, None), (10.2, 1, 0.05), (10.3, 1, 0)])
+    assert heard.audible_ms["p50"] == pytest.approx(450)
+    assert result_of([(10.1, 0.3, None), (10.6, 1, 0.05)]).audible_ms["p50"] == pytest.approx(650)
+    assert result_of([(10.1, 8, None)]).audible_ms is None
+
+
+def test_arrivals_do_not_wait_for_each_other_and_draw_their_voices():
+    class Callers:
+        async def run(self, request):
+            requests.append(request)
+            await asyncio.sleep(0)
+            if len(requests) >= 100:
+                enough.set()
+            await enough.wait()  # no request ends before a hundred are open
+            trial = Trial(0, finished=FINISHED)
+            trial.record_audio(1, 8)
+            return trial
+
+    requests, enough = [], asyncio.Event()
+    scenarios = Scenarios(Callers(), Workload(["a", "b", "c"], text_rate=30))
+    result = asyncio.run(scenarios.arrivals(2000, 0.25))
+    assert 400 < result.num_requests == len(requests) < 600
+    assert {request.options["voice"] for request in requests} == {"a", "b", "c"}
+    assert {request.text_rate for request in requests} == {30}
+
+
+def test_the_reports_tables():
+    result = replace(result_of([(10.1, 8)]), gpu_gib=9.66)
+    loads, stages = (table.splitlines() for table in tables({"1 stream": result}).split("\n\n"))
+    assert loads[2] == "| 1 stream | 100 / 100 ms | 2× | 1 in 4 s | 0 | 0 | 0 | 9.7 GiB |"
+    assert stages[2] == "| 1 stream | 0.0 | 0.0 | 30.0 | 0.0 | 20.0 | 0.0 |"
+    assert {line.count("|") for line in loads} == {9}
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--rate", "nan"], "not a positive number"),
+        (["--voices", "2", "--voice", "a"], "not allowed with"),
+        (["--report", "a.json", "--streams", "2"], "takes no --streams"),
+        (["--report", "a.md"], "a .json file"),
+    ],
+)
+def test_flags_that_make_no_sense_are_refused(flags, cause):
+    result = run("bench", *flags)
+    assert (result.returncode, cause in result.stderr) == (2, True)
