@@ -16,16 +16,19 @@ from cosyvoice_vllm.checkpoint.config import LmConfig
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.settings import DEFAULT_MEMORY_GIB, Settings
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
+from cosyvoice_vllm.lm.vllm_backend.arguments import needs_vllms_worker
 
 GIB = 2**30
 
 _log = logging.getLogger(__name__)
 _CPU_MEMORY_GIB = 8.0
-_LM_CACHE_SHARE = 0.06
+_LM_CACHE_SHARE, _LM_CACHE_FROM = 0.08, 5 * GIB  # of what a GPU's budget has beyond that
 _CPU_LM_CACHE = 2**28
 _MAX_PAGES = 1024
-# GPU memory that is neither weights nor caches: CUDA contexts, graphs and their workspaces.
-_OWN_OVERHEAD, _VLLM_OVERHEAD = int(1.6 * GIB), int(1.4 * GIB)
+# GPU memory that is neither weights nor caches: a CUDA context, graphs and their workspaces.
+_OVERHEAD = int(1.8 * GIB)
+_VLLM_WORKER_OVERHEAD = int(1.0 * GIB)  # more for vLLM's own worker
+_CLIP_CONTEXT = int(0.55 * GIB)  # and for ONNX Runtime's, if that is not the flow's
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Hardware:
     lm_dtype: torch.dtype
     acoustic_dtype: torch.dtype
     memory_bytes: int
+    has_vllms_worker: bool = False
 
     @property
     def is_gpu(self) -> bool:
@@ -62,16 +66,22 @@ class Hardware:
     def lm_cache_bytes(self, config: LmConfig) -> int:
         token = 2 * config.num_layers * config.num_kv_heads * config.head_size
         least = 2 * MAX_CONTEXT * token * self.lm_dtype.itemsize
-        return max(
-            least, int(self.memory_bytes * _LM_CACHE_SHARE) if self.is_gpu else _CPU_LM_CACHE
-        )
+        share = int((self.memory_bytes - _LM_CACHE_FROM) * _LM_CACHE_SHARE)
+        return max(least, share if self.is_gpu else _CPU_LM_CACHE)
 
-    def num_pages(self, config: LmConfig, other_bytes: int, page_bytes: int) -> int:
-        """The flow cache gets what the LM, `other_bytes` and the overheads leave of the budget."""
+    def num_pages(
+        self, config: LmConfig, other_bytes: int, page_bytes: int, clip_bytes: int = 0
+    ) -> int:
+        """The flow cache gets what the LM, `other_bytes` and the overheads leave of the budget.
+
+        `clip_bytes` is the size of the ONNX models, which need as much again to work in.
+        """
         fixed = _num_parameters(config) * self.lm_dtype.itemsize + self.lm_cache_bytes(config)
-        fixed += other_bytes
+        fixed += other_bytes + 2 * clip_bytes
         if self.is_gpu:
-            fixed += _OWN_OVERHEAD + (_VLLM_OVERHEAD if self.backend == "vllm" else 0)
+            fixed += _OVERHEAD + (_VLLM_WORKER_OVERHEAD if self.has_vllms_worker else 0)
+        if clip_bytes and self.is_in_one_process:
+            fixed += _CLIP_CONTEXT
         if fixed + page_bytes > self.memory_bytes:
             raise ConfigurationError(
                 f"A memory budget of {self.memory_bytes / GIB:.1f} GiB is too small: this model "
@@ -96,7 +106,9 @@ def choose_hardware(settings: Settings) -> Hardware:
         acoustic_dtype = torch.float32
         lm_dtype = torch.bfloat16 if settings.quantization else torch.float32
     backend = _choose_backend(settings, device)
-    return Hardware(device, backend, lm_dtype, acoustic_dtype, _budget(settings, device))
+    budget = _budget(settings, device)
+    has_vllms_worker = backend == "vllm" and needs_vllms_worker(settings) is not None
+    return Hardware(device, backend, lm_dtype, acoustic_dtype, budget, has_vllms_worker)
 
 
 def _choose_backend(settings: Settings, device: torch.device) -> str:

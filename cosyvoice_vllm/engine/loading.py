@@ -66,10 +66,10 @@ def load_voices(
 
 
 def count_pages(folder: ModelFolder, hardware: Hardware, facts: Facts) -> int:
-    """What the budget leaves for the flow cache. The ONNX models need twice their files' size."""
+    """What the budget leaves for the flow cache."""
     files = (folder.path / name for name in CLIP_MODELS)
-    onnx = 2 * sum(file.stat().st_size for file in files if file.exists())
-    return hardware.num_pages(folder.config.lm, onnx + facts.weight_bytes, facts.page_bytes)
+    onnx = sum(file.stat().st_size for file in files if file.exists())
+    return hardware.num_pages(folder.config.lm, facts.weight_bytes, facts.page_bytes, onnx)
 
 
 def _max_blocks(folder: ModelFolder) -> int:

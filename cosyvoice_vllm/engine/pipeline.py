@@ -253,7 +253,11 @@ class Pipeline:
         if track is None or not self._playback.is_live:
             async with self._stages.spare_lm:
                 return await self._generate_all(request, track)
-        request = replace(request, is_live=True, num_awaited=self._stages.renderer.awaits(track))
+        renderer = self._stages.renderer
+        pace = renderer.scheduler.token_seconds() if self._stages.shares_device else 0.0
+        request = replace(
+            request, is_live=True, num_awaited=renderer.awaits(track), least_token_seconds=pace
+        )
         count = self._tokens_before_pause(track)
         if not 0 < count < request.max_tokens:
             return await self._generate_all(request, track)

@@ -44,6 +44,9 @@ class LmRequest:
     adapter: int = 0  # the id of a loaded adapter, or none
     is_live: bool = False  # someone is listening
     num_awaited: int = 0  # so many of its first tokens stand between a listener and first audio
+    # The flow is behind, so no token is needed sooner than this after the one before. The latest
+    # request's figure holds for all.
+    least_token_seconds: float = 0.0
 
     @property
     def urgency(self) -> int:

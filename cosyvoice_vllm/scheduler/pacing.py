@@ -30,7 +30,9 @@ class Pacing:
     horizon: float = 0.1  # a stream that is due this soon joins a batch that runs anyway
     soon: float = 0.5  # streams that run dry within this compete with a new one's second chunk
     due_work: float = 0.12  # for those streams, past which first chunks wait
-    rest: float = 0.025  # between batches while the LM, which shares the device, is busy
+    gather: float = 0.025  # that the flow may idle for a first chunk whose tokens are coming
+    slowest_token: float = 0.008  # to which an LM that outruns the flow is slowed
+    lm_pace: float = 0.7  # no time, but the share of the flow's time for a token that it may take
 
 
 class Pacer:
@@ -44,6 +46,14 @@ class Pacer:
             min(job.num_ready(self._grid), _MOST_OWED) if job.is_complete else 1 for job in jobs
         )
         self._backlog = self._costs.seconds(owed) if owed > 1 else 0.0
+
+    def token_seconds(self, num_streams: int) -> float:
+        """How slow the LM may be and still make tokens faster than the flow can take them.
+
+        It takes as much of the GPU for a few rows as for many, so fewer steps leave the flow more.
+        """
+        per_second = (self._costs.blocks_per_second or math.inf) * self._grid.block_tokens
+        return min(self._pacing.lm_pace * num_streams / per_second, self._pacing.slowest_token)
 
     def least_audio(self, job: Job) -> float:
         """A first chunk outlasts the backlog and its own next block, if one more block does it."""

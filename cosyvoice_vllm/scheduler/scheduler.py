@@ -49,7 +49,7 @@ class Scheduler:
         self._max_blocks, self.admission, self._clock = max_blocks, admission, clock
         self._waiting: dict[Job, None] = {}
         self._running: dict[Job, None] = {}
-        self._rest_until = -math.inf
+        self._idle_since = -math.inf
 
     @property
     def num_jobs(self) -> int:
@@ -84,6 +84,12 @@ class Scheduler:
         needed = self._least_end(job) * self.grid.block_tokens + self.grid.lookahead_tokens
         return needed - job.num_prompt_tokens
 
+    def token_seconds(self) -> float:
+        """How long an LM that shares the flow's device may take for a token."""
+        return self._pacer.token_seconds(
+            sum(job.runs_early and not job.is_waiting_for_text for job in self._running)
+        )
+
     def may_begin(self, job: Job, seconds: float) -> bool:
         """Whether a first chunk that has become so short still lasts until the next one."""
         pacer = self._pacer
@@ -105,18 +111,14 @@ class Scheduler:
         complete.sort(key=lambda job: (not job.playback.is_live, job.is_starting))
 
         # Once first chunks queue, a short batch for some would only make the others wait longer.
-        is_awaited = bool(first or prompts) and len(first) == len(startable)
+        coming = [job for job in heard if job.is_starting and job not in starts_at]
+        is_awaited = bool(first or prompts or coming) and len(first) == len(startable)
         later = (at for at in starts_at.values() if at > now)
         wake_at = min([*due_at.values(), *later], default=math.inf)
         if prompts or first:
             wake_at = now
         elif complete:
-            is_full = (
-                sum(job.num_ready(self.grid) for job in complete)
-                >= self._room(now, running_dry, is_awaited).live
-            )
-            is_lm_busy = sum(not (j.is_complete or j.is_waiting_for_text) for j in heads) > 2
-            wake_at = min(wake_at, self._rest_until) if is_lm_busy and not is_full else now
+            wake_at = min(wake_at, self._idle_since + self.pacing.gather if coming else now)
         if wake_at > now:
             return Plan(wake_at=wake_at)
         room = self._room(now, running_dry, is_awaited)
@@ -126,7 +128,7 @@ class Scheduler:
         """The batch has run. Its jobs may have been removed meanwhile."""
         self.costs.record(sum(work.num_blocks for work in batch), seconds)
         self.admission.record_pace(self._running)
-        self._rest_until = self._clock() + min(self.pacing.rest, 2 * seconds)
+        self._idle_since = self._clock()
         for work in batch:
             if work.prompt is not None:
                 work.prompt.is_computed = True

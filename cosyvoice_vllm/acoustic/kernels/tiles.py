@@ -1,6 +1,9 @@
 """Tile sizes for the kernels. They change the speed and the order of sums, nothing else."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
+
+_T = TypeVar("_T")
 
 
 class Tile(NamedTuple):
@@ -9,6 +12,7 @@ class Tile(NamedTuple):
     depth: int  # of a product; for `norm_linear`, the column tiles that one program works through
     warps: int
     stages: int
+    prefetches: bool = False  # its weights or pages, while the kernel before it still runs
 
 
 # Tensor cores do not multiply in float32, where only the result matters.
@@ -32,6 +36,8 @@ NORM_LINEAR = {
     64: Tile(64, 64, 8, 4, 2),
 }
 ATTENTION = {1: Tile(64, 64, 1, 4, 2), 10: Tile(64, 128, 1, 4, 2), 64: Tile(64, 64, 1, 4, 2)}
+# Where there is none, a layer's two products are kernels of their own.
+FEED_FORWARD: dict[int, Tile | None] = {64: None}
 # The vocoder's, by thousands of output values.
 CONV = {
     100: Tile(32, 32, 256, 4, 4),
@@ -41,6 +47,6 @@ CONV = {
 }
 
 
-def choose(table: dict[int, Tile], size: float) -> Tile:
+def choose(table: Mapping[int, _T], size: float) -> _T:
     """The entry of the first key that is not below `size`, or else the last."""
     return table[min((key for key in table if key >= size), default=max(table))]

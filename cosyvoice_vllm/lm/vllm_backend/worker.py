@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import load_file
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.model_loader import get_model
+from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.kv_cache_interface import FullAttentionSpec
 from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
@@ -32,18 +33,35 @@ logging.getLogger("vllm.config.scheduler").addFilter(lambda r: "custom scheduler
 
 
 class BurstScheduler(Scheduler):
-    """vLLM's scheduler, with room in the cache for a whole burst."""
+    """vLLM's scheduler, with room in the cache for a whole burst, and rests between bursts."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.num_lookahead_tokens = MAX_STEPS - 1
         self.use_v2_model_runner = True  # a request that was preempted then returns as a new one
+        self._token_seconds = self._began_at = 0.0
+        self._num_steps = 0
+
+    def add_request(self, request: Any) -> None:
+        super().add_request(request)
+        if (own := handover.from_sampling_params(request.sampling_params)) and own.is_live:
+            self._token_seconds = own.least_token_seconds
+
+    def schedule(self, *arguments: Any) -> Any:
+        """With nothing scheduled, the engine sleeps for a millisecond and takes new requests in."""
+        if (now := time.monotonic()) < self._began_at + self._num_steps * self._token_seconds:
+            return SchedulerOutput.make_empty()
+        if not self.has_unfinished_requests():
+            self._token_seconds = 0.0
+        self._began_at, self._num_steps = now, 0
+        return super().schedule(*arguments)
 
     def _update_request_with_output(
         self, request: Any, new_token_ids: list[int], is_stale: bool = False
     ) -> tuple[list[int], bool]:
         kept, has_stopped = super()._update_request_with_output(request, new_token_ids, is_stale)
         request.num_computed_tokens += len(kept) - 1  # all but the last have been fed back
+        self._num_steps = max(self._num_steps, len(kept))
         return kept, has_stopped
 
 
