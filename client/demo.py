@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from cosyvoice_vllm.client import Client
@@ -12,18 +13,30 @@ SERVE = Path(sys.executable).with_name("cosyvoice-serve")
 TEXT = "Hello, and welcome to the streaming speech server. This voice is a small demo model."
 
 
+def wait_for_address(log: Iterable[str]) -> str:
+    """Show the server's progress. What its libraries print matters only if it does not start."""
+    lines = []
+    for line in log:
+        lines.append(line)
+        if ready := re.match(r"Serving on (\S+)", line):
+            return ready[1]
+        if re.match(r"[\d:]{8} INFO ", line):
+            print(line, end="", flush=True)
+    sys.exit("".join(["The server did not start. Its whole log:\n", *lines]))
+
+
 def main() -> None:
     print("Starting cosyvoice-serve on vLLM. This takes about a minute.", flush=True)
     command = [str(SERVE), "--model-dir", str(MODEL), "--backend", "vllm", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **output) as server:
         try:
-            lines = (re.search(r"Serving on (\S+)", line) for line in server.stdout or ())
-            if (ready := next(filter(None, lines), None)) is None:
-                sys.exit("The server did not start.")
-            with Client(ready[1]) as client:
+            with Client(wait_for_address(server.stdout)) as client:
+                print(f"Speaking: {TEXT}", flush=True)
                 speech = client.stream(TEXT, seed=0).collect()
         finally:
             server.terminate()
+            server.communicate()
     speech.save("demo.wav")
     print(f"Wrote {speech.seconds:.1f} s of speech to demo.wav")
 

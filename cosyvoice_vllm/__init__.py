@@ -7,8 +7,8 @@ other module is internal.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cosyvoice_vllm.audio.calls import AsyncSpeechStream, SpeechStream
-from cosyvoice_vllm.audio.speech import Speech
+from cosyvoice_vllm.api.calls import AsyncSpeechStream, SpeechStream
+from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import (
     AuthenticationError,

@@ -11,7 +11,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--soak", action="store_true", help="run tests/faults at full length")
+    parser.addoption("--soak", action="store_true", help="run tests/engine/health at full length")
     parser.addoption("--soak-minutes", type=float, default=5, help="of load from 16 clients")
 
 
@@ -35,7 +35,7 @@ def pytest_collection_modifyitems(items):
 
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
-    first = ["server", "tools", "cluster", "faults", "training", "torch_server"]
+    first = ["server", "tools", "cluster", "health", "training", "torch_server"]
     items.sort(key=lambda item: first.index(group(item)) if group(item) in first else len(first))
 
 

@@ -37,10 +37,9 @@ def test_make_demo():
     """It starts cosyvoice-serve as the README's next block does."""
     output = ROOT / "demo.wav"
     was_there = output.exists()
-    result = subprocess.run(
-        ["make", "demo"], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True
-    )
+    result = subprocess.run(["make", "demo"], cwd=ROOT, check=True, capture_output=True, text=True)
     assert "speech to demo.wav" in result.stdout
+    assert not re.search("(?i)warning|force killing", result.stdout + result.stderr)
     assert_says(
         output, "Hello and welcome to the streaming speech server this voice is a small demo model"
     )

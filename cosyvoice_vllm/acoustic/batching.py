@@ -70,9 +70,15 @@ class Batcher(ABC):
         frames = result.first[0].reshape(-1, config.num_mels)
         return [frames[span.start : span.stop] for span in spans]
 
-    def open_stream(self, is_eager: bool = False) -> VocoderStream:
+    def new_stream(self, is_eager: bool = False) -> VocoderStream:
         geometry = self.facts.geometry
         return VocoderStream(geometry, self.facts.max_frames - geometry.gap, is_eager)
+
+    def lookahead_seconds(self, is_eager: bool) -> float:
+        """How much of what the flow has made such a stream holds back from its first chunk."""
+        geometry = self.facts.geometry
+        frames = geometry.eager_ahead if is_eager else geometry.ahead
+        return frames * geometry.frame_samples / self.config.sample_rate
 
     def samples(self, streams: Sequence[VocoderStream]) -> Iterator[tuple[int, Samples]]:
         """Decode all that the streams have ready. Yields each piece with its stream's index."""

@@ -1,18 +1,17 @@
 """The flow and the vocoder, loaded on a device of this process."""
 
+import pkgutil
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from cosyvoice_vllm.acoustic.batching import Batcher, Facts
-from cosyvoice_vllm.acoustic.flow import Flow
 from cosyvoice_vllm.acoustic.graphs import Arrays, Chain, ChainResult, GraphRunner, Lane, Runner
 from cosyvoice_vllm.acoustic.layers import Placement
+from cosyvoice_vllm.acoustic.networks import Networks
 from cosyvoice_vllm.acoustic.onednn import cpu_ops
 from cosyvoice_vllm.acoustic.ops import Ops
-from cosyvoice_vllm.acoustic.stream import Geometry
-from cosyvoice_vllm.acoustic.vocoder import Vocoder
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.checkpoint.weights import Weights
 from cosyvoice_vllm.core.errors import ConfigurationError, CosyVoiceError, ModelFolderError
@@ -43,26 +42,21 @@ class AcousticModel(Batcher):
         ops = _triton_ops(device) if is_gpu else cpu_ops(dtype)
         reserved = torch.cuda.memory_reserved(device) if is_gpu else 0
         try:
-            flow, hift = (Weights(folder.path / name) for name in _FILES)
-            self.flow = Flow(flow, folder.config.flow, max_blocks, self.placement, ops)
-            self.vocoder = vocoder = Vocoder(hift, folder.config.vocoder, self.placement, ops)
+            weights = (Weights(folder.path / name) for name in _FILES)
+            load = pkgutil.resolve_name(folder.family.load_networks)
+            networks: Networks = load(*weights, folder.config, max_blocks, self.placement, ops)
         except (CosyVoiceError, torch.OutOfMemoryError):
             raise
         except (RuntimeError, ValueError, IndexError) as error:
             raise ModelFolderError(
                 f"The weights in {folder.path} do not fit its configuration ({error})."
             ) from error
+        self.flow, self._pages, self.vocoder, geometry = networks
         weight_bytes = sum((folder.path / name).stat().st_size for name in _FILES)
         block_counts = [*(n for n in _BLOCK_COUNTS if n < max_blocks), max_blocks]
         self.facts = Facts(
-            geometry=Geometry(
-                gap=vocoder.gap,
-                context=vocoder.context,
-                pitch_reach=vocoder.source.pitch_reach,
-                frame_samples=vocoder.config.frame_samples,
-                num_mels=folder.config.flow.num_mels,
-            ),
-            page_bytes=self.flow.pages.page_bytes,
+            geometry=geometry,
+            page_bytes=self._pages.page_bytes,
             weight_bytes=torch.cuda.memory_reserved(device) - reserved if is_gpu else weight_bytes,
             max_blocks=max_blocks,
             max_frames=_FRAME_COUNTS[-1] if pad or is_gpu else _CPU_FRAMES,
@@ -72,7 +66,7 @@ class AcousticModel(Batcher):
         )
 
     def start(self, num_pages: int) -> None:
-        self.flow.pages.allocate(num_pages)
+        self._pages.allocate(num_pages)
         block_counts, frame_counts = self.facts.block_counts, self.facts.frame_counts
         self._run_flow = self._runner(lambda *a: [self.flow(*a)], block_counts, self.pack_runs)
         self._run_vocoder = self._runner(self.vocoder, frame_counts, self.pack_windows)

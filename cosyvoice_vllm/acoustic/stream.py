@@ -8,9 +8,7 @@ from numpy.typing import NDArray
 
 from cosyvoice_vllm.acoustic.timeline import Window
 
-# A stream's first chunk may see less of the future than the vocoder's whole context, where it
-# would otherwise be shorter than _EAGER_FRAMES. At 8 frames its last frame is off by about 0.5%.
-MIN_LOOKAHEAD = 8
+# A stream's first chunk takes less look-ahead where it would otherwise be shorter than this.
 _EAGER_FRAMES = 25
 
 
@@ -18,9 +16,11 @@ _EAGER_FRAMES = 25
 class Geometry:
     """What those who cut and pack windows need to know of the vocoder. In frames."""
 
-    gap: int
-    context: int
-    pitch_reach: int
+    gap: int  # of silence, which keeps any one layer from reading across to the next window
+    behind: int  # that a frame's samples depend on, given the phase
+    ahead: int
+    eager_ahead: int  # that a first chunk can do with
+    pitch_reach: int  # into a window, from where on its pitch is exact
     frame_samples: int
     num_mels: int
 
@@ -29,7 +29,7 @@ class VocoderStream:
     """Cuts a growing mel into overlapping windows whose middles join into the one-shot waveform."""
 
     def __init__(self, geometry: Geometry, max_frames: int, is_eager: bool) -> None:
-        self._context, self._anchor = geometry.context, geometry.pitch_reach
+        self._geometry, self._anchor = geometry, geometry.pitch_reach
         self._frame_samples = geometry.frame_samples
         self._max_frames, self._is_eager = max_frames, is_eager
         self._mel: NDArray[np.float32] = np.zeros((0, geometry.num_mels), np.float32)
@@ -64,7 +64,7 @@ class VocoderStream:
         (samples, phases), self.decoded = self.decoded, None
         end = self._num_ready()
         new = samples[self._num_done * self._frame_samples : end * self._frame_samples]
-        num_dropped = max(0, end - self._context)
+        num_dropped = max(0, end - self._geometry.behind)
         if num_dropped:
             self._phase = int(phases[num_dropped + self._anchor])
         self._mel = self._mel[num_dropped:]
@@ -76,8 +76,8 @@ class VocoderStream:
         if self._is_complete and len(self._mel) <= self._max_frames:
             return len(self._mel)
         known = min(len(self._mel), self._max_frames)
-        eager = min(known - MIN_LOOKAHEAD, _EAGER_FRAMES) if self._is_eager else 0
-        return max(known - self._context, eager)
+        eager = min(known - self._geometry.eager_ahead, _EAGER_FRAMES) if self._is_eager else 0
+        return max(known - self._geometry.ahead, eager)
 
 
 @dataclass(frozen=True)

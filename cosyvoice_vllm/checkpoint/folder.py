@@ -7,7 +7,8 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from cosyvoice_vllm.checkpoint.config import QWEN_FOLDER, YAML_FILE, ModelConfig, read_config
+from cosyvoice_vllm.checkpoint.config import QWEN_FOLDER, ModelConfig
+from cosyvoice_vllm.checkpoint.families import FAMILIES, Family
 from cosyvoice_vllm.core.environment import keep_private
 from cosyvoice_vllm.core.errors import ModelFolderError
 
@@ -15,9 +16,7 @@ _log = logging.getLogger(__name__)
 
 _WEIGHTS = ("llm.pt", "flow.pt", "hift.pt")
 _QWEN_FILES = ("config.json", "vocab.json", "merges.txt", "tokenizer_config.json")
-_REQUIRED = (YAML_FILE, *_WEIGHTS, *(f"{QWEN_FOLDER}/{name}" for name in _QWEN_FILES))
-CLIP_MODELS = ("campplus.onnx", "speech_tokenizer_v2.onnx")
-_OPTIONAL = (*CLIP_MODELS, "spk2info.pt")
+_REQUIRED = (*_WEIGHTS, *(f"{QWEN_FOLDER}/{name}" for name in _QWEN_FILES))
 _OTHER_VERSIONS = {"cosyvoice3.yaml": "CosyVoice 3", "cosyvoice.yaml": "CosyVoice 1"}
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -25,6 +24,7 @@ _LFS_POINTER = b"version https://git-lfs"
 @dataclass(frozen=True)
 class ModelFolder:
     path: Path
+    family: Family
     config: ModelConfig
 
     @property
@@ -38,10 +38,11 @@ def open_folder(model_dir: str | os.PathLike[str]) -> ModelFolder:
     if not path.exists() and _is_repository_id(str(model_dir)):
         path = _download(str(model_dir))
     try:
-        _check(path)
+        family = _family_of(path)
+        _check_files(path, family)
     except OSError as error:
         raise ModelFolderError(f"The model folder {path} cannot be read: {error}.") from error
-    return ModelFolder(path.resolve(), read_config(path))
+    return ModelFolder(path.resolve(), family, family.read_config(path))
 
 
 def _is_repository_id(name: str) -> bool:
@@ -53,11 +54,13 @@ def _download(repository: str) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     try:
-        cached = [try_to_load_from_cache(repository, name) for name in (*_REQUIRED, *CLIP_MODELS)]
-        if all(isinstance(file, str) for file in cached):
-            return Path(str(cached[0])).parent
+        wanted = ["spk2info.pt", *_OTHER_VERSIONS]
+        for family in FAMILIES:
+            wanted += (names := [family.yaml_file, *_REQUIRED, *family.clip_models])
+            cached = [try_to_load_from_cache(repository, name) for name in names]
+            if all(isinstance(file, str) for file in cached):
+                return Path(str(cached[0])).parent
         _log.info("%s is not a local folder; downloading it from Hugging Face", repository)
-        wanted = [*_REQUIRED, *_OPTIONAL, *_OTHER_VERSIONS]
         return Path(snapshot_download(repository, allow_patterns=wanted))
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
@@ -67,20 +70,28 @@ def _download(repository: str) -> Path:
         ) from error
 
 
-def _check(path: Path) -> None:
+def _family_of(path: Path) -> Family:
+    """By its YAML file. Without any it is taken for the first, whose files it then lacks."""
     if not path.is_dir():
         problem = "is a file, not a folder" if path.exists() else "does not exist"
         raise ModelFolderError(f"The model folder {path} {problem}.")
-    if not (path / YAML_FILE).exists():
-        for name, version in _OTHER_VERSIONS.items():
-            if (path / name).exists():
-                raise ModelFolderError(
-                    f"{path} has {name} and no {YAML_FILE}, so it holds a {version} model, "
-                    "and only CosyVoice2 is supported."
-                )
-    if missing := [name for name in _REQUIRED if not (path / name).is_file()]:
+    for family in FAMILIES:
+        if (path / family.yaml_file).exists():
+            return family
+    for name, version in _OTHER_VERSIONS.items():
+        if (path / name).exists():
+            raise ModelFolderError(
+                f"{path} has {name} and no {FAMILIES[0].yaml_file}, so it holds a {version} model, "
+                f"and only {' and '.join(family.name for family in FAMILIES)} is supported."
+            )
+    return FAMILIES[0]
+
+
+def _check_files(path: Path, family: Family) -> None:
+    required = family.yaml_file, *_REQUIRED
+    if missing := [name for name in required if not (path / name).is_file()]:
         raise ModelFolderError(f"The model folder {path} lacks {', '.join(missing)}.")
-    for name in (*_REQUIRED, *_OPTIONAL):
+    for name in (*required, *family.clip_models, "spk2info.pt"):
         if (path / name).is_file():
             _check_file(path / name)
 

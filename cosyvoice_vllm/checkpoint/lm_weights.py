@@ -4,10 +4,10 @@ import hashlib
 import json
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -26,15 +26,15 @@ _LAYOUT_VERSION = 1  # part of the cache key
 
 def read_lm_weights(folder: ModelFolder) -> dict[str, Tensor]:
     """Qwen2's tensors under `model.`, with one input table, and the head under `lm_head.`."""
-    return _read(folder.path / "llm.pt", folder.config.lm)
+    return _read(folder.path / "llm.pt", folder)
 
 
-def read_replacement(path: Path, config: LmConfig) -> dict[str, Tensor]:
+def read_replacement(path: Path, folder: ModelFolder) -> dict[str, Tensor]:
     """The same from a file like llm.pt, or a folder that holds one, which may change afterwards."""
     file = path / "llm.pt" if path.is_dir() else path
     if not file.is_file():
         raise ModelFolderError(f"There is no file {file}.")
-    tensors = {name: tensor.clone() for name, tensor in _read(file, config).items()}
+    tensors = {name: tensor.clone() for name, tensor in _read(file, folder).items()}
     check_finite(tensors, file)
     return tensors
 
@@ -43,23 +43,15 @@ def save_for_vllm(tensors: Mapping[str, Tensor], target: Path) -> None:
     save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, target / LM_FILE)
 
 
-def _read(file: Path, config: LmConfig) -> dict[str, Tensor]:
-    vocabulary, width = config.vocabulary, config.width
-    weights = Weights(file)
+def _read(file: Path, folder: ModelFolder) -> dict[str, Tensor]:
+    config, weights = folder.config.lm, Weights(file)
     qwen = weights / "llm.model.model"
-    gap = torch.zeros(1, width)
-    table = [
-        weights.take("speech_embedding.weight", vocabulary.num_outputs, width),
-        qwen.take("embed_tokens.weight", vocabulary.num_text, width),
-        gap,
-        weights.take("llm_embedding.weight", 2, width),
-        gap,
-    ]
+    inputs, head, head_bias = folder.family.read_lm_tables(weights, config)
     tensors = {
-        "model.embed_tokens.weight": torch.cat(table),
-        "model.norm.weight": qwen.take("norm.weight", width),
-        "lm_head.weight": weights.take("llm_decoder.weight", vocabulary.num_outputs, width),
-        "lm_head.bias": weights.take("llm_decoder.bias", vocabulary.num_outputs),
+        "model.embed_tokens.weight": inputs,
+        "model.norm.weight": qwen.take("norm.weight", config.width),
+        "lm_head.weight": head,
+        "lm_head.bias": head_bias,
     }
     for layer in range(config.num_layers):
         for name, shape in layer_shapes(config).items():
@@ -114,22 +106,11 @@ def layer_shapes(config: LmConfig) -> dict[str, tuple[int, ...]]:
     }
 
 
-def from_vllm_config(fields: Mapping[str, Any]) -> LmConfig:
-    """Reads back what `_vllm_config` wrote, as transformers has parsed it."""
-    num_speech = fields["num_speech_tokens"]
-    num_others = Vocabulary(num_speech, 0).size
-    return LmConfig(
-        vocabulary=Vocabulary(num_speech, fields["vocab_size"] - num_others),
-        sampling=SamplingConfig(**fields["speech_sampling"]),
-        mix_ratio=(0, 0),  # vLLM is given prompts that are laid out already
-        width=fields["hidden_size"],
-        mlp_width=fields["intermediate_size"],
-        num_layers=fields["num_hidden_layers"],
-        num_heads=fields["num_attention_heads"],
-        num_kv_heads=fields["num_key_value_heads"],
-        norm_eps=fields["rms_norm_eps"],
-        rope_base=fields["rope_parameters"]["rope_theta"],
-    )
+def from_vllm_config(hf_config: Any) -> LmConfig:
+    """Reads ours back out of the configuration that vLLM has loaded."""
+    fields = hf_config.cosyvoice
+    vocabulary, sampling = Vocabulary(**fields["vocabulary"]), SamplingConfig(**fields["sampling"])
+    return LmConfig(**{**fields, "vocabulary": vocabulary, "sampling": sampling})
 
 
 def _vllm_config(config: LmConfig) -> dict[str, Any]:
@@ -150,7 +131,5 @@ def _vllm_config(config: LmConfig) -> dict[str, Any]:
         "vocab_size": config.vocabulary.size,
         "bos_token_id": config.vocabulary.sos,
         "eos_token_id": config.vocabulary.eos,
-        "num_speech_tokens": config.vocabulary.num_speech,
-        # Not under their usual names, which vLLM would take for its own sampler's defaults.
-        "speech_sampling": vars(config.sampling),
+        "cosyvoice": asdict(config),
     }

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import io
 import os
 import signal
@@ -12,9 +11,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.audio import Encoder
-from cosyvoice_vllm.audio.speech import Speech
-from cosyvoice_vllm.cli import access_flags, common
+from cosyvoice_vllm.batch import narration
+from cosyvoice_vllm.batch.checked_list import CheckedList
+from cosyvoice_vllm.batch.jobs import Recipe
+from cosyvoice_vllm.batch.manifest import NAME, Entry, Manifest, open_manifest
+from cosyvoice_vllm.batch.runner import Runner, Tally, report
+from cosyvoice_vllm.cli import access_flags, common, request_flags
 from cosyvoice_vllm.cli.batch_flags import parse_arguments
 from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
@@ -22,20 +26,11 @@ from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.extras import needs_ray
 from cosyvoice_vllm.core.options import Output
-from cosyvoice_vllm.tools.batch import narration
-from cosyvoice_vllm.tools.batch.jobs import Recipe
-from cosyvoice_vllm.tools.batch.manifest import NAME, Entry, Manifest, open_manifest
-from cosyvoice_vllm.tools.batch.row_store import RowStore
-from cosyvoice_vllm.tools.batch.runner import Runner, Tally, report
 
 if TYPE_CHECKING:
     from cosyvoice_vllm.cluster.pool import Pool
 
 _ROWS_PER_ENGINE = 256
-_DEFAULTS = (
-    *("voice", "reference_audio", "reference_text", "mode", "instruction", "language"),
-    *("normalize", "speed", "seed", "sample_rate", "min_tokens", "max_tokens", "trim_silence"),
-)
 
 
 def main() -> None:
@@ -45,13 +40,13 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with (
         common.command("cosyvoice-batch", failure_status=2),
-        closing(RowStore(args.input, args.input_format)) as rows,
+        closing(CheckedList(args.input, args.input_format)) as rows,
     ):
         num_failed = _print_rows(rows) if args.dry_run else _run(args, rows)
     sys.exit(1 if num_failed else 0)
 
 
-def _print_rows(rows: RowStore) -> int:
+def _print_rows(rows: CheckedList) -> int:
     num_failed = 0
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
@@ -68,7 +63,7 @@ def _print_rows(rows: RowStore) -> int:
     return num_failed
 
 
-def _run(args: argparse.Namespace, rows: RowStore) -> int:
+def _run(args: argparse.Namespace, rows: CheckedList) -> int:
     recipe = _recipe(args)
     with open_manifest(args.out_dir) as manifest:
         runner = Runner(rows, recipe, manifest)
@@ -90,9 +85,7 @@ def _run(args: argparse.Namespace, rows: RowStore) -> int:
 
 
 def _recipe(args: argparse.Namespace) -> Recipe:
-    defaults = {name: value for name in _DEFAULTS if (value := getattr(args, name)) is not None}
-    if args.pronunciations:
-        defaults["pronunciations"] = common.read_pronunciations(args.pronunciations)
+    defaults = request_flags.given_options(args, "sample_rate", "min_tokens", "max_tokens")
     recipe = Recipe(defaults, Output(args.output), Encoding(args.encoding), args.retries)
     rate = args.sample_rate or 24000
     Encoder(recipe.encoding, rate, rate)  # refuses a missing codec or a rate that it lacks
@@ -119,10 +112,10 @@ def _speak(args: argparse.Namespace, runner: Runner) -> None:
             asyncio.run(_speak_on_ray(args, runner, pool))
         return
     from cosyvoice_vllm import Synthesizer
+    from cosyvoice_vllm.engine import heap
 
     with Synthesizer(**settings) as engine:
-        gc.collect()
-        gc.freeze()  # or every full collection walks all of torch and vLLM
+        heap.freeze()
 
         async def synthesize(text: str, **options: Any) -> Speech:
             return await engine.astream(text, **options).collect()
@@ -142,7 +135,7 @@ async def _speak_on_ray(args: argparse.Namespace, runner: Runner, pool: "Pool") 
     await runner.run(pool.synthesize, args.concurrency or _ROWS_PER_ENGINE * len(pool))
 
 
-def _entries(rows: RowStore, manifest: Manifest) -> Iterator[Entry]:
+def _entries(rows: CheckedList, manifest: Manifest) -> Iterator[Entry]:
     return filter(None, (manifest.get(row.id) for row in rows))
 
 

@@ -3,10 +3,10 @@
 import argparse
 from pathlib import Path
 
-from cosyvoice_vllm.cli import access_flags, common
+from cosyvoice_vllm.batch.lists import READERS
+from cosyvoice_vllm.cli import access_flags, common, request_flags
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
-from cosyvoice_vllm.core.options import Mode, Output
-from cosyvoice_vllm.tools.batch.lists import READERS
+from cosyvoice_vllm.core.options import Output
 
 _ENCODINGS = ("wav", "flac", "mp3", "opus", "aac")
 _MAX_PAUSE_SECONDS = 60
@@ -41,22 +41,9 @@ def _add_run_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_row_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("for rows that do not say otherwise").add_argument
-    add("--voice", metavar="V", help="the name of a voice")
-    add("--reference-audio", type=Path, metavar="CLIP", help="a clip whose voice is cloned")
-    add("--reference-text", metavar="T", help="the clip's transcript")
-    add("--mode", choices=[*map(str, Mode)])
-    add("--instruction", metavar="T", help="how to speak")
-    add("--lang", dest="language", metavar="L", help="(default: detected)")
-    add("--speed", type=float, help="from 0.25 to 4")
-    add(
-        "--trim-silence",
-        action=argparse.BooleanOptionalAction,
-        help="drop the silence before the first sound (default: as the server does)",
-    )
-    add("--seed", type=int, metavar="N", help="each row's seed follows from this and its id")
-    add("--no-normalize", dest="normalize", action="store_const", const=False)
-    add("--pronunciations", type=Path, metavar="FILE", help="lines of `term = respelling`")
+    group = parser.add_argument_group("for rows that do not say otherwise")
+    request_flags.add_flags(group, seed_help="each row's seed follows from this and its id")
+    add = group.add_argument
     add("--min-tokens", type=int, metavar="N", help="speech tokens in a segment, 25 a second")
     add("--max-tokens", type=int, metavar="N")
 

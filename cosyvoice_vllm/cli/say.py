@@ -10,20 +10,21 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from cosyvoice_vllm.audio.calls import BlockingCalls, SpeechStream, make_options
-from cosyvoice_vllm.cli import access_flags, common
+from cosyvoice_vllm.api.calls import BlockingCalls, SpeechStream, make_options
+from cosyvoice_vllm.cli import access_flags, common, request_flags
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import AudioChunk, Finished, FinishReason
 from cosyvoice_vllm.core.extras import needs_server
-from cosyvoice_vllm.core.options import Interleaving, Mode
+from cosyvoice_vllm.core.options import Interleaving
 
 _BY_SUFFIX = {
     **{f".{encoding}": encoding for encoding in Encoding},
     **{".ogg": Encoding.OPUS, ".pcm": Encoding.PCM_S16, ".ulaw": Encoding.MULAW, "": Encoding.WAV},
 }
+_TEXT_OPTIONS = {"language", "normalize", "pronunciations"}
 
 
 def main() -> None:
@@ -50,29 +51,15 @@ def _parser() -> argparse.ArgumentParser:
     where = parser.add_mutually_exclusive_group().add_argument
     where("--server", default=DEFAULT_ADDRESS, metavar="HOST:PORT", help="(default: %(default)s)")
     where("--model-dir", metavar="D", help="load this folder or Hugging Face id instead")
-    add("--seed", type=int, metavar="N")
     add("--stream-text", action="store_true", help="send word by word, and interleave")
     add("--dry-run", action="store_true", help="print the segments, one a line; needs no model")
 
-    add = parser.add_argument_group("voice").add_argument
-    add("--voice", metavar="V", help="a voice's name (default: the model's first)")
-    add("--reference-audio", type=Path, metavar="CLIP", help="clone the voice in this clip")
-    add("--reference-text", default="", metavar="T", help="what the clip says")
-    add("--mode", choices=[*map(str, Mode)], default="auto")
-    add("--instruction", default="", metavar="T", help='how to speak, such as "Speak slowly."')
     add("--convert", type=Path, metavar="RECORDING", help="say what this says, instead of TEXT")
     add("--voice-dir", type=Path, metavar="V", help="stored voices, with --model-dir")
 
-    add = parser.add_argument_group("text and audio").add_argument
-    add("--lang", metavar="L", help="zh, yue, en, ja or ko (default: detected)")
-    add("--no-normalize", action="store_true", help="leave numbers, symbols and Markdown alone")
-    add("--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line")
-    add("--speed", type=float, default=1.0, help="from 0.25 to 4")
-    add(
-        "--trim-silence",
-        action=argparse.BooleanOptionalAction,
-        help="drop the silence before the first sound (default: as the server does)",
-    )
+    request = parser.add_argument_group("request")
+    request_flags.add_flags(request, seed_help="makes the speech repeatable")
+    add = request.add_argument
     add("--encoding", choices=[*map(str, Encoding)], help="(default: from the file's ending)")
     add("--sample-rate", type=int, metavar="HZ")
     access_flags.add_client_flags(parser)
@@ -83,7 +70,9 @@ def _parser() -> argparse.ArgumentParser:
 def _print_segments(args: argparse.Namespace) -> None:
     with needs_server():
         from cosyvoice_vllm.text import split_text
-    for segment in split_text("".join(_read_text(args.text)), **_text_options(args)):
+    given = request_flags.given_options(args)
+    options = {name: given[name] for name in given.keys() & _TEXT_OPTIONS}
+    for segment in split_text("".join(_read_text(args.text)), **options):
         print(" ".join(segment.text.splitlines()))
 
 
@@ -118,14 +107,6 @@ def _connect(args: argparse.Namespace) -> BlockingCalls:
     return Synthesizer(**vars(common.engine_settings(args, voice_dir=args.voice_dir)))
 
 
-def _text_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {
-        "language": args.lang,
-        "normalize": not args.no_normalize,
-        "pronunciations": common.read_pronunciations(args.pronunciations),
-    }
-
-
 def _options(args: argparse.Namespace) -> dict[str, Any]:
     suffix = Path(args.output).suffix.lower()
     if args.encoding is None and suffix not in _BY_SUFFIX:
@@ -133,17 +114,10 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
             f"The ending {suffix} names no format: choose one with --encoding."
         )
     return {
-        **_text_options(args),
-        "voice": args.voice,
+        **request_flags.given_options(args),
         "reference_audio": args.reference_audio and common.read_file(args.reference_audio),
-        "reference_text": args.reference_text,
-        "mode": args.mode,
-        "instruction": args.instruction,
-        "seed": args.seed,
         "interleaving": Interleaving.INTERLEAVE if args.stream_text else Interleaving.AUTO,
         "streaming": args.stream_text or args.output == "-",
-        "speed": args.speed,
-        "trim_silence": args.trim_silence,
         "encoding": args.encoding or _BY_SUFFIX[suffix],
         "sample_rate": args.sample_rate,
     }

@@ -76,13 +76,13 @@ def _serve(args: argparse.Namespace) -> None:
     )
     limits = limit_flags.limits(args)
     with needs_server():
+        from cosyvoice_vllm.engine import heap
         from cosyvoice_vllm.engine.engine import Engine
-        from cosyvoice_vllm.server import memory
         from cosyvoice_vllm.server.server import Server
 
     def make_engine() -> Engine:
         engine = Engine(settings, limits)
-        memory.settle()
+        heap.freeze()
         return engine
 
     access, grace = access_flags.server_access(args), 0

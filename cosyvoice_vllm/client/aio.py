@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import grpc
 
-from cosyvoice_vllm.audio.calls import AsyncSpeechStream, Text, Tokens, pieces_of, whole
-from cosyvoice_vllm.audio.speech import Speech
+from cosyvoice_vllm.api.calls import AsyncSpeechStream, Text, Tokens, pieces_of, whole
+from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.client import messages
 from cosyvoice_vllm.client.channel import FilePath, open_channel
 from cosyvoice_vllm.client.conversation import AsyncConversation

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from cosyvoice_vllm.audio.calls import BlockingCalls, SpeechStream, Text, Tokens
+from cosyvoice_vllm.api.calls import BlockingCalls, SpeechStream, Text, Tokens
 from cosyvoice_vllm.client import messages
 from cosyvoice_vllm.client.channel import FilePath, open_channel
 from cosyvoice_vllm.client.conversation import Conversation

@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from cosyvoice_vllm.audio.calls import Tokens, as_segments, make_options
+from cosyvoice_vllm.api.calls import Tokens, as_segments, make_options
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.keys import checked_key
 from cosyvoice_vllm.core.voice_info import VoiceInfo

@@ -1,7 +1,6 @@
 """A `Synthesizer` as a Ray actor. Its methods are read from that class, so the two stay alike."""
 
 import asyncio
-import gc
 import inspect
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +9,11 @@ from typing import Any
 
 import ray
 
-from cosyvoice_vllm.audio.calls import AsyncSpeechStream, SpeechStream
+from cosyvoice_vllm.api.calls import AsyncSpeechStream, SpeechStream
 from cosyvoice_vllm.cluster.placement import MAX_CALLS
 from cosyvoice_vllm.core.environment import keep_private
 from cosyvoice_vllm.core.events import Event
+from cosyvoice_vllm.engine import heap
 from cosyvoice_vllm.engine.synthesizer import Synthesizer
 
 _OPTIONS: dict[str, Any] = {"num_cpus": 1, "num_gpus": 1, "max_concurrency": MAX_CALLS}
@@ -24,7 +24,7 @@ class _Host:
         keep_private()
         self._synthesizer = Synthesizer(*args, **settings)
         self._threads = ThreadPoolExecutor(MAX_CALLS, "cosyvoice-actor")
-        gc.freeze()  # or every full collection walks all of torch and vLLM
+        heap.freeze()
 
     async def _in_thread(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         call = partial(function, *args, **kwargs)

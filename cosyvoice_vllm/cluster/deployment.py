@@ -1,7 +1,6 @@
 """The native gRPC API on Ray Serve. A call, however long it streams, runs on one replica."""
 
 import asyncio
-import gc
 from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
@@ -16,9 +15,10 @@ from cosyvoice_vllm.core.environment import keep_private
 from cosyvoice_vllm.core.errors import ConfigurationError, EngineError
 from cosyvoice_vllm.core.keys import read_key_file
 from cosyvoice_vllm.core.settings import Limits, Settings
+from cosyvoice_vllm.engine import heap
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.server.access import Access
-from cosyvoice_vllm.server.service import TextToSpeech
+from cosyvoice_vllm.server.grpc.service import TextToSpeech
 
 _OWN_ARGUMENTS = "num_replicas", "api_key_file"
 _ARGUMENTS = [*(field.name for field in fields(Settings)), *_OWN_ARGUMENTS]
@@ -37,7 +37,7 @@ class _Replica:
         loading = asyncio.ensure_future(asyncio.to_thread(Engine, settings, Limits()))
         self._engine = await loading
         self.service = TextToSpeech(loading)
-        gc.freeze()  # or every full collection walks all of torch and vLLM, and streams stall
+        heap.freeze()
 
     async def check_health(self) -> None:
         if self._engine is not None and not self._engine.is_healthy:

@@ -12,7 +12,7 @@ from typing import Any
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from cosyvoice_vllm.audio.speech import Speech
+from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.cluster import placement
 from cosyvoice_vllm.cluster.actor import EngineActor
 from cosyvoice_vllm.core.errors import (

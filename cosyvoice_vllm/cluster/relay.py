@@ -13,7 +13,7 @@ from ray.serve.grpc_util import RayServegRPCContext
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.proto import tts_pb2
 from cosyvoice_vllm.proto.status import code_of
-from cosyvoice_vllm.server.grpc_access import key_and_origin
+from cosyvoice_vllm.server.grpc.interceptor import key_and_origin
 
 
 class _Context:

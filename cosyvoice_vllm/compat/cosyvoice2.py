@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import torch
 
+from cosyvoice_vllm.api.calls import SpeechStream, Text
 from cosyvoice_vllm.audio import from_pcm
-from cosyvoice_vllm.audio.calls import SpeechStream, Text
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.compat.clips import Recording, clip_of
 from cosyvoice_vllm.compat.saving import save_voices
@@ -54,7 +54,7 @@ class CosyVoice2:
             _log.warning("load_jit, load_trt and fp16 have no effect; dtype= sets the precision.")
         self.model_dir, self.fp16 = model_dir, fp16
         self._folder = open_folder(model_dir)
-        self.sample_rate = self._folder.config.vocoder.sample_rate
+        self.sample_rate = self._folder.config.sample_rate
         self._added: dict[str, tuple[bytes, str]] = {}  # a clip and its transcript
         self._saving = threading.Lock()
         settings.setdefault("backend", "vllm" if load_vllm else "torch")

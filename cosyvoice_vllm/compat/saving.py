@@ -11,7 +11,7 @@ from cosyvoice_vllm.core.errors import VoiceStoreError
 from cosyvoice_vllm.core.files import write_atomically
 from cosyvoice_vllm.core.options import Mode, Options
 from cosyvoice_vllm.core.voice import Voice
-from cosyvoice_vllm.engine.prompts import lm_prompt
+from cosyvoice_vllm.engine.request.prompts import lm_prompt
 from cosyvoice_vllm.text import Tokenizer
 
 
@@ -21,7 +21,9 @@ def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
     try:
         entries = torch.load(path, map_location="cpu", weights_only=True) if path.exists() else {}
         for name, voice in voices.items():
-            transcript = lm_prompt(Mode.ZERO_SHOT, voice, Options(), tokenizer).transcript
+            transcript = lm_prompt(
+                Mode.ZERO_SHOT, voice, Options(), tokenizer, folder.family
+            ).transcript
             entries[name] = _entry(voice, transcript)
         torch.save(entries, file := io.BytesIO())
         write_atomically(path, file.getvalue())

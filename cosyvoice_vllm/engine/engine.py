@@ -21,15 +21,16 @@ from cosyvoice_vllm.core.settings import IN_PROCESS, LEAST_GPU_QUEUE, LEAST_QUEU
 from cosyvoice_vllm.core.tokens import checked_segment
 from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.hardware import GIB, choose_hardware
+from cosyvoice_vllm.engine.health.metrics import Metrics
+from cosyvoice_vllm.engine.health.stalls import FlowWatch, LmWatch
 from cosyvoice_vllm.engine.loop import LoopThread
-from cosyvoice_vllm.engine.metrics import Metrics
-from cosyvoice_vllm.engine.pipeline import Pipeline, Stages
-from cosyvoice_vllm.engine.prompts import Prompts
-from cosyvoice_vllm.engine.renderer import Renderer
-from cosyvoice_vllm.engine.stalls import FlowWatch, LmWatch
+from cosyvoice_vllm.engine.rendering.renderer import Renderer
+from cosyvoice_vllm.engine.request.pipeline import Pipeline
+from cosyvoice_vllm.engine.request.prompts import Prompts
+from cosyvoice_vllm.engine.request.stages import Stages
+from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.engine.supervisor import STOPPED, Supervisor
-from cosyvoice_vllm.engine.training import Training
-from cosyvoice_vllm.engine.utterance import Utterance
+from cosyvoice_vllm.engine.training.calls import Training
 from cosyvoice_vllm.lm.backend import MAX_REQUESTS
 from cosyvoice_vllm.lm.versions import Versions
 from cosyvoice_vllm.scheduler.admission import BATCH_SHARE, Admission
@@ -69,17 +70,19 @@ class Engine:
 
     def speak(self, options: Options, text: str | None = None) -> Utterance:
         """Without `text`, the caller appends it and ends it."""
-        utterance = Utterance(self._loop, text)
-        return self._supervisor.open(utterance, options, "speak", Pipeline.speak)
+        utterance = Utterance(self._loop, "speak", options, text)
+        self._supervisor.submit(utterance, lambda: Pipeline(self._stages, utterance).speak())
+        return utterance
 
     def decode(self, options: Options, segments: Sequence[Sequence[int]]) -> Utterance:
-        segments = self._checked_tokens(segments)
-        utterance = Utterance(self._loop)
-        return self._supervisor.open(utterance, options, "decode", lambda p: p.decode(segments))
+        tokens, utterance = self._checked_tokens(segments), Utterance(self._loop, "decode", options)
+        self._supervisor.submit(utterance, lambda: Pipeline(self._stages, utterance).decode(tokens))
+        return utterance
 
-    def convert(self, options: Options, recording: bytes) -> Utterance:
-        utterance = Utterance(self._loop)
-        return self._supervisor.open(utterance, options, "convert", lambda p: p.convert(recording))
+    def convert(self, options: Options, clip: bytes) -> Utterance:
+        utterance = Utterance(self._loop, "convert", options)
+        self._supervisor.submit(utterance, lambda: Pipeline(self._stages, utterance).convert(clip))
+        return utterance
 
     def info(self) -> EngineInfo:
         """Blocks briefly, so it is not for the engine's own loop."""
@@ -137,22 +140,20 @@ class Engine:
         lm_costs = Costs() if renderer is None else renderer.scheduler.admission.lm_costs
         num_spare = int(MAX_REQUESTS * BATCH_SHARE)
         self._stages = Stages(
-            config=config,
+            folder=folder,
             tokenizer=tokenizer,
             pronunciations=dict(settings.pronunciations),
-            trims_silence=settings.trim_silence,
             text_threads=text_threads,
-            prompts=Prompts(self.voices, tokenizer, clip_threads, text_threads),
+            prompts=Prompts(folder.family, self.voices, tokenizer, clip_threads, text_threads),
             backend=backend,
             versions=Versions(backend, config.lm.sampling, settings.max_adapters),
-            loaded_renderer=renderer,
+            renderer=renderer,
             lm_watch=LmWatch(lm_costs, self._limits.stall_timeout),
             spare_lm=nullcontext() if renderer is None else asyncio.Semaphore(num_spare),
-            shares_device=hardware.is_gpu and hardware.backend == "vllm",
         )
         self._supervisor = Supervisor(self._stages, self._loop, self._limits, self._metrics)
         stack.callback(lambda: self._loop.run(self._supervisor.stop()))
-        self.training = Training(self._stages, settings, self._supervisor)
+        self.training = Training(self._stages, settings, self._supervisor, self._loop)
 
     def _make_renderer(self, acoustic: Batcher, num_pages: int) -> Renderer:
         hardware, config, facts = self._hardware, acoustic.config, acoustic.facts
@@ -166,7 +167,8 @@ class Engine:
         admission = Admission(grid, MAX_REQUESTS, self._limits, least_queue)
         scheduler = Scheduler(grid, num_pages, facts.max_blocks, admission, time.monotonic)
         watch = FlowWatch(scheduler.costs, self._limits.stall_timeout)
-        return Renderer(acoustic, scheduler, watch, self._metrics, hardware.use_cores)
+        trims = self._settings.trim_silence
+        return Renderer(acoustic, scheduler, watch, self._metrics, hardware, trims)
 
     def _checked_tokens(self, segments: Sequence[Sequence[int]]) -> list[list[int]]:
         num_speech = self._stages.config.lm.vocabulary.num_speech
@@ -180,17 +182,17 @@ class Engine:
         metrics.lm_requests.set(info.num_lm_requests)
         metrics.pages.set(info.num_pages)
         metrics.pages_in_use.set(info.num_pages_in_use)
-        if self._stages.loaded_renderer is None:
+        if self._stages.renderer is None:
             return
         scheduler = self._stages.renderer.scheduler
         load = scheduler.load
         metrics.capacity.set(scheduler.admission.capacity(load))
-        num_live = sum(job.playback.is_live for job in load.waiting)
+        num_live = sum(job.listener.is_live for job in load.waiting)
         metrics.queue_depth.labels(Priority.LIVE).set(num_live)
         metrics.queue_depth.labels(Priority.BATCH).set(len(load.waiting) - num_live)
 
     async def _info(self) -> EngineInfo:
-        hardware, renderer = self._hardware, self._stages.loaded_renderer
+        hardware, renderer = self._hardware, self._stages.renderer
         pool = None if renderer is None else renderer.scheduler.pool
         return EngineInfo(
             model=str(self._settings.model_dir),
@@ -198,8 +200,8 @@ class Engine:
             device=torch.cuda.get_device_name(hardware.device) if hardware.is_gpu else "cpu",
             lm_dtype=str(hardware.lm_dtype).removeprefix("torch."),
             acoustic_dtype=str(hardware.acoustic_dtype).removeprefix("torch."),
-            sample_rate=self._stages.config.vocoder.sample_rate,
-            num_utterances=self._supervisor.num_open,
+            sample_rate=self._stages.config.sample_rate,
+            num_utterances=self._supervisor.num_utterances,
             num_lm_requests=self._stages.backend.num_requests,
             num_pages=0 if pool is None else pool.size,
             num_pages_in_use=0 if pool is None else pool.size - pool.num_available,

@@ -7,7 +7,7 @@ from pathlib import Path
 from cosyvoice_vllm.acoustic.batching import Facts
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.acoustic.remote import RemoteModel
-from cosyvoice_vllm.checkpoint.folder import CLIP_MODELS, ModelFolder
+from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.hardware import Hardware
@@ -57,6 +57,7 @@ def load_voices(
 ) -> VoiceLibrary:
     return VoiceLibrary(
         folder.path,
+        clip_models=folder.family.clip_models,
         mel=MelSettings(**folder.config.prompt_mel),
         embedding_size=folder.config.flow.embedding_size,
         num_speech_tokens=folder.config.lm.vocabulary.num_speech,
@@ -67,7 +68,7 @@ def load_voices(
 
 def count_pages(folder: ModelFolder, hardware: Hardware, facts: Facts) -> int:
     """What the budget leaves for the flow cache."""
-    files = (folder.path / name for name in CLIP_MODELS)
+    files = (folder.path / name for name in folder.family.clip_models)
     onnx = sum(file.stat().st_size for file in files if file.exists())
     return hardware.num_pages(folder.config.lm, facts.weight_bytes, facts.page_bytes, onnx)
 

@@ -4,11 +4,9 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any
 
 from cosyvoice_vllm.core.errors import (
     CosyVoiceError,
@@ -17,52 +15,50 @@ from cosyvoice_vllm.core.errors import (
     UnavailableError,
 )
 from cosyvoice_vllm.core.events import Finished
-from cosyvoice_vllm.core.options import Options, Priority
+from cosyvoice_vllm.core.options import Priority
 from cosyvoice_vllm.core.settings import IN_PROCESS, Limits
-from cosyvoice_vllm.engine.idleness import IdleWatch
+from cosyvoice_vllm.engine.calls import Call
+from cosyvoice_vllm.engine.health.idleness import IdleWatch
+from cosyvoice_vllm.engine.health.metrics import Metrics
+from cosyvoice_vllm.engine.health.request_log import log_request, reason_of, reported_error
+from cosyvoice_vllm.engine.health.self_check import check_speech
+from cosyvoice_vllm.engine.health.watchdog import Watchdog
 from cosyvoice_vllm.engine.loop import LoopThread
-from cosyvoice_vllm.engine.metrics import Metrics
-from cosyvoice_vllm.engine.pipeline import Pipeline, Stages
-from cosyvoice_vllm.engine.request_log import log_request, reason_of, reported_error
-from cosyvoice_vllm.engine.self_check import check_speech
-from cosyvoice_vllm.engine.unary import UnaryCalls
-from cosyvoice_vllm.engine.utterance import Utterance
-from cosyvoice_vllm.engine.watchdog import Watchdog
+from cosyvoice_vllm.engine.request.stages import Stages
+from cosyvoice_vllm.engine.request.utterance import Utterance
 
-MAX_OPEN_UTTERANCES = 4096  # of each priority, whatever they wait for
+MAX_OPEN_CALLS = 4096  # in each group, whatever they wait for
 STOPPED = "The engine has stopped."
 
 _log = logging.getLogger(__name__)
 _DRAIN_POLL_SECONDS = 0.05
-_T = TypeVar("_T")
 
 
 class Supervisor:
-    """Any thread may call `open` and `call`, and read the properties. The rest is for the loop."""
+    """Any thread may call `submit` and read the properties. The rest is for the loop."""
 
     def __init__(self, stages: Stages, loop: LoopThread, limits: Limits, metrics: Metrics) -> None:
         self._stages, self._loop, self._limits, self._metrics = stages, loop, limits, metrics
-        self._open: set[Utterance] = set()
-        self._counts: Counter[str] = Counter()  # of the running ones, by priority
+        self._open: set[Call] = set()
+        self._counts: Counter[str] = Counter()  # of the running ones, by group
         self._tasks: list[asyncio.Task[str | None]] = []
         self._closed_because: str | None = None
         self._idle = IdleWatch(limits.idle_timeout)
         check = partial(check_speech, stages, loop, Priority.BATCH)
         self._watchdog = Watchdog(stages, self._idle, check, limits.stall_timeout)
-        self._calls = UnaryCalls(metrics, limits != IN_PROCESS, self._watchdog.suspect)
         self.failure: str | None = None
 
     @property
-    def num_open(self) -> int:
-        return len(self._open)
+    def num_utterances(self) -> int:
+        return sum(isinstance(call, Utterance) for call in list(self._open))
 
     @property
     def not_ready(self) -> str | None:
         return self._closed_because or self._watchdog.problem
 
     async def start(self) -> None:
-        """The test sentence also measures the costs by which the watchdog judges."""
-        if self._stages.loaded_renderer is not None:
+        """Speak the test sentence, which also measures the costs by which the watchdog judges."""
+        if self._stages.renderer is not None:
             self._keep_running(self._stages.renderer.run())
         try:
             await check_speech(self._stages, self._loop, Priority.LIVE)
@@ -70,64 +66,29 @@ class Supervisor:
             raise EngineError(f"The start-up check failed: {error}") from error
         self._keep_running(self._watchdog.run())
 
-    def open(
-        self,
-        utterance: Utterance,
-        options: Options,
-        kind: str,
-        run: Callable[[Pipeline], Awaitable[Finished]],
-    ) -> Utterance:
-        priority = str(options.priority)
-
-        async def serve() -> Finished:
-            return await run(Pipeline(self._stages, options, utterance))
-
-        def begin() -> None:
-            self._counts[priority] += 1
-            self._idle.add(utterance)
-            utterance.task = asyncio.create_task(serve())
-            utterance.task.add_done_callback(partial(self._end, utterance, kind, priority))
-            if self._counts[priority] > MAX_OPEN_UTTERANCES:
-                message = f"The server is full: {MAX_OPEN_UTTERANCES} {priority} requests are open."
-                utterance.mailbox.put(OverloadedError(message))
-                utterance.task.cancel()
-
-        self._open.add(utterance)  # before the check, so that closing meanwhile cannot miss it
+    def submit(self, call: Call, work: Callable[[], Awaitable[Any]]) -> None:
+        """Run `work` on the loop, and deliver what comes of it to the call."""
+        self._open.add(call)  # before the check, so that closing meanwhile cannot miss it
         if self._closed_because:
-            self._open.discard(utterance)
+            self._open.discard(call)
             raise UnavailableError(self._closed_because)
-        self._loop.post(begin)
-        return utterance
-
-    def call(self, kind: str, work: Callable[[str], Awaitable[_T]]) -> Future[_T]:
-        """Run a request that has one result. Cancelling the future stops it."""
-
-        async def run() -> _T:
-            self._check_open()
-            return await self._calls.run(kind, work)
-
-        self._check_open()
-        return self._loop.submit(run())
+        self._loop.post(self._begin, call, work)
 
     async def drain(self, seconds: float) -> None:
         self._closed_because = "The server is shutting down."
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._open or self._calls.tasks or self._idle.has_unread:
+                while self._open or self._idle.has_unread:
                     await asyncio.sleep(_DRAIN_POLL_SECONDS)
         self._cancel_all(lambda: UnavailableError("The server has shut down."))
 
     async def stop(self) -> None:
         self._closed_because = STOPPED
-        tasks = [*self._tasks, *self._calls.tasks, *(u.task for u in list(self._open) if u.task)]
+        tasks = [*self._tasks, *(call.task for call in list(self._open) if call.task)]
         self._cancel_all(lambda: UnavailableError(STOPPED))
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-    def _check_open(self) -> None:
-        if self._closed_because:
-            raise UnavailableError(self._closed_because)
 
     def _keep_running(self, work: Awaitable[str | None]) -> None:
         self._tasks.append(task := asyncio.ensure_future(work))
@@ -143,32 +104,44 @@ class Supervisor:
         self._cancel_all(lambda: EngineError(cause))
 
     def _cancel_all(self, make_error: Callable[[], CosyVoiceError]) -> None:
-        for utterance in list(self._open):
-            utterance.cancel(make_error())
-        self._calls.cancel_all(make_error)
+        for call in list(self._open):
+            call.cancel(make_error())
 
-    def _end(
-        self, utterance: Utterance, kind: str, priority: str, task: asyncio.Task[Finished]
-    ) -> None:
-        self._counts[priority] -= 1
-        utterance.task = None
-        result = self._result(utterance, task)
-        reason = reason_of(utterance.mailbox.ending or result)
-        self._metrics.count(reason, priority)
-        self._open.discard(utterance)
-        utterance.mailbox.put(result)
+    def _begin(self, call: Call, work: Callable[[], Awaitable[Any]]) -> None:
+        async def run() -> Any:
+            return await work()
+
+        self._counts[call.group] += 1
+        if isinstance(call, Utterance):
+            self._idle.add(call)
+        call.task = asyncio.create_task(run())
+        call.task.add_done_callback(partial(self._end, call))
+        if self._counts[call.group] > MAX_OPEN_CALLS:
+            message = f"The server is full: {MAX_OPEN_CALLS} {call.group} are open."
+            call.deliver(OverloadedError(message))
+        if call.error is not None:
+            call.task.cancel()
+
+    def _end(self, call: Call, task: asyncio.Task[Any]) -> None:
+        self._counts[call.group] -= 1
+        call.task = None
+        outcome = self._outcome(call, task)
+        reason = reason_of(call.error or outcome)
+        self._metrics.count(reason, call.priority)
         if self._limits != IN_PROCESS:
-            log_request(utterance.id, utterance.playback, kind, priority, reason)
+            log_request(call.id, call.listener, call.kind, call.priority, reason)
+        self._open.discard(call)
+        call.deliver(outcome)
 
-    def _result(
-        self, utterance: Utterance, task: asyncio.Task[Finished]
-    ) -> Finished | CosyVoiceError:
+    def _outcome(self, call: Call, task: asyncio.Task[Any]) -> object:
+        """The result or the error for the caller. Either tells the watchdog something."""
         if task.cancelled():
             return UnavailableError(STOPPED)
-        if (error := task.exception()) is None:
-            if task.result().num_samples and task.result().num_text_tokens:  # every stage ran
-                self._watchdog.trust()
-            return replace(task.result(), request_id=utterance.id)
-        if isinstance(reported := reported_error(error, utterance.id), EngineError):
-            self._watchdog.suspect()
-        return reported
+        if (error := task.exception()) is not None:
+            if isinstance(reported := reported_error(error, call.id), EngineError):
+                self._watchdog.suspect()
+            return reported
+        result = task.result()
+        if isinstance(result, Finished) and result.num_samples and result.num_text_tokens:
+            self._watchdog.trust()  # every stage ran
+        return result

@@ -7,7 +7,7 @@ import threading
 from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any
 
-from cosyvoice_vllm.audio.calls import (
+from cosyvoice_vllm.api.calls import (
     AsyncSpeechStream,
     BlockingCalls,
     SpeechStream,
@@ -22,7 +22,7 @@ from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS, Rollout
 from cosyvoice_vllm.core.settings import DEFAULT_ADAPTER_RANK, DEFAULT_MODEL, Settings
 from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.engine.engine import Engine
-from cosyvoice_vllm.engine.utterance import Utterance
+from cosyvoice_vllm.engine.request.utterance import Utterance
 
 
 class Synthesizer(BlockingCalls):

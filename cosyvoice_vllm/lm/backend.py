@@ -105,12 +105,6 @@ class Backend(Protocol):
     async def replace_weights(self, weights: Mapping[str, Tensor]) -> None:
         """No request may be under way. Nothing that was cached before is used again."""
 
-    async def logits(self, prompt: Sequence[int], forced: Sequence[int]) -> Tensor:
-        """Raw logits after the prompt and after each forced token: [1 + len(forced), outputs]."""
-
-    async def top_logits(self, prompt: Sequence[int], count: int) -> tuple[Tensor, Tensor]:
-        """The highest logits after each position of the prompt, and their ids."""
-
     @property
     def num_requests(self) -> int:
         """Requests that the backend still works on."""
@@ -123,6 +117,6 @@ class Backend(Protocol):
 
 def speech_only(sampled: Sequence[int], vocabulary: Vocabulary) -> list[int]:
     """Drop the end token. The sampler yields another control id only if it has no distribution."""
-    if sampled and sampled[-1] > vocabulary.eos:
+    if sampled and sampled[-1] >= vocabulary.num_speech and sampled[-1] != vocabulary.eos:
         raise EngineError(_NOT_FINITE)
-    return [token for token in sampled if token < vocabulary.eos]
+    return [token for token in sampled if token < vocabulary.num_speech]

@@ -18,7 +18,6 @@ from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.lm.backend import LmRequest, Rule
 
 NO_TOKEN = -1
-NUM_CONTROL_IDS = 3  # the last outputs: end of speech, one unused, and fill
 _NO_LIMIT = 2**31
 _LEAST_LOGIT = -600.0  # its exponential is still a float64, so a second draw has a choice
 _FEW = 256  # candidates, up to which a square matrix of them is cheaper than two running sums
@@ -96,13 +95,13 @@ def sample(
     config: SamplingConfig,
     rules: Tensor | None = None,
 ) -> Tensor:
-    """One token for each row, by `draws` in [0, 1). A row without a distribution gives fill.
+    """One token for each row, by `draws` in [0, 1). A row without a distribution gives the last id.
 
     With `rules`, a draw of -1 - t forces the token t.
     """
-    allowed = F.pad(may_end[:, None], (0, NUM_CONTROL_IDS - 1))
-    control = logits[:, -NUM_CONTROL_IDS:].where(allowed, -torch.inf)
-    p = probabilities(torch.cat([logits[:, :-NUM_CONTROL_IDS], control], 1), recent, config, rules)
+    ids = torch.arange(logits.shape[1], device=logits.device)
+    is_allowed = (ids < config.num_speech) | ((ids == config.eos) & may_end[:, None])
+    p = probabilities(logits.where(is_allowed, -torch.inf), recent, config, rules)
     # A parallel sum may rise by a rounding error where p is zero, which must never be picked.
     below = p.cumsum(1) * (p > 0)
     is_past = below > draws[:, None] * below.amax(1, keepdim=True)

@@ -158,7 +158,9 @@ class TorchBackend:
             is_full = len(row.generated) == row.request.max_tokens
             if is_full:
                 self._finished.append(sequence.cache)
-            if (is_full or token >= self._config.vocabulary.eos) and sequence in self._running:
+            if (
+                is_full or token >= self._config.vocabulary.num_speech
+            ) and sequence in self._running:
                 self._running.remove(sequence)
 
     def _step(self, batch: Sequence[_Sequence]) -> list[int]:

@@ -8,7 +8,7 @@ from statistics import median
 from cosyvoice_vllm.core.errors import OverloadedError
 from cosyvoice_vllm.core.settings import IN_PROCESS, LEAST_QUEUE, QUEUE_PER_STREAM, Limits
 from cosyvoice_vllm.scheduler.costs import Costs
-from cosyvoice_vllm.scheduler.jobs import Grid, Job, Playback
+from cosyvoice_vllm.scheduler.jobs import Grid, Job, Listener
 
 # What a streaming segment needs until the LM has finished it: its first block and one more.
 PAGES_PER_STREAM = 2
@@ -44,13 +44,13 @@ class Admission:
     ) -> None:
         self._grid, self._lm_requests = grid, lm_requests
         self._limits, self._least_queue = limits, least_queue
-        self._started: set[Playback] = set()  # live streams that were admitted and are still open
-        self.preparing: set[Playback] = set()  # live streams whose clip is being read
+        self._started: set[Listener] = set()  # live streams that were admitted and are still open
+        self.preparing: set[Listener] = set()  # live streams whose clip is being read
         self.lm_costs = Costs()  # of one step, by the number of segments in it
         self._awaits_wave = False
 
-    def leave(self, playback: Playback) -> None:
-        self._started.discard(playback)
+    def leave(self, listener: Listener) -> None:
+        self._started.discard(listener)
 
     def record_pace(self, running: Iterable[Job]) -> None:
         generating = [job for job in running if not (job.is_complete or job.is_waiting_for_text)]
@@ -66,9 +66,9 @@ class Admission:
             bounds += flow, load.num_pages / PAGES_PER_STREAM, self._lm_streams()
         return max(1, int(min(bounds)))
 
-    def check(self, playback: Playback, load: Load) -> None:
+    def check(self, listener: Listener, load: Load) -> None:
         """Refuse a new live stream if there is neither a place for it nor room to wait for one."""
-        if not playback.is_live or playback in self._started:
+        if not listener.is_live or listener in self._started:
             return
         queue = self._limits.max_queue
         num_known = len(self._started) + len(self.preparing) + len(load.waiting) + len(load.running)
@@ -77,8 +77,8 @@ class Admission:
         capacity = self.capacity(load)
         if queue is None:
             queue = max(self._least_queue, QUEUE_PER_STREAM * capacity)
-        waiting = (job.playback for job in load.waiting if job.playback.is_live)
-        others = self._placed(load).union(waiting, self.preparing) - {playback}
+        waiting = (job.listener for job in load.waiting if job.listener.is_live)
+        others = self._placed(load).union(waiting, self.preparing) - {listener}
         if len(others) >= capacity + queue:
             raise OverloadedError(
                 f"The server is full: it speaks {capacity} live streams at once, and {queue} more "
@@ -91,20 +91,20 @@ class Admission:
         An idle engine always takes one. A stream that waits for its text is not busy, since it
         costs no time and can be evicted.
         """
-        admitted = [job for job in load.waiting if job.playback in self._started]
-        busy = {j.playback: j for j in (*load.running, *admitted) if not j.is_waiting_for_text}
-        is_live_busy = any(playback.is_live for playback in busy)
+        admitted = [job for job in load.waiting if job.listener in self._started]
+        busy = {j.listener: j for j in (*load.running, *admitted) if not j.is_waiting_for_text}
+        is_live_busy = any(listener.is_live for listener in busy)
         has_listener = any(job.runs_early for job in busy.values())
-        placed = self._placed(load).union(job.playback for job in admitted)
+        placed = self._placed(load).union(job.listener for job in admitted)
         most_busy = min(self._flow_streams(load), self._lm_requests * BATCH_SHARE)
 
         # Batch work that trickled in would keep the LM stepping for a few rows, on the flow's time.
-        if sum(not playback.is_live for playback in busy) <= most_busy * _WAVE_MARK:
+        if sum(not listener.is_live for listener in busy) <= most_busy * _WAVE_MARK:
             self._awaits_wave = False
 
         def fits(job: Job) -> bool:
-            if not job.playback.is_live:
-                if not busy or job.playback in busy:
+            if not job.listener.is_live:
+                if not busy or job.listener in busy:
                     return True
                 is_full = len(busy) + 1 > most_busy
                 self._awaits_wave |= is_full and most_busy >= _LEAST_WAVES
@@ -112,23 +112,23 @@ class Admission:
             capacity = self.capacity(load, has_listener or job.runs_early)
             return not is_live_busy or len(placed) < capacity
 
-        others = (job for job in load.waiting if job.playback not in self._started)
+        others = (job for job in load.waiting if job.listener not in self._started)
         for job in sorted(others, key=lambda job: job.urgency):
             if not fits(job):
                 break
             admitted.append(job)
-            busy[job.playback] = job
-            if job.playback.is_live:
+            busy[job.listener] = job
+            if job.listener.is_live:
                 is_live_busy, has_listener = True, has_listener or job.runs_early
-                placed.add(job.playback)
-                self._started.add(job.playback)
+                placed.add(job.listener)
+                self._started.add(job.listener)
         return admitted
 
-    def _placed(self, load: Load) -> set[Playback]:
+    def _placed(self, load: Load) -> set[Listener]:
         """The live streams that are being worked on, or soon will be again."""
-        busy = (job.playback for job in load.running if not job.is_waiting_for_text)
+        busy = (job.listener for job in load.running if not job.is_waiting_for_text)
         due = (s for s in self._started if 0 < s.deadline - load.now <= _RESUME_SECONDS)
-        return {playback for playback in (*busy, *due) if playback.is_live}
+        return {listener for listener in (*busy, *due) if listener.is_live}
 
     def _flow_streams(self, load: Load) -> float:
         return load.blocks_per_second * self._grid.block_seconds

@@ -27,8 +27,8 @@ class Grid:
 
 
 @dataclass(eq=False)
-class Playback:
-    """A listener who starts at the first byte and has no buffer but what was sent."""
+class Listener:
+    """How far an utterance's caller has played, from the first byte on and without a buffer."""
 
     is_live: bool
     opened_at: float
@@ -50,9 +50,12 @@ class Playback:
 
 @dataclass(eq=False)
 class Job:
-    """One segment. Its owner updates the second group of fields, and the scheduler the third."""
+    """One segment, as far as scheduling goes.
 
-    playback: Playback
+    Its owner updates the second group of fields, and the scheduler the third.
+    """
+
+    listener: Listener
     voice_key: str
     num_prompt_tokens: int
     is_streaming: bool = True
@@ -81,16 +84,16 @@ class Job:
     @cached_property
     def runs_early(self) -> bool:
         """Whether any of it is computed before its last token is known."""
-        return self.is_streaming and self.playback.is_live
+        return self.is_streaming and self.listener.is_live
 
     @property
     def is_starting(self) -> bool:
         """Whether someone waits for its first chunk."""
-        return self.runs_early and self.playback.runs_dry_at is None
+        return self.runs_early and self.listener.runs_dry_at is None
 
     @property
     def urgency(self) -> tuple[bool, float]:
-        return not self.playback.is_live, self.playback.deadline
+        return not self.listener.is_live, self.listener.deadline
 
     def ready_end(self, grid: Grid) -> int:
         """The number of blocks that its tokens so far allow, the prompt's included."""

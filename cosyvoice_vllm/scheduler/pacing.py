@@ -82,7 +82,7 @@ class Pacer:
     def num_starts(self, now: float, playing: Iterable[Job]) -> int:
         """How many more streams could have their second chunk in time."""
         seconds = max(self._pacing.due_work, _SHORTEST_BATCH * self._block)
-        num_due = sum(job.playback.deadline < now + self._pacing.soon for job in playing)
+        num_due = sum(job.listener.deadline < now + self._pacing.soon for job in playing)
         return self._costs.blocks_within(seconds) - num_due
 
     def due_times(self, jobs: Iterable[Job]) -> dict[Job, float]:
@@ -90,7 +90,7 @@ class Pacer:
         batch, block = self._pacing.batch, self._block
         lead = max(batch, 4 * block) + max(batch, block) + self._pacing.margin
         return {
-            job: job.playback.deadline - lead
+            job: job.listener.deadline - lead
             for job in jobs
             if job.runs_early and not job.is_starting
         }
@@ -100,7 +100,7 @@ class Pacer:
         block, limit, others = self._block, math.inf, []
         overrun = _SLOW_OVERRUN if block > self._pacing.batch + self._pacing.margin else _OVERRUN
         for job in jobs:
-            slack = job.playback.deadline - now
+            slack = job.listener.deadline - now
             if job in served:
                 if slack > block:  # half of one is taken off, since the count is rounded
                     limit = min(limit, slack / overrun - block / 2)

@@ -6,12 +6,13 @@ one run when its last token is known. That keeps batches large and few, and page
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from cosyvoice_vllm.scheduler.admission import PAGES_PER_STREAM, Admission, Load
 from cosyvoice_vllm.scheduler.costs import Costs
-from cosyvoice_vllm.scheduler.jobs import Grid, Job, Work
+from cosyvoice_vllm.scheduler.jobs import Grid, Job, Listener, Work
 from cosyvoice_vllm.scheduler.pacing import Pacer, Pacing
 from cosyvoice_vllm.scheduler.pages import PagePool
 
@@ -20,6 +21,25 @@ from cosyvoice_vllm.scheduler.pages import PagePool
 class Plan:
     work: Sequence[Work] = ()
     wake_at: float = math.inf  # without work: when to ask again, if nothing changes before
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """What could go into the next batch, most urgent first."""
+
+    prompts: list[Work]  # voices that are yet to be computed
+    running_dry: list[Job]
+    first: list[Job]  # whose first chunk may leave now
+    complete: list[Job]  # the others that have all their tokens
+    due_at: float  # when the next job must run that need not yet
+    is_first_coming: bool  # the LM is making a first chunk's tokens
+    are_first_queued: bool  # more first chunks are ready than may leave
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether first audio hangs on a short batch. Once first chunks queue, it does not."""
+        has_first = self.first or self.prompts or self.is_first_coming
+        return bool(has_first) and not self.are_first_queued
 
 
 @dataclass(frozen=True)
@@ -61,10 +81,37 @@ class Scheduler:
         speed = self.costs.blocks_per_second or math.inf
         return Load(self._clock(), self._waiting, self._running, num_pages, speed)
 
+    @property
+    def is_lm_idle(self) -> bool:
+        return not self._waiting and all(job.is_complete for job in self._running)
+
+    @contextmanager
+    def keeping_place(self, listener: Listener) -> Iterator[None]:
+        """Count a live stream as waiting before it has a job, or refuse it."""
+        self.admission.check(listener, self.load)
+        if listener.is_live:
+            self.admission.preparing.add(listener)
+        try:
+            yield
+        finally:
+            self.admission.preparing.discard(listener)
+
     def add(self, job: Job) -> None:
         """A stream's jobs are added in order, each after the one before has been admitted."""
-        self.admission.check(job.playback, self.load)
+        self.admission.check(job.listener, self.load)
         self._waiting[job] = None
+
+    def complete(self, job: Job) -> None:
+        self.admission.record_pace(self._running)
+        job.is_complete = True
+
+    def leave(self, listener: Listener) -> bool:
+        """Forget a stream and its jobs. Returns whether that may let others go on."""
+        own = [job for job in (*self._waiting, *self._running) if job.listener is listener]
+        for job in own:
+            self.remove(job)
+        self.admission.leave(listener)
+        return bool(own or self._waiting)
 
     def remove(self, job: Job) -> None:
         self._waiting.pop(job, None)
@@ -96,33 +143,12 @@ class Scheduler:
         return seconds >= pacer.least_audio(job) and pacer.starts_at(job) <= self._clock()
 
     def plan(self) -> Plan:
+        """The next batch, or when to ask again."""
         now, heads = self._clock(), self._heads()
-        prompts = self._prompt_work(heads)
-        heard = [job for job in heads if job.runs_early and not job.is_waiting_for_text]
-        self._pacer.note_backlog(heard)
-        ready = sorted(filter(self._is_ready, heads), key=lambda job: job.urgency)
-        due_at = self._pacer.due_times(ready)
-        running_dry = [job for job, at in due_at.items() if at <= now + self.pacing.horizon]
-        starts_at = {job: self._pacer.starts_at(job) for job in ready if job.is_starting}
-        startable = [job for job, at in starts_at.items() if at <= now]
-        first = startable[: self._num_starts(now, heard)]
-        urgent = dict.fromkeys([*running_dry, *first])
-        complete = [job for job in ready if job.is_complete and job not in urgent]
-        complete.sort(key=lambda job: (not job.playback.is_live, job.is_starting))
-
-        # Once first chunks queue, a short batch for some would only make the others wait longer.
-        coming = [job for job in heard if job.is_starting and job not in starts_at]
-        is_awaited = bool(first or prompts or coming) and len(first) == len(startable)
-        later = (at for at in starts_at.values() if at > now)
-        wake_at = min([*due_at.values(), *later], default=math.inf)
-        if prompts or first:
-            wake_at = now
-        elif complete:
-            wake_at = min(wake_at, self._idle_since + self.pacing.gather if coming else now)
-        if wake_at > now:
+        candidates = self._candidates(now, heads, self._prompt_work(heads))
+        if (wake_at := self._next_batch_at(now, candidates)) > now:
             return Plan(wake_at=wake_at)
-        room = self._room(now, running_dry, is_awaited)
-        return Plan(self._fill(prompts, list(urgent), complete, room))
+        return Plan(self._fill(candidates, self._room(now, candidates)))
 
     def record(self, batch: Sequence[Work], seconds: float) -> None:
         """The batch has run. Its jobs may have been removed meanwhile."""
@@ -139,7 +165,36 @@ class Scheduler:
 
     def _heads(self) -> list[Job]:
         """Each stream's oldest job. Audio leaves in order, so only that one can run."""
-        return list({job.playback: job for job in reversed(self._running)}.values())[::-1]
+        return list({job.listener: job for job in reversed(self._running)}.values())[::-1]
+
+    def _candidates(self, now: float, heads: Sequence[Job], prompts: list[Work]) -> _Candidates:
+        heard = [job for job in heads if job.runs_early and not job.is_waiting_for_text]
+        self._pacer.note_backlog(heard)
+        ready = sorted(filter(self._is_ready, heads), key=lambda job: job.urgency)
+        due_at = self._pacer.due_times(ready)
+        starts_at = {job: self._pacer.starts_at(job) for job in ready if job.is_starting}
+        startable = [job for job, at in starts_at.items() if at <= now]
+        first = startable[: self._num_starts(now, heard)] if startable else []
+        running_dry = [job for job, at in due_at.items() if at <= now + self.pacing.horizon]
+        urgent = {*running_dry, *first}
+        complete = [job for job in ready if job.is_complete and job not in urgent]
+        return _Candidates(
+            prompts=prompts,
+            running_dry=running_dry,
+            first=first,
+            complete=sorted(complete, key=lambda job: (not job.listener.is_live, job.is_starting)),
+            due_at=min([*due_at.values(), *(t for t in starts_at.values() if t > now), math.inf]),
+            is_first_coming=any(job.is_starting and job not in starts_at for job in heard),
+            are_first_queued=len(first) < len(startable),
+        )
+
+    def _next_batch_at(self, now: float, candidates: _Candidates) -> float:
+        if candidates.prompts or candidates.first:
+            return now
+        if not candidates.complete:
+            return candidates.due_at
+        gathered_at = self._idle_since + self.pacing.gather if candidates.is_first_coming else now
+        return min(candidates.due_at, gathered_at)
 
     def _prompt_work(self, heads: Sequence[Job]) -> list[Work]:
         """Let jobs share their voices' pages, and list the voices that are yet to be computed."""
@@ -186,10 +241,10 @@ class Scheduler:
         count = min(self._pacer.num_starts(now, playing), num_spare // PAGES_PER_STREAM)
         return max(count, 0 if playing else 1)
 
-    def _room(self, now: float, running_dry: Sequence[Job], is_awaited: bool) -> _Room:
-        safe = self._pacer.safe_seconds(now, self._running, set(running_dry))
+    def _room(self, now: float, candidates: _Candidates) -> _Room:
+        safe = self._pacer.safe_seconds(now, self._running, set(candidates.running_dry))
         has_listeners = any(job.runs_early for job in self._running)
-        live, batch = self._pacer.filled_seconds(has_listeners, is_awaited)
+        live, batch = self._pacer.filled_seconds(has_listeners, candidates.is_awaited)
 
         def blocks(seconds: float) -> int:
             if seconds == math.inf:
@@ -198,13 +253,11 @@ class Scheduler:
 
         return _Room(blocks(safe), blocks(min(safe, live)), blocks(min(safe, batch)))
 
-    def _fill(
-        self, prompts: list[Work], urgent: list[Job], complete: list[Job], room: _Room
-    ) -> list[Work]:
+    def _fill(self, candidates: _Candidates, room: _Room) -> list[Work]:
         """Urgent jobs get what they need at least. Complete ones fill the rest if they fit."""
         batch: list[Work] = []
-        free = self._max_blocks
-        least = self._least_runs(urgent, room.safe)
+        free, prompts = self._max_blocks, candidates.prompts
+        least = self._least_runs([*candidates.running_dry, *candidates.first], room.safe)
         owed = sum(least.values())
         spare = room.live - owed - sum(work.num_blocks for work in prompts)
         for job, count in least.items():
@@ -221,11 +274,11 @@ class Scheduler:
             if work.num_blocks <= free:
                 batch.append(work)
                 free -= work.num_blocks
-        for index, job in enumerate(complete):
+        for index, job in enumerate(candidates.complete):
             size = job.num_ready(self.grid)
-            most = spare if job.playback.is_live else spare - (room.live - room.batch)
+            most = spare if job.listener.is_live else spare - (room.live - room.batch)
             # The most urgent one always goes, or a run of first chunks could starve it for good.
-            is_owed = index == 0 and (not batch or (job.playback.is_live and not job.is_streaming))
+            is_owed = index == 0 and (not batch or (job.listener.is_live and not job.is_streaming))
             if size <= min(most, free) or (is_owed and size <= free):
                 batch.append(self._work(job, max(most, 1), free))
                 free -= batch[-1].num_blocks

@@ -10,7 +10,7 @@ from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.events import ConversationEvent, Failed
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine.engine import Engine
-from cosyvoice_vllm.engine.utterance import Interrupted, Utterance
+from cosyvoice_vllm.engine.request.utterance import Interrupted, Utterance
 
 MAX_OPEN_UTTERANCES = 256
 MAX_ID_CHARACTERS = 256

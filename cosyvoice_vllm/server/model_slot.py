@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 from cosyvoice_vllm.core.errors import ConfigurationError, UnavailableError
+from cosyvoice_vllm.engine import heap
 from cosyvoice_vllm.engine.engine import Engine
-from cosyvoice_vllm.server import memory
 
 _log = logging.getLogger(__name__)
 _STARTING = "The model is still loading."
@@ -77,12 +77,12 @@ class ModelSlot:
 
     def _load(self) -> None:
         assert self._make_engine is not None
-        memory.release()  # of an attempt that failed
+        heap.release()  # of an attempt that failed
         self.engine = self._make_engine()
 
     def _unload(self) -> None:
         self._close_engine()
-        memory.release()
+        heap.release()
 
     def _close_engine(self) -> None:
         engine, self.engine = self.engine, None

@@ -10,9 +10,9 @@ from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.server import health
 from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.addresses import CannotListenError
-from cosyvoice_vllm.server.grpc_server import GrpcServer
+from cosyvoice_vllm.server.grpc.port import GrpcServer
 from cosyvoice_vllm.server.http.app import make_app
-from cosyvoice_vllm.server.http.http_server import HttpServer
+from cosyvoice_vllm.server.http.port import HttpServer
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _log = logging.getLogger(__name__)

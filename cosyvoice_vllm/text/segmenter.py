@@ -7,8 +7,8 @@ import regex
 from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, is_unspaced, spoken_length
 from cosyvoice_vllm.text.events import SegmentEnd, TextEvent, Words
 from cosyvoice_vllm.text.language import detect_language
+from cosyvoice_vllm.text.normalize.reader import Piece
 from cosyvoice_vllm.text.patterns import Pattern
-from cosyvoice_vllm.text.reader import Piece
 from cosyvoice_vllm.text.spanned import Span
 from cosyvoice_vllm.text.tags import PAUSE, RESTORE_TAGS, STAND_INS
 

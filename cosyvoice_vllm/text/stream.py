@@ -6,9 +6,9 @@ from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, clean
 from cosyvoice_vllm.text.events import SegmentEnd, TextEvent
 from cosyvoice_vllm.text.language import parse_language
 from cosyvoice_vllm.text.markup import MARKUP, SPECIAL_TOKENS
+from cosyvoice_vllm.text.normalize.reader import Piece, Reader
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.pronunciations import compile_pronunciations
-from cosyvoice_vllm.text.reader import Piece, Reader
 from cosyvoice_vllm.text.rewriter import Matcher, Rewriter
 from cosyvoice_vllm.text.segmenter import Segmenter
 from cosyvoice_vllm.text.spanned import Spanned

@@ -28,12 +28,18 @@ _TOKEN_SAMPLES = ONNX_RATE // TOKENS_PER_SECOND
 
 class Frontend:
     def __init__(
-        self, model_dir: Path, mel: MelSettings, limits: VoiceLimits, *, use_cuda: bool
+        self,
+        tokenizer: Path,
+        speaker: Path,
+        mel: MelSettings,
+        limits: VoiceLimits,
+        *,
+        use_cuda: bool,
     ) -> None:
         self._mel = mel
         self._limits = limits
-        self._tokenizer = OnnxModel(model_dir / "speech_tokenizer_v2.onnx", use_cuda=use_cuda)
-        self._speaker = OnnxModel(model_dir / "campplus.onnx", use_cuda=use_cuda)
+        self._tokenizer = OnnxModel(tokenizer, use_cuda=use_cuda)
+        self._speaker = OnnxModel(speaker, use_cuda=use_cuda)
 
     @cached_property
     def key(self) -> str:

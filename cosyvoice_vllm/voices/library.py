@@ -55,6 +55,7 @@ class VoiceLibrary:
         self,
         model_dir: Path,
         *,
+        clip_models: tuple[str, str],
         mel: MelSettings,
         embedding_size: int,
         num_speech_tokens: int,
@@ -62,7 +63,8 @@ class VoiceLibrary:
         use_cuda: bool = False,
     ) -> None:
         self._limits = VoiceLimits(embedding_size, num_speech_tokens, mel.num_mels)
-        self._frontend = Frontend(model_dir, mel, self._limits, use_cuda=use_cuda)
+        tokenizer, speaker = (model_dir / name for name in clip_models)
+        self._frontend = Frontend(tokenizer, speaker, mel, self._limits, use_cuda=use_cuda)
         self._store = None if voice_dir is None else VoiceStore(voice_dir)
         self._model_voices = _read_model_voices(model_dir / "spk2info.pt", self._limits)
         self._default_name = next(iter(self._model_voices), DEFAULT_NAME)

@@ -38,7 +38,7 @@ def voices(demo):
 
 
 def decode(model, pieces, is_eager=False):
-    stream, chunks = model.open_stream(is_eager), []
+    stream, chunks = model.new_stream(is_eager), []
     for index, piece in enumerate(pieces):
         stream.push(piece, index == len(pieces) - 1)
         chunks += [samples for _, samples in model.samples([stream])]
@@ -94,7 +94,7 @@ def test_a_cpu_meets_few_lengths_since_each_one_costs_memory_for_good(demo, voic
 
 def test_a_stream_of_nan_does_not_reach_its_neighbours(padded, voices):
     mel = voices[0].mel[:40]
-    streams = [padded.open_stream() for _ in range(3)]
+    streams = [padded.new_stream() for _ in range(3)]
     for stream, own in zip(streams, [mel, mel * np.nan, mel], strict=True):
         stream.push(own, is_last=True)
     before, broken, after = (samples for _, samples in padded.samples(streams))
@@ -120,7 +120,7 @@ def test_windows_decoded_with_their_flow_batch_equal_those_decoded_after_it(padd
     """Two streams, of which one has no new frames at first, beside a run that has no sink."""
 
     def speak(has_sinks):
-        streams, pieces = [padded.open_stream(is_eager=True) for _ in voices], [[], []]
+        streams, pieces = [padded.new_stream(is_eager=True) for _ in voices], [[], []]
         num_done = [len(voice.mel) for voice in voices]
         for num_tokens, end_block, is_last in ((21, 4, False), (60, 6, False), (70, 7, True)):
             runs = [

@@ -3,10 +3,10 @@ import tracemalloc
 import pytest
 
 from cosyvoice_vllm import CosyVoiceError
-from cosyvoice_vllm.tools.batch.jobs import Recipe
-from cosyvoice_vllm.tools.batch.manifest import open_manifest
-from cosyvoice_vllm.tools.batch.row_store import RowStore
-from cosyvoice_vllm.tools.batch.runner import Runner
+from cosyvoice_vllm.batch.checked_list import CheckedList
+from cosyvoice_vllm.batch.jobs import Recipe
+from cosyvoice_vllm.batch.manifest import open_manifest
+from cosyvoice_vllm.batch.runner import Runner
 
 CLEAN = 'id,text,speed,seed\n007,"Well, she said ""no"".",1.5,1234\nb,今天天气很好。,,\n'
 EXPECTED = [
@@ -20,7 +20,7 @@ def read(tmp_path):
     def read(name, content, input_format=None):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(RowStore(path, input_format))
+        return list(CheckedList(path, input_format))
 
     return read
 
@@ -158,7 +158,7 @@ def test_memory_does_not_grow_with_the_list(tmp_path):
         path.write_text(f"{'Some words. ' * 100}\n" * count)
         tracemalloc.start()
         with open_manifest(tmp_path / str(count)) as manifest:
-            rows = RowStore(path)
+            rows = CheckedList(path)
             assert Runner(rows, Recipe(), manifest).num_remaining == count
             for row in rows.remaining():
                 manifest.add({"id": row.id, "status": "failed", "text": row.text})

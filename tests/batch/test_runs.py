@@ -10,11 +10,11 @@ import pytest
 
 from cosyvoice_vllm import ConfigurationError, Encoding, InvalidRequestError, Output
 from cosyvoice_vllm.audio import read_clip
-from cosyvoice_vllm.tools.batch.jobs import Recipe
-from cosyvoice_vllm.tools.batch.manifest import open_manifest
-from cosyvoice_vllm.tools.batch.row_store import RowStore
-from cosyvoice_vllm.tools.batch.runner import Runner
-from cosyvoice_vllm.tools.batch.suspects import fault_of
+from cosyvoice_vllm.batch.checked_list import CheckedList
+from cosyvoice_vllm.batch.jobs import Recipe
+from cosyvoice_vllm.batch.manifest import open_manifest
+from cosyvoice_vllm.batch.runner import Runner
+from cosyvoice_vllm.batch.suspects import fault_of
 from tests.batch.folders import WHOLE_SEGMENT, batch, entries, pcm
 from tests.paths import DEMO
 
@@ -38,7 +38,7 @@ def run(synthesizer, tmp_path, out):
             return spoil(await synthesizer.astream(text, **options).collect(), len(texts))
 
         (tmp_path / "list.csv").write_text(table)
-        rows = RowStore(tmp_path / "list.csv")
+        rows = CheckedList(tmp_path / "list.csv")
         with open_manifest(out) as manifest:
             asyncio.run(Runner(rows, Recipe(**recipe), manifest).run(synthesize, 4))
             manifest.finish(row.id for row in rows)

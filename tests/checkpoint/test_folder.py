@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from cosyvoice_vllm import ModelFolderError, Synthesizer
 from cosyvoice_vllm.checkpoint import lm_weights
-from cosyvoice_vllm.checkpoint.config import read_config
+from cosyvoice_vllm.checkpoint.cosyvoice2 import read_config
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.checkpoint.weights import Weights
 from cosyvoice_vllm.core.errors import ConfigurationError

@@ -30,9 +30,9 @@ from cosyvoice_vllm import (
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.cluster import EngineActor, build_app
 from cosyvoice_vllm.cluster.pool import Pool
-from tests.access.keys import KEY
 from tests.batch.folders import COMMAND, ON_CPU, WHOLE_SEGMENT, entries, pcm
 from tests.paths import DEMO, ROOT
+from tests.server.access.keys import KEY
 from tests.waiting import wait_until
 
 OPENING = f"{WHOLE_SEGMENT} And "

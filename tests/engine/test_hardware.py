@@ -4,14 +4,15 @@ import pytest
 import torch
 
 from cosyvoice_vllm import ConfigurationError
-from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig, Vocabulary
+from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig
+from cosyvoice_vllm.checkpoint.cosyvoice2 import vocabulary
 from cosyvoice_vllm.core.settings import DEFAULT_MEMORY_GIB, Settings
 from cosyvoice_vllm.engine import hardware
 from cosyvoice_vllm.engine.hardware import GIB, Hardware, choose_hardware
 
 FULL_SIZE = LmConfig(
-    Vocabulary(6561, 151936),
-    SamplingConfig(0.8, 25, 10, 1),
+    vocabulary(6561, 151936),
+    SamplingConfig(0.8, 25, 10, 1, 6561, 6561),
     (5, 15),
     896,
     4864,

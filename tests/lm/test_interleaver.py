@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig, Vocabulary
+from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig
+from cosyvoice_vllm.checkpoint.cosyvoice2 import vocabulary
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Interleaving
 from cosyvoice_vllm.lm.interleaver import Interleaver, LmPrompt
 from tests.paths import GOLDEN
 
-VOCABULARY = Vocabulary(6561, 2048)
+VOCABULARY = vocabulary(6561, 2048)
 UPSTREAM = {
     case["name"]: case for case in json.loads((GOLDEN / "bistream.json").read_text())["cases"]
 }
@@ -20,7 +21,7 @@ UPSTREAM = {
 
 def make(prompt=None, mode=Interleaving.INTERLEAVE, mix_ratio=(5, 15), **bounds):
     config = LmConfig(
-        VOCABULARY, SamplingConfig(0.8, 25, 10, 1), mix_ratio, 8, 8, 1, 1, 1, 1e-6, 1e6
+        VOCABULARY, SamplingConfig(0.8, 25, 10, 1, 6561, 6561), mix_ratio, 8, 8, 1, 1, 1, 1e-6, 1e6
     )
     return Interleaver(config, prompt or LmPrompt(), mode, seed=1, **bounds)
 

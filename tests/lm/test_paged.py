@@ -20,7 +20,7 @@ from tests.paths import GOLDEN
 HAS_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if HAS_GPU else "cpu")
 BLOCK = 32
-CONFIG = SamplingConfig(top_p=0.8, top_k=25, window=10, min_repeats=1)
+CONFIG = SamplingConfig(top_p=0.8, top_k=25, window=10, min_repeats=1, num_speech=6561, eos=6561)
 RAS = np.load(GOLDEN / "ras.npz")
 
 pytestmark = [pytest.mark.gpu] if HAS_GPU else []

@@ -9,7 +9,7 @@ from cosyvoice_vllm.lm.sampling import Row, probabilities, recent_tokens, sample
 from cosyvoice_vllm.lm.slot_sampler import SlotSampler
 from tests.paths import GOLDEN
 
-CONFIG = SamplingConfig(top_p=0.8, top_k=25, window=10, min_repeats=1)
+CONFIG = SamplingConfig(top_p=0.8, top_k=25, window=10, min_repeats=1, num_speech=6561, eos=6561)
 EOS, UNUSED, FILL = 6561, 6562, 6563
 RAS = np.load(GOLDEN / "ras.npz")
 CASES = sorted({key.split(".")[0] for key in RAS})

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cosyvoice_vllm.core.settings import IN_PROCESS
 from cosyvoice_vllm.scheduler.admission import Admission
-from cosyvoice_vllm.scheduler.jobs import Grid, Job, Playback
+from cosyvoice_vllm.scheduler.jobs import Grid, Job, Listener
 from cosyvoice_vllm.scheduler.scheduler import Scheduler
 
 GRID = Grid(block_tokens=25, lookahead_tokens=3, token_seconds=0.04)
@@ -65,8 +65,8 @@ class Simulation:
         self.streams, self.batches, self.contents = {}, [], {}
         self._token_seconds, self._block_seconds = token_seconds, block_seconds
 
-    def open(self, length=200, voice="a", prompt=87, live=True, streaming=True, playback=None):
-        job = Job(playback or Playback(live, self.now), voice, prompt, streaming, held_back=0.16)
+    def open(self, length=200, voice="a", prompt=87, live=True, streaming=True, listener=None):
+        job = Job(listener or Listener(live, self.now), voice, prompt, streaming, held_back=0.16)
         self.num_offered += 1
         self.scheduler.add(job)
         self.streams[job] = Stream(job, length)
@@ -147,21 +147,21 @@ class Simulation:
             self.contents[page] = content(block)
 
     def _deliver(self, work, stream):
-        playback = work.job.playback
+        listener = work.job.listener
         tokens = min(work.end_block * 25 - work.job.num_prompt_tokens, stream.length)
         held_back = 0 if work.is_last else 0.4 if stream.runs else 0.16
         seconds = max(0, tokens / 25 - held_back - stream.seconds_sent)
         stream.runs.append(work)
         stream.seconds_sent += seconds
-        stream.num_underruns += playback.runs_dry_at is not None and self.now > playback.runs_dry_at
-        stream.first_audio = stream.first_audio or self.now - playback.opened_at
+        stream.num_underruns += listener.runs_dry_at is not None and self.now > listener.runs_dry_at
+        stream.first_audio = stream.first_audio or self.now - listener.opened_at
         stream.finished_at = self.now if work.is_last else None
-        playback.record_audio(self.now, seconds)
+        listener.record_audio(self.now, seconds)
         if work.is_last and not any(
-            job.playback is playback and not other.finished_at
+            job.listener is listener and not other.finished_at
             for job, other in self.streams.items()
         ):
-            self.scheduler.admission.leave(playback)
+            self.scheduler.admission.leave(listener)
 
 
 def warmed_up(limits=IN_PROCESS, **speeds):

@@ -18,7 +18,7 @@ def test_sharing_a_fast_gpu_does_not_put_the_first_chunk_off_by_a_block():
 def test_streams_are_still_streamed_when_the_gpu_is_saturated(num_pages):
     streams = warmed_up(**{**H100, "num_pages": num_pages}).serve_clients(64, 10)
     for stream in streams:
-        assert stream.first_audio < 0.7 * (stream.finished_at - stream.job.playback.opened_at)
+        assert stream.first_audio < 0.7 * (stream.finished_at - stream.job.listener.opened_at)
         assert stream.num_underruns == 0
 
 
@@ -56,7 +56,7 @@ def test_a_stream_that_is_nearly_late_shares_its_batch_where_that_costs_little()
     scheduler = simulation.scheduler
     for stream in streams:
         stream.job.num_tokens = 200
-        stream.job.playback.runs_dry_at = simulation.now + 1.2 * scheduler.costs.seconds(1)
+        stream.job.listener.runs_dry_at = simulation.now + 1.2 * scheduler.costs.seconds(1)
     assert len(scheduler.plan().work) > 1
 
 
@@ -67,7 +67,7 @@ def test_a_stream_that_is_nearly_late_runs_alone_where_others_would_make_it_late
         simulation.run(0.005)
     for stream, slack in ((tight, 0.2), (loose, 0.6)):
         stream.job.num_tokens = 400
-        stream.job.playback.runs_dry_at = simulation.now + slack
+        stream.job.listener.runs_dry_at = simulation.now + slack
     assert [work.job for work in simulation.scheduler.plan().work] == [tight.job]
 
 
@@ -78,7 +78,7 @@ def test_a_batch_on_a_slow_device_ends_in_time_at_twice_its_estimate(slack):
     while not stream.runs:
         simulation.run(0.005)
     stream.job.num_tokens, stream.job.is_complete = 900, True
-    stream.job.playback.runs_dry_at = simulation.now + slack
+    stream.job.listener.runs_dry_at = simulation.now + slack
     (work,) = simulation.scheduler.plan().work
     assert work.num_blocks == int(slack / (2 * 0.2))
 

@@ -95,7 +95,7 @@ def test_a_stream_about_to_run_dry_goes_before_one_that_is_ahead():
     simulation = Simulation(token_seconds=0.02)
     ahead, behind = simulation.open(length=900), simulation.open(length=900)
     simulation.run(0.7)
-    ahead.job.playback.runs_dry_at = simulation.now + 60
+    ahead.job.listener.runs_dry_at = simulation.now + 60
     before = len(ahead.runs)
     simulation.run(5)
     assert len(ahead.runs) == before
@@ -150,7 +150,7 @@ def test_a_streams_segments_overlap_and_leave_in_order():
     simulation = Simulation(num_pages=5)
     first = simulation.open(length=400)
     simulation.run(0.01)
-    second = simulation.open(length=20, playback=first.job.playback)
+    second = simulation.open(length=20, listener=first.job.listener)
     simulation.run()
     assert second.admitted_at < first.finished_at < second.finished_at
 

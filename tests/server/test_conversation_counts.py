@@ -11,7 +11,7 @@ import pytest
 from cosyvoice_vllm import AudioChunk, Cancelled, Encoding, Failed
 from cosyvoice_vllm.audio import Encoder
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.engine import reply, utterance
+from cosyvoice_vllm.engine.request import event_writer, utterance
 from cosyvoice_vllm.server.conversation import Command, Signal, converse
 from tests.listening import SENTENCES
 from tests.waiting import is_idle, wait_until
@@ -68,7 +68,7 @@ def talk(synthesizer, monkeypatch):
 def test_a_stalled_reader_pauses_the_work_and_a_cancel_drops_the_backlog(
     talk, synthesizer, monkeypatch, encoding
 ):
-    monkeypatch.setattr(reply, "_MAX_CHUNK_SAMPLES", 2400)
+    monkeypatch.setattr(event_writer, "_MAX_CHUNK_SAMPLES", 2400)
     monkeypatch.setattr(utterance, "MAX_UNREAD_SECONDS", 0.3)
 
     def is_paused():

@@ -16,8 +16,8 @@ from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.tools.launch import launch_server
 from tests.commands import run
 from tests.paths import DEMO
-from tests.server.test_legacy import SERVICE, encode
-from tests.server.test_websocket import message, read_until
+from tests.server.grpc.test_legacy import SERVICE, encode
+from tests.server.http.test_websocket import message, read_until
 from tests.speech_checks import RATE, SENTENCE, TWO_SEGMENTS, decode_file
 
 VOICE = {"voice": "awb", "seed": 3}

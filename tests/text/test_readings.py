@@ -7,7 +7,11 @@ from pathlib import Path
 import pytest
 from num2words import num2words
 
-from cosyvoice_vllm.text.numerals import chinese_cardinal, english_cardinal, english_ordinal
+from cosyvoice_vllm.text.normalize.numerals import (
+    chinese_cardinal,
+    english_cardinal,
+    english_ordinal,
+)
 from tests.text.helpers import segments_of, spoken, streamed
 
 BLOCKS = Path(__file__).with_name("readings.txt").read_text(encoding="utf-8").strip().split("\n\n")

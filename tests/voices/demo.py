@@ -9,12 +9,14 @@ from cosyvoice_vllm.voices import MelSettings, VoiceLibrary
 from tests.paths import DEMO
 
 NAMES = ("slt", "rms", "awb")
-ONNX_FILES = ("campplus.onnx", "speech_tokenizer_v2.onnx")
+ONNX_FILES = ("speech_tokenizer_v2.onnx", "campplus.onnx")
 
 
 def library(voice_dir=None, model_dir=DEMO, **settings):
     defaults = {"mel": MelSettings(), "embedding_size": 192, "num_speech_tokens": 6561}
-    return VoiceLibrary(model_dir, voice_dir=voice_dir, **defaults | settings)
+    return VoiceLibrary(
+        model_dir, voice_dir=voice_dir, clip_models=ONNX_FILES, **defaults | settings
+    )
 
 
 def prompt_files(name="slt"):

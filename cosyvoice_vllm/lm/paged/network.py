@@ -38,10 +38,10 @@ class PagedQwen(nn.Module):
             layer.load({name: v.to(self.head.device, torch.float32) for name, v in own.items()})
 
     def new_cache(self, num_blocks: int, block_size: int) -> Tensor:
-        """Left uninitialised: a position is always written before it is read."""
+        """Zeroed, so that a CPU commits its memory at once and not over hours, like a leak."""
         config = self.config
         shape = config.num_layers, num_blocks, block_size, 2, config.num_kv_heads, config.head_size
-        return self.embedding.new_empty(shape)
+        return self.embedding.new_zeros(shape)
 
     def embed_input_ids(self, input_ids: Tensor) -> Tensor:
         return self.embedding[input_ids]

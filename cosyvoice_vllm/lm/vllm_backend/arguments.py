@@ -45,6 +45,7 @@ def engine_arguments(
         "enable_prefix_caching": True,
         "scheduling_policy": "priority",
         "disable_log_stats": True,
+        "use_tqdm_on_load": False,
         "kv_cache_memory_bytes": cache_bytes,
         # With the cache's size given, vLLM only checks that this share of the memory is free.
         "gpu_memory_utilization": 0.02,
@@ -53,6 +54,10 @@ def engine_arguments(
     if device.type == "cpu":
         return {**arguments, "enforce_eager": True}
     return {**arguments, "compilation_config": {"cudagraph_capture_sizes": _GRAPH_SIZES}}
+
+
+def has_bursts(arguments: Mapping[str, Any]) -> bool:
+    return arguments.get("worker_cls") == _BURSTS["worker_cls"]
 
 
 def needs_vllms_worker(settings: Settings) -> str | None:
@@ -97,11 +102,12 @@ def warn_of_hazards(compilation_config: Any) -> None:
 
 
 @contextmanager
-def engine_environment(device: torch.device, num_threads: int) -> Iterator[None]:
+def engine_environment(device: torch.device, num_threads: int, is_ours: bool) -> Iterator[None]:
     """Defaults for the process that vLLM starts meanwhile. The operator's own values win."""
     defaults: Mapping[str, str] = {
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # this process has threads, so it must not fork
-        "VLLM_LOGGING_LEVEL": "WARNING",
+        # Under our worker, vLLM warns that its own compiler, graphs and scheduler are not in use.
+        "VLLM_LOGGING_LEVEL": "ERROR" if is_ours else "WARNING",
         "VLLM_LOGGING_STREAM": "ext://sys.stderr",
         "VLLM_USE_FLASHINFER_SAMPLER": "0",  # unused, and it may compile at start-up
         "GLOO_SOCKET_IFNAME": "lo",

@@ -23,9 +23,10 @@ from cosyvoice_vllm.lm.vllm_backend import handover
 from cosyvoice_vllm.lm.vllm_backend.arguments import (
     engine_arguments,
     engine_environment,
+    has_bursts,
     warn_of_hazards,
 )
-from cosyvoice_vllm.lm.vllm_backend.tether import Tethered
+from cosyvoice_vllm.lm.vllm_backend.parent_watch import EndsWithParent
 from cosyvoice_vllm.lm.vllm_backend.updates import Updates
 
 # Past this many requests, vLLM's own worker hands tokens over several at a time, to spare our loop.
@@ -51,10 +52,10 @@ class VllmBackend:
         self._vocabulary = folder.config.lm.vocabulary
         self._ids = itertools.count()
         model = convert_awq(folder) if quantization == "awq" else convert_for_vllm(folder)
-        arguments = engine_arguments(model, device, dtype, cache_bytes)
-        with engine_environment(device, num_threads):
-            self._engine = _start({**arguments, **overrides})
-        self._has_bursts = self._engine.vllm_config.scheduler_config.scheduler_cls is not None
+        arguments = {**engine_arguments(model, device, dtype, cache_bytes), **overrides}
+        self._has_bursts = has_bursts(arguments)
+        with engine_environment(device, num_threads, self._has_bursts):
+            self._engine = _start(arguments)
         self._updates = Updates(self._engine, folder.config.lm, device)
 
     @property
@@ -141,7 +142,10 @@ class VllmBackend:
             skip_clone=True,
             max_tokens=request.max_tokens,
             extra_args=handover.to_extra_args(request),
-            **{"stop_token_ids": [self._vocabulary.eos, self._vocabulary.fill], **params},
+            **{
+                "stop_token_ids": [self._vocabulary.eos, self._vocabulary.num_outputs - 1],
+                **params,
+            },
         )
         outputs = self._engine.generate(
             tokens_input(list(request.prompt), cache_salt=self._updates.cache_salt),
@@ -172,7 +176,7 @@ def _start(arguments: Mapping[str, Any]) -> Any:
     warn_of_hazards(config.compilation_config)
     runner = "device" if config.use_v2_model_runner else "host"
     sampler = f"{__package__}.{runner}_sampler:{runner.title()}Sampler"
-    config.model_config.logits_processors = [Tethered(sampler)]
+    config.model_config.logits_processors = [EndsWithParent(sampler)]
     try:
         return AsyncLLMEngine.from_vllm_config(
             config, disable_log_stats=arguments["disable_log_stats"]

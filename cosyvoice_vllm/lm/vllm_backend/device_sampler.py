@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from vllm.v1.worker.gpu.sample.logits_processor.interface import LogitsProcessor
 
+from cosyvoice_vllm.checkpoint.lm_weights import from_vllm_config
 from cosyvoice_vllm.lm.slot_sampler import SlotSampler
 from cosyvoice_vllm.lm.vllm_backend import handover
 
 
 class DeviceSampler(LogitsProcessor):
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        config, self._num_outputs = handover.read_config(vllm_config)
+        lm = from_vllm_config(vllm_config.model_config.hf_config)
+        config, self._num_outputs = lm.sampling, lm.vocabulary.num_outputs
         self._sampler = SlotSampler(config, self._num_outputs, req_states.all_token_ids.gpu)
         self._is_ours = np.zeros(req_states.max_num_reqs, bool)
         self._is_plain = np.ones(req_states.max_num_reqs, bool)
@@ -31,7 +33,7 @@ class DeviceSampler(LogitsProcessor):
         if not is_ours.any():
             return logits
         slots, are_plain = ctx.expanded_idx_mapping, bool(self._is_plain[ctx.idx_mapping_np].all())
-        chosen = handover.only(
+        chosen = handover.one_hot_logits(
             self._sampler(logits[:, : self._num_outputs], slots, ctx.pos, are_plain), logits
         )
         if is_ours.all():

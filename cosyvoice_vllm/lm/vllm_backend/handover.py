@@ -9,9 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cosyvoice_vllm.checkpoint.config import SamplingConfig
 from cosyvoice_vllm.lm.backend import LmRequest, Rule
-from cosyvoice_vllm.lm.sampling import NUM_CONTROL_IDS
 
 _KEY = "cosyvoice"
 
@@ -28,11 +26,6 @@ def from_sampling_params(params: Any) -> LmRequest | None:
     return LmRequest(**{**fields, "rule": fields["rule"] and Rule(*fields["rule"])})
 
 
-def read_config(vllm_config: Any) -> tuple[SamplingConfig, int]:
-    """The sampler's settings and the number of the model's outputs."""
-    config = vllm_config.model_config.hf_config
-    return SamplingConfig(**config.speech_sampling), config.num_speech_tokens + NUM_CONTROL_IDS
-
-
-def only(tokens: Tensor, logits: Tensor) -> Tensor:
+def one_hot_logits(tokens: Tensor, logits: Tensor) -> Tensor:
+    """Logits like these, from which greedy sampling can pick only `tokens`."""
     return torch.full_like(logits, -torch.inf).scatter_(1, tokens[:, None], 0.0)

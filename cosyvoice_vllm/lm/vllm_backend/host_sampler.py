@@ -6,13 +6,15 @@ from torch import Tensor
 from vllm.v1.sample.logits_processor import LogitsProcessor
 from vllm.v1.sample.logits_processor.builtin import process_dict_updates
 
+from cosyvoice_vllm.checkpoint.lm_weights import from_vllm_config
 from cosyvoice_vllm.lm.sampling import Row, sample_rows
 from cosyvoice_vllm.lm.vllm_backend import handover
 
 
 class HostSampler(LogitsProcessor):
     def __init__(self, vllm_config: Any, device: Any, is_pin_memory: bool) -> None:
-        self._config, self._num_outputs = handover.read_config(vllm_config)
+        lm = from_vllm_config(vllm_config.model_config.hf_config)
+        self._config, self._num_outputs = lm.sampling, lm.vocabulary.num_outputs
         self._rows: dict[int, Row] = {}
 
     def is_argmax_invariant(self) -> bool:
@@ -27,7 +29,7 @@ class HostSampler(LogitsProcessor):
             ours = logits[indices]
             rows = list(self._rows.values())
             tokens = sample_rows(ours[:, : self._num_outputs], rows, self._config)
-            logits[indices] = handover.only(tokens, ours)
+            logits[indices] = handover.one_hot_logits(tokens, ours)
         return logits
 
 

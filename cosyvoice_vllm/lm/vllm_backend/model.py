@@ -13,7 +13,7 @@ from vllm.model_executor.models.qwen2 import Qwen2ForCausalLM, Qwen2Model
 from vllm.model_executor.models.utils import AutoWeightsLoader, maybe_prefix
 from vllm.sequence import IntermediateTensors
 
-from cosyvoice_vllm.lm.sampling import NUM_CONTROL_IDS
+from cosyvoice_vllm.checkpoint.lm_weights import from_vllm_config
 
 
 class CosyVoice2Model(nn.Module, SupportsLoRA):
@@ -24,7 +24,7 @@ class CosyVoice2Model(nn.Module, SupportsLoRA):
         config = self.config = vllm_config.model_config.hf_config
         self.model = Qwen2Model(vllm_config=vllm_config, prefix=maybe_prefix(prefix, "model"))
         # In bfloat16, logits would come in steps of up to 0.06.
-        num_outputs = config.num_speech_tokens + NUM_CONTROL_IDS
+        num_outputs = from_vllm_config(config).vocabulary.num_outputs
         self.lm_head = nn.Linear(config.hidden_size, num_outputs, dtype=torch.float32)
 
     def embed_input_ids(self, input_ids: Tensor) -> Tensor:

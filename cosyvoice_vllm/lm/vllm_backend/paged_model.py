@@ -9,4 +9,4 @@ from cosyvoice_vllm.lm.paged.network import PagedQwen
 class PagedCosyVoice2Model(PagedQwen):
     def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
         config = vllm_config.model_config
-        super().__init__(from_vllm_config(config.hf_config.to_dict()), config.dtype)
+        super().__init__(from_vllm_config(config.hf_config), config.dtype)

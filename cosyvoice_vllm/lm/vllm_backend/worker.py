@@ -4,7 +4,6 @@ A token of this model takes a GPU less time than vLLM's own worker needs to prep
 the device goes from token to token by itself, and the interpreter is free for the flow's thread.
 """
 
-import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,9 +26,6 @@ from cosyvoice_vllm.lm.paged.ops import Ops
 from cosyvoice_vllm.lm.paged.runner import Runner
 from cosyvoice_vllm.lm.sampling import Row
 from cosyvoice_vllm.lm.vllm_backend import handover
-
-# vLLM warns of any scheduler but its own. Ours is tested against the one version that we install.
-logging.getLogger("vllm.config.scheduler").addFilter(lambda r: "custom scheduler" not in r.msg)
 
 
 class BurstScheduler(Scheduler):

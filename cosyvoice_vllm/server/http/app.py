@@ -6,9 +6,9 @@ from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 
-from cosyvoice_vllm.server import page, websocket
+from cosyvoice_vllm.server import page
 from cosyvoice_vllm.server.access import Access
-from cosyvoice_vllm.server.http import admin, errors, inference, speech, status, voices
+from cosyvoice_vllm.server.http import admin, errors, inference, speech, status, voices, websocket
 from cosyvoice_vllm.server.http.guard import Guard
 from cosyvoice_vllm.server.model_slot import ModelSlot
 

@@ -12,7 +12,7 @@ from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.core.events import AudioChunk, Finished
 from cosyvoice_vllm.engine.engine import Engine
-from cosyvoice_vllm.engine.utterance import Utterance
+from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.server.http.errors import describe
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
 from cosyvoice_vllm.server.http.streaming import UtteranceResponse, audio_chunks, whole_file

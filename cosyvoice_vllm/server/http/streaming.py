@@ -8,10 +8,10 @@ from contextlib import aclosing
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from cosyvoice_vllm.audio.speech import Speech
+from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.core.events import AudioChunk
-from cosyvoice_vllm.engine.utterance import Utterance
+from cosyvoice_vllm.engine.request.utterance import Utterance
 
 _log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from cosyvoice_vllm.api.calls import AsyncSpeechStream
 from cosyvoice_vllm.audio import from_pcm
-from cosyvoice_vllm.audio.calls import AsyncSpeechStream
 from cosyvoice_vllm.audio.silence import FRAME_SECONDS, frame_levels
 from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.core.errors import EngineError, OverloadedError

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 
 from cosyvoice_vllm.acoustic.batching import Mel
 from cosyvoice_vllm.acoustic.blocks import Blocks, Run
-from cosyvoice_vllm.acoustic.estimator import NUM_BRANCHES, Estimator
-from cosyvoice_vllm.acoustic.flow import solver_times, start_noise
+from cosyvoice_vllm.acoustic.cosyvoice2.estimator import NUM_BRANCHES, Estimator
+from cosyvoice_vllm.acoustic.cosyvoice2.flow import solver_times, start_noise
 from cosyvoice_vllm.acoustic.pages import PageStore
 from cosyvoice_vllm.checkpoint.weights import Weights
 from cosyvoice_vllm.core.voice import Voice
@@ -87,7 +87,7 @@ def _check_streaming(
 def _check_encoder(subject: Subject, case: Golden, run: Run) -> Iterator[Comparison]:
     if not (case.has("mu") or case.has("encoder_out")):
         return
-    flow, dtype = subject.acoustic.flow, subject.hardware.acoustic_dtype
+    flow, dtype = subject.flow, subject.hardware.acoustic_dtype
     table, tokens, *_ = map(subject.tensor, subject.acoustic.pack_runs(run.num_blocks, [run]))
     hidden = flow.encoder(flow.ops, tokens, Blocks(table, flow.config.block_tokens))
     for field, ours in (("encoder_out", hidden), ("mu", flow.ops.linear(hidden, flow.project))):
@@ -121,7 +121,7 @@ def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
             subject.tensor(model.pack_runs(run.num_blocks, [run])[0]), config.block_tokens
         )
         ours = [
-            estimator(model.flow.ops, row.repeat(NUM_BRANCHES, 1), step, blocks)[:num_frames].T
+            estimator(subject.flow.ops, row.repeat(NUM_BRANCHES, 1), step, blocks)[:num_frames].T
             for step, row in enumerate(inputs)
         ]
         result = torch.stack(ours).float().cpu()

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import regex
 
+from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.audio import resample
-from cosyvoice_vllm.audio.speech import Speech
 from cosyvoice_vllm.core.environment import keep_private
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.options import Options

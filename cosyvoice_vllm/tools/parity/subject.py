@@ -1,23 +1,36 @@
 """The model under comparison. Each part is loaded as the server loads it, when first needed."""
 
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
 
+from cosyvoice_vllm.acoustic.cosyvoice2.flow import Flow
+from cosyvoice_vllm.acoustic.cosyvoice2.vocoder import Vocoder
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.hardware import choose_hardware
 from cosyvoice_vllm.engine.loop import LoopThread
-from cosyvoice_vllm.lm.backend import Backend
 from cosyvoice_vllm.lm.vllm_backend.backend import REPORT_LOGITS
 
 _T = TypeVar("_T")
+
+
+class LogitsSource(Protocol):
+    """What both backends offer to this comparison alone."""
+
+    async def logits(self, prompt: Sequence[int], forced: Sequence[int]) -> torch.Tensor:
+        """Raw logits after the prompt and after each forced token: [1 + len(forced), outputs]."""
+
+    async def top_logits(
+        self, prompt: Sequence[int], count: int
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """The highest logits after each position of the prompt, and their ids."""
 
 
 class Subject(ExitStack):
@@ -28,14 +41,14 @@ class Subject(ExitStack):
         self.hardware = choose_hardware(settings)
 
     @cached_property
-    def backend(self) -> Backend:
+    def backend(self) -> LogitsSource:
         settings = replace(
             self._settings, engine_args={**self._settings.engine_args, **REPORT_LOGITS}
         )
         loop = self._loop
         backend = loading.load_backend(self.folder, self.hardware, settings)
         self.callback(lambda: loop.run(backend.close()))
-        return backend
+        return cast(LogitsSource, backend)
 
     @cached_property
     def acoustic(self) -> AcousticModel:
@@ -43,6 +56,14 @@ class Subject(ExitStack):
         self.num_pages = loading.count_pages(self.folder, self.hardware, model.facts)
         model.start(self.num_pages)
         return model
+
+    @property
+    def flow(self) -> Flow:
+        return cast(Flow, self.acoustic.flow)
+
+    @property
+    def vocoder(self) -> Vocoder:
+        return cast(Vocoder, self.acoustic.vocoder)
 
     def tensor(self, array: Any) -> torch.Tensor:
         return torch.as_tensor(array).contiguous().to(self.hardware.device)

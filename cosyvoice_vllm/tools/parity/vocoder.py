@@ -29,7 +29,7 @@ def check_vocoder(subject: Subject, golden: Golden) -> Iterator[Comparison]:
         return
     mel, dtype = golden["mel"].T, subject.hardware.acoustic_dtype
     if has_noise := golden.has("noise"):
-        subject.acoustic.vocoder.source.set_noise(torch.from_numpy(golden["noise"]))
+        subject.vocoder.source.set_noise(torch.from_numpy(golden["noise"]))
     yield from _check_stages(subject, golden, has_noise)
     for field, note, pieces in (
         ("wav", " from mel", [mel]),
@@ -45,7 +45,7 @@ def check_vocoder(subject: Subject, golden: Golden) -> Iterator[Comparison]:
 
 def check_tokens_to_samples(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     seed = int(golden["seed"]) if golden.has("seed") else 0
-    subject.acoustic.vocoder.source.set_noise(torch.from_numpy(noise(*_NOISE, seed)))
+    subject.vocoder.source.set_noise(torch.from_numpy(noise(*_NOISE, seed)))
     inputs = read_inputs(golden)
     yield from _check_calls(subject, golden, inputs)
     for speed, case in _speed_cases(golden):
@@ -106,7 +106,7 @@ def _check_stages(
 ) -> Iterator[Comparison]:
     """Each stage gets the golden's input. `skip` and `held` are frames at the start and the end."""
     model, window = subject.acoustic, Window(case["mel"].T, position)
-    vocoder, num_frames = model.vocoder, len(window.mel)
+    vocoder, num_frames = subject.vocoder, len(window.mel)
     mel, table = map(subject.tensor, model.pack_windows(num_frames + vocoder.gap, [window]))
     timeline, size = Timeline(table), vocoder.config.frame_samples
     start, end = skip * size, num_frames * size
@@ -127,7 +127,7 @@ def _check_stages(
 
 
 def _samples(subject: Subject, pieces: list[Mel]) -> Samples:
-    stream, chunks = subject.acoustic.open_stream(), []
+    stream, chunks = subject.acoustic.new_stream(), []
     for index, piece in enumerate(pieces):
         stream.push(piece, is_last=index == len(pieces) - 1)
         chunks += [samples for _, samples in subject.acoustic.samples([stream])]

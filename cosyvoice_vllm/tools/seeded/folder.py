@@ -10,7 +10,8 @@ import torch
 from tokenizers.pre_tokenizers import ByteLevel
 
 from cosyvoice_vllm.checkpoint.cache import cached_folder
-from cosyvoice_vllm.checkpoint.config import QWEN_FOLDER, YAML_FILE
+from cosyvoice_vllm.checkpoint.config import QWEN_FOLDER
+from cosyvoice_vllm.checkpoint.cosyvoice2 import YAML_FILE
 from cosyvoice_vllm.tools.seeded import weights
 from cosyvoice_vllm.tools.seeded.words import FIRST_WORD, WORDS
 

@@ -83,6 +83,8 @@ class TritonOps(Ops):
         draw_kernel[len(logits),](
             *(logits, batch.inputs, batch.rows, batch.draws),
             OUTPUTS=logits.shape[1],
+            NUM_SPEECH=config.num_speech,
+            EOS=config.eos,
             PADDED=next_power_of_2(logits.shape[1]),
             MAX_DRAWS=batch.draws.shape[1],
             WINDOW=config.window,

@@ -3,7 +3,6 @@
 import triton
 import triton.language as tl
 
-from cosyvoice_vllm.lm import sampling
 from cosyvoice_vllm.lm.paged import ops
 
 TOKEN, POSITION, ROW = map(tl.constexpr, (ops.TOKEN, ops.POSITION, ops.ROW))
@@ -12,7 +11,6 @@ NEXT_POSITION = tl.constexpr(ops.NEXT_POSITION)
 NUM_DRAWN = tl.constexpr(ops.NUM_DRAWN)
 MIN_DRAWN = tl.constexpr(ops.MIN_DRAWN)
 HISTORY = tl.constexpr(ops.HISTORY)
-NUM_CONTROL_IDS = tl.constexpr(sampling.NUM_CONTROL_IDS)
 
 
 @triton.jit
@@ -29,6 +27,8 @@ def draw_kernel(
     rows: tl.tensor,
     draws: tl.tensor,
     OUTPUTS: tl.constexpr,
+    NUM_SPEECH: tl.constexpr,
+    EOS: tl.constexpr,
     PADDED: tl.constexpr,
     MAX_DRAWS: tl.constexpr,
     WINDOW: tl.constexpr,
@@ -42,7 +42,7 @@ def draw_kernel(
     rows += row * (HISTORY + WINDOW + MAX_DRAWS)
     position, num_drawn = tl.load(rows + NEXT_POSITION), tl.load(rows + NUM_DRAWN)
     may_end = num_drawn >= tl.load(rows + MIN_DRAWN)
-    is_allowed = ids - may_end.to(tl.int32) < OUTPUTS - NUM_CONTROL_IDS
+    is_allowed = (ids < NUM_SPEECH) | ((ids == EOS) & may_end)
     scores = tl.load(logits + ids, is_allowed, float("-inf"))
     peak = tl.max(scores).to(tl.float64)
     p = tl.exp(scores.to(tl.float64) - peak)

@@ -1,0 +1,68 @@
+"""Flow matching: a batch of token blocks to mel blocks."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cosyvoice_vllm.acoustic.blocks import Blocks
+from cosyvoice_vllm.acoustic.cosyvoice2.encoder import Encoder
+from cosyvoice_vllm.acoustic.cosyvoice2.estimator import NUM_BRANCHES, Estimator
+from cosyvoice_vllm.acoustic.layers import Placement
+from cosyvoice_vllm.acoustic.ops import Ops
+from cosyvoice_vllm.acoustic.pages import PageStore
+from cosyvoice_vllm.checkpoint.config import FlowConfig
+from cosyvoice_vllm.checkpoint.weights import Weights
+
+_NUM_STEPS = 10
+_NOISE_FRAMES = 15000
+
+
+def start_noise(num_mels: int) -> Tensor:
+    """Upstream's fixed noise, [mels, frames]. Any other shape or device would draw other values."""
+    generator = torch.Generator().manual_seed(0)
+    return torch.randn(1, num_mels, _NOISE_FRAMES, generator=generator)[0]
+
+
+def solver_times() -> Tensor:
+    """The start of each step, and the end of the last."""
+    return 1 - torch.cos(torch.linspace(0, 1, _NUM_STEPS + 1) * 0.5 * math.pi)
+
+
+class Flow:
+    def __init__(
+        self, weights: Weights, config: FlowConfig, max_blocks: int, at: Placement, ops: Ops
+    ) -> None:
+        self.config, self.ops, self.pages = config, ops, PageStore(at)
+        self.encoder = Encoder(weights, config, max_blocks, at, self.pages)
+        self.project = at.linear(weights / "encoder_proj")
+        times = solver_times()
+        self._estimator = Estimator(
+            weights / "decoder.estimator", config, times[:-1], at, self.pages
+        )
+        self._step_sizes = times.diff().tolist()
+        self._speaker = at.exact.linear(weights / "spk_embed_affine_layer")
+        noise = start_noise(config.num_mels).T[: max_blocks * config.block_frames]
+        self._noise = at.exact.put(noise).view(max_blocks, config.block_frames, -1)
+        weights.check_all_taken()
+
+    def __call__(self, table: Tensor, tokens: Tensor, prompt: Tensor, speakers: Tensor) -> Tensor:
+        """The arrays of `blocks.pack` to [blocks, frames, mels], in float32."""
+        blocks = Blocks(table, self.config.block_tokens)
+        mu = self.ops.linear(self.encoder(self.ops, tokens, blocks), self.project)
+        speakers = F.linear(F.normalize(speakers), self._speaker.weight, self._speaker.bias)
+        conditions = [mu.view_as(prompt), speakers[:, None].expand_as(prompt), prompt]
+
+        # The second branch is unconditional: it gets the state and zeros.
+        num_mels, guidance = self.config.num_mels, self.config.guidance
+        inputs = mu.new_zeros(NUM_BRANCHES, *prompt.shape[:2], 4 * num_mels)
+        inputs[0, :, :, num_mels:] = torch.cat(conditions, 2)
+        state = self._noise[blocks.index]
+        for step, size in enumerate(self._step_sizes):
+            inputs[:, :, :, :num_mels] = state
+            velocity = self._estimator(self.ops, inputs.flatten(0, 2), step, blocks)
+            conditional, unconditional = velocity.view(NUM_BRANCHES, *state.shape)
+            state.add_(conditional, alpha=size * (1 + guidance))
+            state.sub_(unconditional, alpha=size * guidance)
+        return state

@@ -1,0 +1,1 @@
+"""The calls, streams and `Speech` that the clients and `Synthesizer` share."""

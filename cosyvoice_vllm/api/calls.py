@@ -1,0 +1,153 @@
+"""The calls that the gRPC clients and the in-process API have in common."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
+from dataclasses import fields
+from typing import Any, Self, cast
+
+from cosyvoice_vllm.api.speech import Speech
+from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.events import Event
+from cosyvoice_vllm.core.options import Options
+
+Text = str | Iterable[str]
+Tokens = Sequence[int] | Sequence[Sequence[int]]  # one segment, or several
+
+_OPTION_NAMES = [field.name for field in fields(Options)]
+
+
+def make_options(values: dict[str, Any]) -> Options:
+    for name in values.keys() - _OPTION_NAMES:
+        raise InvalidRequestError(f"{name} is not an option; those are {', '.join(_OPTION_NAMES)}.")
+    return Options(**values)
+
+
+def as_segments(tokens: Tokens) -> Sequence[Sequence[int]]:
+    if len(tokens) and not isinstance(tokens[0], Iterable):
+        return [cast(Sequence[int], tokens)]
+    return cast(Sequence[Sequence[int]], tokens)
+
+
+async def pieces_of(text: Iterable[str] | AsyncIterable[str]) -> AsyncIterator[str]:
+    """A plain iterable may block, so it is advanced on a thread."""
+    if isinstance(text, AsyncIterable):
+        async for piece in text:
+            yield piece
+        return
+    pieces, end = iter(text), object()
+    while (item := await asyncio.to_thread(next, pieces, end)) is not end:
+        yield cast(str, item)
+
+
+def whole(options: dict[str, Any]) -> dict[str, Any]:
+    """A caller who waits for the whole result gets full attention, unless they say otherwise."""
+    return {"streaming": False, **options}
+
+
+class _Cancellable:
+    def __init__(self, cancel: Callable[[], object]) -> None:
+        self._cancel, self._is_cancelled = cancel, False
+
+    def cancel(self) -> None:
+        """Stop the synthesis. Iteration then ends without `Finished`."""
+        self._is_cancelled = True
+        self._cancel()
+
+    def __del__(self) -> None:
+        self._cancel()
+
+
+class SpeechStream(_Cancellable):
+    """The events of one utterance. Leaving its `with` block, or dropping it, cancels it."""
+
+    def __init__(self, events: Iterator[Event], cancel: Callable[[], object]) -> None:
+        super().__init__(cancel)
+        self._events = events
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        try:
+            if not self._is_cancelled:
+                return next(self._events)
+        except Exception:
+            if not self._is_cancelled:
+                raise
+        raise StopIteration
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.cancel()
+
+    def collect(self) -> Speech:
+        """Wait for all events. None may have been read yet."""
+        with self:
+            return Speech.from_events(self)
+
+
+class AsyncSpeechStream(_Cancellable):
+    """`SpeechStream` for asyncio."""
+
+    def __init__(self, events: AsyncIterator[Event], cancel: Callable[[], object]) -> None:
+        super().__init__(cancel)
+        self._events = events
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        try:
+            if not self._is_cancelled:
+                return await anext(self._events)
+        except Exception:
+            if not self._is_cancelled:
+                raise
+        raise StopAsyncIteration
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        self.cancel()
+
+    async def collect(self) -> Speech:
+        async with self:
+            return Speech.from_events([event async for event in self])
+
+
+class BlockingCalls(ABC):
+    """Keyword arguments are the fields of `Options`."""
+
+    @abstractmethod
+    def stream(self, text: Text, **options: Any) -> SpeechStream:
+        """Speak a string, or pieces of text as an iterable yields them."""
+
+    @abstractmethod
+    def stream_decode(self, tokens: Tokens, **options: Any) -> SpeechStream:
+        """Turn speech tokens into audio."""
+
+    @abstractmethod
+    def stream_convert(self, recording: bytes, **options: Any) -> SpeechStream:
+        """Say what an audio file says, in another voice."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def synthesize(self, text: Text, **options: Any) -> Speech:
+        return self.stream(text, **whole(options)).collect()
+
+    def decode(self, tokens: Tokens, **options: Any) -> Speech:
+        return self.stream_decode(tokens, **whole(options)).collect()
+
+    def convert(self, recording: bytes, **options: Any) -> Speech:
+        return self.stream_convert(recording, **whole(options)).collect()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""Encodes the audio that the server sends."""

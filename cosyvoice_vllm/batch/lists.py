@@ -1,0 +1,147 @@
+"""Reads a list in any of its formats, a row at a time."""
+
+import json
+import logging
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from cosyvoice_vllm.batch.rows import Record, Row, column_of, make_row
+from cosyvoice_vllm.batch.tables import find_header, read_table
+from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.text_files import read_lines
+
+_log = logging.getLogger(__name__)
+_BY_SUFFIX = {
+    **dict.fromkeys((".txt", ".md"), "text"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **{".csv": "csv", ".tsv": "tsv", ".lst": "lst"},
+}
+# seed-tts-eval's lists: the number of fields gives their meaning.
+_LST_COLUMNS = {
+    2: ("id", "text"),
+    3: ("id", "text", "reference_audio"),
+    4: ("id", "reference_text", "reference_audio", "text"),
+    5: ("id", "reference_text", "reference_audio", "text"),
+}
+_MAX_UNUSED_KEYS = 20  # that are reported
+
+
+def read_rows(path: Path, input_format: str | None = None) -> Iterator[Row]:
+    """A bad row carries its error. One that leaves the rest in doubt raises instead."""
+    chosen = input_format or _BY_SUFFIX.get(path.suffix.lower())
+    if chosen is None:
+        raise InvalidRequestError(
+            f"The name {path.name} does not tell the list's format: give --input-format."
+        )
+    lines = read_lines(path)
+    if chosen != "text":  # a list pasted from a chat comes in a code fence
+        lines = ("" if re.fullmatch(r"```\w*\s*", line) else line for line in lines)
+    elif input_format is None:
+        lines = _if_plain(lines)
+    try:
+        for number, record in enumerate(READERS[chosen](lines), 1):
+            yield make_row(record, number, path.parent)
+    except InvalidRequestError as error:
+        raise InvalidRequestError(f"{path}, {error}") from None
+
+
+def _if_plain(lines: Iterator[str]) -> Iterator[str]:
+    """Excel saves a table as .txt, and its ids and header must not be read aloud."""
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            header = find_header([line])
+            is_table = header is not None and len(set(header.columns) - {None}) > 1
+            if is_table or re.match(r'\s*(\{\s*"|[\w.-]+[|\t]\S)', line):
+                raise InvalidRequestError(
+                    f"line {number}: This looks like columns, but the file's name says plain "
+                    "text. Say which it is with --input-format."
+                )
+        yield line
+        if line.strip():
+            break
+    yield from lines
+
+
+def _numbered(lines: Iterator[str]) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def _read_text(lines: Iterator[str]) -> Iterator[Record]:
+    return (Record(number, {"text": line}) for number, line in _numbered(lines))
+
+
+def _read_lst(lines: Iterator[str]) -> Iterator[Record]:
+    num_fields = 0
+    for number, line in _numbered(lines):
+        if not line.strip("| \t"):
+            continue
+        fields = [field.strip() for field in line.split("|")]
+        if fields[5:] == [""]:
+            fields.pop()
+        if len(fields) not in _LST_COLUMNS:
+            yield Record(number, error=f"Expected 2 to 5 fields between `|`, not {len(fields)}.")
+            continue
+        num_fields = num_fields or len(fields)
+        values = dict(zip(_LST_COLUMNS[len(fields)], fields, strict=False))
+        if len(fields) == 3:
+            values["id"] = values["id"].removesuffix(".wav")
+        # A bar inside a text shifts the fields, and the one that should be a path shows it.
+        paths = fields[2::2] if len(fields) != num_fields else []
+        if all(re.search(r"\.\w{2,4}$", path) for path in paths if path):
+            yield Record(number, values)
+        else:
+            error = f"{len(fields)} fields, but the first row has {num_fields}. Is `|` in a text?"
+            yield Record(number, values, error)
+
+
+def _read_jsonl(lines: Iterator[str]) -> Iterator[Record]:
+    unused: set[str] = set()
+    for index, (number, line) in enumerate(_numbered(lines)):
+        if index == 0 and (line.lstrip().startswith("[") or line.strip() == "{"):
+            raise InvalidRequestError(
+                f"line {number}: This is one JSON document. Write one object on each line."
+            )
+        if line.lstrip().startswith(("#", "//")):
+            continue
+        try:
+            yield Record(number, _json_values(line, unused))
+        except json.JSONDecodeError as error:
+            yield Record(number, error=f"This is not JSON: {error.msg}, column {error.colno}.")
+        except (InvalidRequestError, RecursionError) as error:
+            yield Record(number, error=str(error))
+
+
+def _json_values(line: str, unused: set[str]) -> dict[str, str]:
+    """Numbers stay as they are written. NaN is pandas' empty cell."""
+    pairs = json.loads(
+        line.strip().removesuffix(","),
+        object_pairs_hook=tuple,
+        parse_int=str,
+        parse_float=str,
+        parse_constant=lambda name: None if name == "NaN" else name,
+        strict=False,
+    )
+    if not isinstance(pairs, tuple):
+        raise InvalidRequestError('Expected an object such as {"text": "Hello."}.')
+    values: dict[str, str] = {}
+    for key, value in pairs:
+        if (column := column_of(key)) is None:
+            if key not in unused and len(unused) < _MAX_UNUSED_KEYS:
+                unused.add(key)
+                _log.warning("The key %r is not used.", key)
+        elif value is not None:
+            if not isinstance(value, str) or re.search("[\ud800-\udfff]", value):
+                raise InvalidRequestError(f"The {column} must be a number or a Unicode string.")
+            if values.setdefault(column, value) != value:
+                raise InvalidRequestError(f"Two keys give the {column}.")
+    return values
+
+
+READERS: dict[str, Callable[[Iterator[str]], Iterator[Record]]] = {
+    "text": _read_text,
+    "csv": read_table,
+    "tsv": read_table,
+    "jsonl": _read_jsonl,
+    "lst": _read_lst,
+}

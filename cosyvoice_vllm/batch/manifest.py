@@ -1,0 +1,99 @@
+"""manifest.jsonl: what became of each row. docs/batch.md describes the format.
+
+During a run it is a journal in which an id's last line counts. It needs no fsync: a row's files
+are on disk before its line is written, so a lost line only means that the row is done again.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from cosyvoice_vllm.batch.checked_list import scratch_database
+from cosyvoice_vllm.core.errors import ConfigurationError
+from cosyvoice_vllm.core.files import open_atomically, remove_unfinished
+
+FORMAT = 1
+NAME = "manifest.jsonl"
+
+Entry = dict[str, Any]
+
+
+class Manifest:
+    def __init__(self, folder: Path, resources: ExitStack) -> None:
+        self.folder, self._path = folder, folder / NAME
+        table = "entries (id TEXT UNIQUE, line BLOB, position INTEGER)"
+        self._index = resources.enter_context(closing(scratch_database(table)))
+        if self._path.exists():
+            self._load()
+        self._rewrite()  # drops half a line, to which the next would be glued
+        self._journal = resources.enter_context(self._path.open("ab"))
+
+    def get(self, row_id: str) -> Entry | None:
+        found = self._index.execute("SELECT line FROM entries WHERE id = ?", [row_id]).fetchone()
+        return found and json.loads(found[0])
+
+    def result(self, row_id: str) -> Entry | None:
+        """The entry that describes the row's files, even if a later attempt has failed."""
+        entry = self.get(row_id)
+        return entry and (entry if entry["status"] == "done" else entry.get("previous"))
+
+    def add(self, entry: Entry) -> None:
+        line = json.dumps({"format": FORMAT, **entry}, ensure_ascii=False)
+        data = line.encode(errors="replace") + b"\n"
+        self._journal.write(data)
+        self._journal.flush()
+        self._remember(entry["id"], data)
+
+    def finish(self, ids: Iterable[str]) -> None:
+        """Leave one line for each id: these in order, then any from earlier lists."""
+        self._journal.close()
+        self._index.executemany("UPDATE entries SET position = ? WHERE id = ?", enumerate(ids))
+        self._rewrite()
+
+    def _remember(self, row_id: str, line: bytes) -> None:
+        self._index.execute("REPLACE INTO entries (id, line) VALUES (?, ?)", (row_id, line))
+
+    def _load(self) -> None:
+        with self._path.open("rb") as file:
+            for number, line in enumerate(file, 1):
+                if line.strip() and (row_id := self._id_of(line, number)) is not None:
+                    self._remember(row_id, line.strip() + b"\n")
+
+    def _id_of(self, line: bytes, number: int) -> str | None:
+        """None for a last line that a crash cut short."""
+        try:
+            entry = json.loads(line)
+        except ValueError:
+            if not line.endswith(b"\n"):
+                return None
+            entry = None
+        match entry:
+            case {"format": int(version)} if version > FORMAT:
+                problem = f"has format {version}, which needs a newer cosyvoice-vllm"
+            case {"format": int(), "id": str(row_id), "status": "done" | "failed"}:
+                return row_id
+            case _:
+                problem = "was not written by cosyvoice-batch. Delete it, or use another --out-dir"
+        raise ConfigurationError(f"{self._path}, line {number}: This line {problem}.")
+
+    def _rewrite(self) -> None:
+        query = "SELECT line FROM entries ORDER BY position IS NULL, position, rowid"
+        with open_atomically(self._path) as file:
+            file.writelines(line for (line,) in self._index.execute(query))
+
+
+@contextmanager
+def open_manifest(folder: Path) -> Iterator[Manifest]:
+    """Creates the folder, and keeps other runs out of it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as resources:
+        try:
+            resources.enter_context(FileLock(folder / ".lock", timeout=0))
+        except Timeout:
+            raise ConfigurationError(f"Another cosyvoice-batch is writing to {folder}.") from None
+        remove_unfinished(folder)
+        yield Manifest(folder, resources)

@@ -1,0 +1,117 @@
+"""CSV and TSV as spreadsheets and people write them."""
+
+import csv
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from cosyvoice_vllm.batch.rows import Record, column_of
+from cosyvoice_vllm.core.errors import InvalidRequestError
+
+_log = logging.getLogger(__name__)
+_ONE_COLUMN = "\x1f"  # a delimiter that no text holds, so that commas need no quotes
+_DELIMITERS = (_ONE_COLUMN, ",", "\t", ";", "|", "，")
+_HEADER_WITHIN_LINES = 50
+_MAX_CELL_CHARACTERS = 4_000_000
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    delimiter: str
+    names: list[str]
+
+    @property
+    def columns(self) -> list[str | None]:
+        return [column_of(name) for name in self.names]
+
+
+def find_header(lines: Sequence[str]) -> Header | None:
+    """Of the lines with a `text` column, the first that names the most columns."""
+    readings = (
+        Header(number, delimiter, next(csv.reader([line], **_dialect(delimiter)), []))
+        for number, line in enumerate(lines, 1)
+        if len(line) < csv.field_size_limit()
+        for delimiter in _DELIMITERS
+    )
+    return max(
+        (header for header in readings if "text" in header.columns),
+        key=lambda header: (len(set(header.columns) - {None}), -header.line, len(header.names)),
+        default=None,
+    )
+
+
+def read_table(lines: Iterator[str]) -> Iterator[Record]:
+    start = list(islice(lines, _HEADER_WITHIN_LINES))
+    if (header := find_header(start)) is None:
+        raise InvalidRequestError(
+            "line 1: No header names a column `text`. Add one, or read each line as a text "
+            "with --input-format text."
+        )
+    _check_header(header)
+    columns = header.columns
+    for line, cells in _split(chain(start[header.line :], lines), header):
+        if cells is None:
+            yield Record(
+                line, error='A quoted cell goes on after its closing quote. Write " as "".'
+            )
+        elif any(cell.strip() for cell in cells) and cells != header.names:
+            values = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
+            yield Record(line, values, _surplus(cells, columns, header.delimiter))
+
+
+def _dialect(delimiter: str) -> dict[str, Any]:
+    return {"delimiter": delimiter, "skipinitialspace": True}
+
+
+def _check_header(header: Header) -> None:
+    for name, column in zip(header.names, header.columns, strict=True):
+        if column and header.columns.count(column) > 1:
+            raise InvalidRequestError(f"line {header.line}: Two columns give the {column}.")
+        if not column and name.strip():
+            _log.warning("The column %r is not used.", name.strip())
+
+
+def _surplus(cells: list[str], columns: list[str | None], delimiter: str) -> str | None:
+    """Even an empty extra cell may mean that part of the text has moved into the next column."""
+    if len(cells) > len(columns) and any(map(str.strip, cells[columns.index("text") + 1 :])):
+        return (
+            f"The row has {len(cells)} cells and the header {len(columns)}. "
+            f"Put quotes around a cell that holds {delimiter!r}."
+        )
+    return None
+
+
+def _split(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list[str] | None]]:
+    """Each row's first line and cells. The cells are None where its quotes make no sense."""
+    taken: list[str] = []
+
+    def feed() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line.rstrip(" ") + "\n"
+
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
+    delimiter, number = header.delimiter, header.line + 1
+    reader = csv.reader(feed(), strict=True, **_dialect(delimiter))
+    while True:
+        cells: list[str] | None
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            cells = None
+        has_swallowed_rows = cells is None or (delimiter == "\t" and "\t" in "".join(cells))
+        if len(taken) > 1 and has_swallowed_rows:
+            raise InvalidRequestError(
+                f"line {number}: A quote opens here and runs into the rows below. "
+                'Close it, or put the cell in quotes and write each " in it as "".'
+            )
+        if cells is None and delimiter in ("\t", _ONE_COLUMN):
+            cells = taken[0].split(delimiter)  # such files are often written with no quoting
+        yield number, cells
+        number += len(taken)
+        taken.clear()

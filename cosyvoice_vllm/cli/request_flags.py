@@ -1,0 +1,46 @@
+"""The request options that cosyvoice-say and cosyvoice-batch both take as flags."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from cosyvoice_vllm.cli import common
+from cosyvoice_vllm.core.options import Mode
+
+_NAMES = (
+    *("voice", "reference_audio", "reference_text", "mode", "instruction"),
+    *("language", "normalize", "speed", "trim_silence", "seed"),
+)
+
+
+def add_flags(group: argparse._ActionsContainer, seed_help: str) -> None:
+    add = group.add_argument
+    add("--voice", metavar="V", help="a voice's name (default: the model's first)")
+    add("--reference-audio", type=Path, metavar="CLIP", help="clone the voice in this clip")
+    add("--reference-text", metavar="T", help="what the clip says")
+    add("--mode", choices=[*map(str, Mode)], help="(default: auto)")
+    add("--instruction", metavar="T", help='how to speak, such as "Speak slowly."')
+    add("--lang", dest="language", metavar="L", help="zh, yue, en, ja or ko (default: detected)")
+    add(
+        "--no-normalize",
+        dest="normalize",
+        action="store_const",
+        const=False,
+        help="leave numbers, symbols and Markdown alone",
+    )
+    add("--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line")
+    add("--speed", type=float, help="from 0.25 to 4")
+    add(
+        "--trim-silence",
+        action=argparse.BooleanOptionalAction,
+        help="drop the silence before the first sound (default: as the server does)",
+    )
+    add("--seed", type=int, metavar="N", help=seed_help)
+
+
+def given_options(args: argparse.Namespace, *others: str) -> dict[str, Any]:
+    """Only those that were given, also of the flags named `others`. A clip is still its path."""
+    given = {name: v for name in (*_NAMES, *others) if (v := getattr(args, name)) is not None}
+    if args.pronunciations:
+        given["pronunciations"] = common.read_pronunciations(args.pronunciations)
+    return given

@@ -1,0 +1,69 @@
+"""A request as the supervisor sees it, and the kind that has one result and no stream."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+from cosyvoice_vllm.core.errors import UnavailableError
+from cosyvoice_vllm.core.options import Priority
+from cosyvoice_vllm.engine.health.request_log import new_request_id
+from cosyvoice_vllm.engine.loop import LoopThread
+from cosyvoice_vllm.scheduler.jobs import Listener
+
+_T = TypeVar("_T")
+
+
+class Call(ABC):
+    """Any thread may cancel it."""
+
+    def __init__(self, loop: LoopThread, kind: str, priority: Priority, group: str) -> None:
+        """`kind` is for the log. Each `group` has a limit on its open calls, which names it."""
+        self._loop, self.kind, self.priority, self.group = loop, kind, priority, group
+        self.id = new_request_id()
+        self.listener = Listener(priority == Priority.LIVE, time.monotonic())
+        self.task: asyncio.Task[Any] | None = None
+        self.is_cancelled = False
+
+    @property
+    @abstractmethod
+    def error(self) -> BaseException | None:
+        """What the caller has been told already, if it was ended early."""
+
+    @abstractmethod
+    def deliver(self, outcome: Any) -> None:
+        """Give the caller the result or an error. Only the first counts."""
+
+    def cancel(self, error: BaseException | None = None) -> None:
+        """Stop the work and free all that it holds. The caller then gets `error`."""
+        self.deliver(error or UnavailableError("The utterance was cancelled."))
+        self._loop.post(self._cancel_task)
+
+    def _cancel_task(self) -> None:
+        self.is_cancelled = True
+        if self.task is not None:
+            self.task.cancel()
+
+
+class UnaryCall(Call, Generic[_T]):
+    """A rollout, a score or a change to the model. Cancelling its future stops it."""
+
+    def __init__(self, loop: LoopThread, kind: str) -> None:
+        super().__init__(loop, kind, Priority.BATCH, "rollouts and scores")
+        self.future: Future[_T] = Future()
+        self.future.add_done_callback(lambda future: self.cancel() if future.cancelled() else None)
+
+    @property
+    def error(self) -> BaseException | None:
+        return (
+            self.future.exception() if self.future.done() and not self.future.cancelled() else None
+        )
+
+    def deliver(self, outcome: Any) -> None:
+        with suppress(InvalidStateError):
+            if isinstance(outcome, BaseException):
+                self.future.set_exception(outcome)
+            else:
+                self.future.set_result(outcome)

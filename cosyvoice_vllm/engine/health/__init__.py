@@ -1,0 +1,1 @@
+"""Notices stuck stages and idle callers, and reports on requests."""

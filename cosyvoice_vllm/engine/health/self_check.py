@@ -1,0 +1,44 @@
+"""The test sentence. Wrong versions and overflow show as NaN or silence, and raise nothing."""
+
+import time
+
+import numpy as np
+
+from cosyvoice_vllm.audio import from_pcm
+from cosyvoice_vllm.core.encoding import Encoding
+from cosyvoice_vllm.core.errors import EngineError
+from cosyvoice_vllm.core.events import AudioChunk
+from cosyvoice_vllm.core.options import Options, Output, Priority
+from cosyvoice_vllm.engine.loop import LoopThread
+from cosyvoice_vllm.engine.request.pipeline import Pipeline
+from cosyvoice_vllm.engine.request.stages import Stages
+from cosyvoice_vllm.engine.request.utterance import Utterance
+
+_TEXT = "The server is ready to speak."
+_SILENCE_RMS = 1e-3
+_MAX_TOKENS = 50
+_LEAST_SECONDS = 0.6  # nobody says the sentence faster
+
+
+async def check_speech(stages: Stages, loop: LoopThread, priority: Priority) -> None:
+    output = Output.TOKENS if stages.renderer is None else Output.AUDIO
+    options = Options(
+        output=output,
+        trim_silence=False,
+        encoding=Encoding.PCM_F32,
+        seed=0,
+        max_tokens=_MAX_TOKENS,
+        priority=priority,
+    )
+    utterance = Utterance(loop, "check", options, _TEXT)
+    finished = await Pipeline(stages, utterance).speak()
+    utterance.mailbox.put(finished)
+    if (seconds := finished.num_speech_tokens * stages.config.token_seconds) < _LEAST_SECONDS:
+        raise EngineError(f"The test sentence came out only {seconds:.2f} s long.")
+    if output == Output.TOKENS:  # there is no scheduler to measure the LM
+        elapsed = time.monotonic() - utterance.listener.opened_at
+        stages.lm_watch.costs.record(1, elapsed / finished.num_speech_tokens)
+        return
+    data = b"".join(event.data for event in utterance if isinstance(event, AudioChunk))
+    if np.sqrt(np.mean(from_pcm(data, Encoding.PCM_F32) ** 2)) < _SILENCE_RMS:
+        raise EngineError("The test sentence came out silent.")

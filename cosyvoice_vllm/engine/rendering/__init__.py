@@ -1,0 +1,1 @@
+"""Turns all utterances' speech tokens into samples, in shared batches."""

@@ -1,0 +1,131 @@
+"""Turns an utterance's segments into its events, in order."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from cosyvoice_vllm.audio import Encoder, default_rate
+from cosyvoice_vllm.checkpoint.config import ModelConfig
+from cosyvoice_vllm.core.encoding import Encoding
+from cosyvoice_vllm.core.events import (
+    AudioChunk,
+    Finished,
+    FinishReason,
+    Segment,
+    SpeechTokens,
+    Timings,
+)
+from cosyvoice_vllm.core.options import Output
+from cosyvoice_vllm.engine.rendering.track import Chunk
+from cosyvoice_vllm.engine.request.segment import OpenSegment
+from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.text import SegmentEnd
+
+# 384 kB as float32, far below gRPC's default limit on a message.
+_MAX_CHUNK_SAMPLES = 96_000
+
+
+class EventWriter:
+    """Encodes audio, counts positions, and puts the events in the utterance's mailbox."""
+
+    def __init__(self, utterance: Utterance, config: ModelConfig) -> None:
+        options, self._utterance, self._mailbox = utterance.options, utterance, utterance.mailbox
+        self._output = options.output
+        self._token_seconds, self._model_rate = config.token_seconds, config.sample_rate
+        self._encoding = Encoding(options.encoding)
+        self._rate = options.sample_rate or default_rate(self._encoding, self._model_rate)
+        self._encoder = Encoder(self._encoding, self._model_rate, self._rate)
+        self._num_samples = self._num_text_tokens = self._num_speech_tokens = 0
+        self._reason = FinishReason.STOP
+        self._timings: Timings | None = None
+        self._first_request_at: float | None = None
+        self._first_token_at: float | None = None
+
+    def note_request(self) -> None:
+        """The LM is being asked for tokens."""
+        self._first_request_at = self._first_request_at or time.monotonic()
+
+    def write_tokens(self, tokens: Sequence[int], segment: int) -> None:
+        self._first_token_at = self._first_token_at or time.monotonic()
+        if self._output != Output.AUDIO:
+            seconds = len(tokens) * self._token_seconds if self._output == Output.TOKENS else 0
+            self._mailbox.put(SpeechTokens(tokens=tuple(tokens), segment=segment), seconds)
+
+    async def write_segment(self, segment: OpenSegment) -> None:
+        """Its audio as it comes, and then its `Segment`."""
+        start = self._position
+        while chunk := await segment.track.next_chunk():
+            await self._write_chunk(chunk)
+        await segment.is_complete.wait()
+        self._num_text_tokens += segment.num_text_tokens
+        self._num_speech_tokens += len(segment.tokens)
+        if segment.reason != FinishReason.STOP:
+            self._reason = segment.reason
+        text = segment.text or SegmentEnd("", 0, 0, "")
+        event = Segment(
+            index=segment.index,
+            text=text.text,
+            language=text.language,
+            text_start=text.start,
+            text_end=text.end,
+            sample_start=start,
+            sample_end=self._position,
+            num_text_tokens=segment.num_text_tokens,
+            num_speech_tokens=len(segment.tokens),
+            reason=segment.reason,
+            interleaved=segment.is_interleaved,
+        )
+        self._mailbox.put(event)
+
+    async def finish(self, seed: int, warnings: tuple[str, ...]) -> Finished:
+        if self._output != Output.TOKENS:
+            await self._write_encoded(self._encoder.finish, 0)
+        return Finished(
+            reason=self._reason,
+            num_text_tokens=self._num_text_tokens,
+            num_speech_tokens=self._num_speech_tokens,
+            num_samples=self._position,
+            sample_rate=self._rate,
+            encoding=self._encoding,
+            seed=seed,
+            warnings=warnings,
+            timings=self._timings or Timings(),
+            request_id=self._utterance.id,
+        )
+
+    @property
+    def _position(self) -> int:
+        return math.ceil(self._num_samples * self._rate / self._model_rate)
+
+    async def _write_chunk(self, chunk: Chunk) -> None:
+        self._num_samples += len(chunk.samples)
+        self._timings = self._timings or self._measure(chunk)
+        step = _MAX_CHUNK_SAMPLES * self._model_rate // self._rate
+        for start in range(0, len(chunk.samples), step):  # cut first, so each holds whole frames
+            piece = chunk.samples[start : start + step]
+            seconds = len(piece) / self._model_rate
+            await self._write_encoded(partial(self._encoder.encode, piece), seconds)
+
+    async def _write_encoded(self, encode: Callable[[], bytes], seconds: float) -> None:
+        data = encode() if self._encoder.is_trivial else await asyncio.to_thread(encode)
+        if data:
+            end = self._encoder.num_samples_out
+            event = AudioChunk(
+                data=data, encoding=self._encoding, sample_rate=self._rate, sample_end=end
+            )
+            self._mailbox.put(event, seconds)
+
+    def _measure(self, chunk: Chunk) -> Timings:
+        ready_at = chunk.ready_at or chunk.started_at
+        first_token_at = self._first_token_at or ready_at
+        first_request_at = self._first_request_at or first_token_at
+        return Timings(
+            text=first_request_at - self._utterance.listener.opened_at,
+            first_token=first_token_at - first_request_at,
+            tokens=ready_at - first_token_at,
+            queue=chunk.started_at - ready_at,
+            flow=chunk.flow_seconds,
+            vocoder=time.monotonic() - chunk.started_at - chunk.flow_seconds,
+        )

@@ -1,0 +1,21 @@
+"""What is known of one segment between its first text and its `Segment` event."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from cosyvoice_vllm.core.events import FinishReason
+from cosyvoice_vllm.engine.rendering.no_audio import NoTrack
+from cosyvoice_vllm.engine.rendering.track import Track
+from cosyvoice_vllm.text import SegmentEnd
+
+
+@dataclass(eq=False)
+class OpenSegment:
+    index: int
+    track: Track | NoTrack  # its way to audio
+    tokens: list[int] = field(default_factory=list)
+    text: SegmentEnd | None = None  # once all of it has come
+    num_text_tokens: int = 0
+    reason: FinishReason = FinishReason.STOP
+    is_interleaved: bool = False
+    is_complete: asyncio.Event = field(default_factory=asyncio.Event)

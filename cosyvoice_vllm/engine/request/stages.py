@@ -1,0 +1,52 @@
+"""What all requests share."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+from cosyvoice_vllm.checkpoint.config import ModelConfig
+from cosyvoice_vllm.checkpoint.folder import ModelFolder
+from cosyvoice_vllm.core.errors import ConfigurationError
+from cosyvoice_vllm.core.options import Options, Output
+from cosyvoice_vllm.engine.health.stalls import LmWatch
+from cosyvoice_vllm.engine.rendering.no_audio import NoRenderer
+from cosyvoice_vllm.engine.rendering.renderer import Renderer
+from cosyvoice_vllm.engine.request.prompts import Prompts
+from cosyvoice_vllm.lm.backend import Backend
+from cosyvoice_vllm.lm.versions import Versions
+from cosyvoice_vllm.text import TextStream, Tokenizer
+
+
+@dataclass(frozen=True)
+class Stages:
+    folder: ModelFolder
+    tokenizer: Tokenizer
+    pronunciations: Mapping[str, str]
+    text_threads: Executor
+    prompts: Prompts
+    backend: Backend
+    versions: Versions
+    renderer: Renderer | None  # None with --tokens-only
+    lm_watch: LmWatch
+    spare_lm: AbstractAsyncContextManager[None]  # a place in the LM that no listener needs
+
+    @property
+    def config(self) -> ModelConfig:
+        return self.folder.config
+
+    def renderer_for(self, options: Options) -> Renderer | NoRenderer:
+        if options.output == Output.TOKENS:
+            return NoRenderer()
+        if self.renderer is None:
+            raise ConfigurationError(
+                "With --tokens-only there is no audio: ask for the output tokens, or a rollout."
+            )
+        return self.renderer
+
+    def text_stream(self, options: Options) -> TextStream:
+        return TextStream(
+            language=options.language,
+            normalize=options.normalize,
+            pronunciations={**self.pronunciations, **options.pronunciations},
+        )

@@ -1,0 +1,1 @@
+"""Rollouts, scores, adapters and new weights."""

@@ -1,0 +1,99 @@
+"""What an engine offers to those who train the model."""
+
+import logging
+import os
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cosyvoice_vllm.checkpoint.adapter import read_adapter
+from cosyvoice_vllm.checkpoint.lm_weights import read_replacement
+from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError, ModelFolderError
+from cosyvoice_vllm.core.options import Options
+from cosyvoice_vllm.core.rollout import Rollout
+from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.engine.calls import UnaryCall
+from cosyvoice_vllm.engine.loop import LoopThread
+from cosyvoice_vllm.engine.request.stages import Stages
+from cosyvoice_vllm.engine.supervisor import Supervisor
+from cosyvoice_vllm.engine.training.rollouts import Sampling
+
+_log = logging.getLogger(__name__)
+_T = TypeVar("_T")
+
+
+class Training:
+    """Thread-safe. Cancelling a future stops its work. The calls that change the model block."""
+
+    def __init__(
+        self, stages: Stages, settings: Settings, supervisor: Supervisor, loop: LoopThread
+    ) -> None:
+        self._stages, self._settings = stages, settings
+        self._supervisor, self._loop = supervisor, loop
+
+    def rollout(self, options: Options, text: str, n: int) -> Future[Rollout]:
+        sampling = partial(Sampling, self._stages, options, text)
+        return self._call("rollout", lambda request_id: sampling(request_id).rollout(n))
+
+    def score(
+        self, options: Options, text: str, sequences: Sequence[Sequence[int]]
+    ) -> Future[Rollout]:
+        sampling = partial(Sampling, self._stages, options, text)
+        return self._call("score", lambda request_id: sampling(request_id).score(sequences))
+
+    def distributions(
+        self, options: Options, text: str, tokens: Sequence[int]
+    ) -> Future[list[list[float]]]:
+        sampling = partial(Sampling, self._stages, options, text)
+        return self._call("score", lambda request_id: sampling(request_id).distributions(tokens))
+
+    def adapters(self) -> list[str]:
+        return self._stages.versions.adapter_names
+
+    def load_adapter(self, name: str, path: str | os.PathLike[str]) -> None:
+        if not (isinstance(name, str) and re.fullmatch(r"[\w./-]{1,128}", name)):
+            raise InvalidRequestError(
+                "An adapter's name has 1 to 128 letters, digits, dots, dashes, slashes or "
+                "underscores."
+            )
+        versions = self._stages.versions
+        versions.check_room(name)
+        lora = _read(read_adapter, path, self._stages.config.lm, self._settings.max_adapter_rank)
+        self._call("admin", lambda _: versions.load_adapter(name, lora)).result()
+        _log.info("Loaded the adapter %s from %s", name, path)
+
+    def unload_adapter(self, name: str) -> None:
+        self._call("admin", lambda _: self._stages.versions.unload_adapter(name)).result()
+
+    def load_weights(self, path: str | os.PathLike[str], wait_seconds: float) -> int:
+        if self._settings.quantization:
+            raise ConfigurationError("Quantised weights cannot be replaced: restart the server.")
+        if not 0 <= wait_seconds <= 3600:
+            raise InvalidRequestError(f"wait_seconds must be from 0 to 3600, not {wait_seconds}.")
+        versions = self._stages.versions
+        weights = _read(read_replacement, path, self._stages.folder)
+        replacing = self._call("admin", lambda _: versions.replace_weights(weights, wait_seconds))
+        version = replacing.result()
+        _log.info("Loaded version %d of the LM's weights from %s", version, path)
+        return version
+
+    def _call(self, kind: str, work: Callable[[str], Awaitable[_T]]) -> Future[_T]:
+        """`work` is given the request's id."""
+        call = UnaryCall[_T](self._loop, kind)
+        self._supervisor.submit(call, partial(work, call.id))
+        return call.future
+
+
+def _read(reader: Callable[..., _T], path: str | os.PathLike[str], *arguments: Any) -> _T:
+    """A file that cannot be used is the request's fault here, not the model folder's."""
+    if not os.fspath(path):
+        raise InvalidRequestError("The path is empty.")
+    try:
+        return reader(Path(path), *arguments)
+    except ModelFolderError as error:
+        raise InvalidRequestError(str(error)) from error
+    except OSError as error:
+        raise InvalidRequestError(f"{path} cannot be read: {error.strerror}.") from error

@@ -1,0 +1,131 @@
+"""Samples and scores of one prompt. It runs on the engine's loop, and needs only the LM."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+
+from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.events import FinishReason
+from cosyvoice_vllm.core.options import Interleaving, Options
+from cosyvoice_vllm.core.rollout import MAX_SAMPLES, Rollout, Sample
+from cosyvoice_vllm.core.seeds import derive_seed
+from cosyvoice_vllm.core.tokens import checked_segment
+from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, encode_text, resolve_mode
+from cosyvoice_vllm.engine.request.stages import Stages
+from cosyvoice_vllm.lm.backend import LmRequest, Trace, speech_only
+from cosyvoice_vllm.lm.interleaver import Interleaver
+from cosyvoice_vllm.text import SegmentEnd
+
+_UNSPACED = ("zh", "yue", "ja")
+_MAX_CHARACTERS = 16 * MAX_PROMPT_TEXT_TOKENS  # a longer text is refused before it is normalised
+
+
+class Sampling:
+    """One call. However long the text is, the LM reads it as one segment."""
+
+    def __init__(self, stages: Stages, options: Options, text: str, request_id: str) -> None:
+        if not isinstance(text, str):
+            raise InvalidRequestError(f"Text must be str, not {type(text).__name__}.")
+        if len(text) > _MAX_CHARACTERS:
+            raise InvalidRequestError(f"The text is longer than {_MAX_CHARACTERS:,} characters.")
+        if options.interleaving == Interleaving.INTERLEAVE:
+            raise InvalidRequestError("Rollouts and scores read the text whole, not interleaved.")
+        self._stages, self._options, self._text = stages, options, text
+        self._vocabulary, self._request_id = stages.config.lm.vocabulary, request_id
+        self._seed = secrets.randbits(32) if options.seed is None else options.seed
+
+    async def rollout(self, n: int) -> Rollout:
+        if not isinstance(n, Integral) or not 1 <= n <= MAX_SAMPLES:
+            raise InvalidRequestError(f"n must be from 1 to {MAX_SAMPLES}, not {n!r}.")
+        return await self._run(await self._requests(n))
+
+    async def score(self, sequences: Sequence[Sequence[int]]) -> Rollout:
+        return await self._run(await self._forcing(sequences))
+
+    async def distributions(self, tokens: Sequence[int]) -> list[list[float]]:
+        """The log-probabilities of all outputs, before each token and after the last."""
+        (request,) = await self._forcing([tokens])
+        async with self._stages.versions.hold(self._options) as policy:
+            return (await self._stages.backend.trace(policy.apply(request), with_rows=True)).rows
+
+    async def _forcing(self, sequences: Sequence[Sequence[int]]) -> list[LmRequest]:
+        if not 1 <= len(sequences) <= MAX_SAMPLES:
+            raise InvalidRequestError(
+                f"From 1 to {MAX_SAMPLES} sequences can be scored at once, not {len(sequences)}."
+            )
+        num_speech, eos = self._vocabulary.num_speech, self._vocabulary.eos
+        outputs = [(*checked_segment(tokens, num_speech, least=0), eos) for tokens in sequences]
+        (request,) = await self._requests(1)
+        return [replace(request, forced=forced, max_tokens=len(forced)) for forced in outputs]
+
+    async def _requests(self, count: int) -> list[LmRequest]:
+        stages, options = self._stages, self._options
+        voice = await stages.prompts.voice(options)
+        prompt = await stages.prompts.lm_prompt(resolve_mode(options, voice), voice, options)
+        ids = await asyncio.get_running_loop().run_in_executor(stages.text_threads, self._text_ids)
+        limits = options.min_tokens, options.max_tokens
+        requests = []
+        for index in range(count):
+            seed = derive_seed(self._seed, index)
+            interleaver = Interleaver(
+                stages.config.lm, prompt, Interleaving.SENTENCE, seed, *limits
+            )
+            interleaver.add_text(ids)
+            interleaver.end_text()
+            request = interleaver.next_request()
+            assert request is not None
+            requests.append(request)
+        return requests
+
+    def _text_ids(self) -> tuple[int, ...]:
+        stream = self._stages.text_stream(self._options)
+        text = "".join(
+            event.text + ("" if event.language in _UNSPACED else " ")
+            for event in (*stream.push(self._text), *stream.flush())
+            if isinstance(event, SegmentEnd)
+        )
+        if not (ids := encode_text(text.rstrip(), "text", self._stages.tokenizer)):
+            raise InvalidRequestError("The text holds nothing to speak.")
+        return ids
+
+    async def _run(self, requests: Sequence[LmRequest]) -> Rollout:
+        trace = self._trace
+        try:
+            async with (
+                self._stages.versions.hold(self._options) as policy,
+                asyncio.TaskGroup() as group,
+            ):
+                tasks = [group.create_task(trace(policy.apply(request))) for request in requests]
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from errors.exceptions[0].__cause__
+        ids = requests[0].prompt
+        task_at = ids.index(self._vocabulary.task)
+        return Rollout(
+            samples=tuple(self._sample(task.result()) for task in tasks),
+            text_ids=tuple(token - self._vocabulary.text_offset for token in ids[1:task_at]),
+            prompt_tokens=ids[task_at + 1 :],
+            seed=self._seed,
+            weights_version=policy.weights_version,
+            request_id=self._request_id,
+        )
+
+    async def _trace(self, request: LmRequest) -> Trace:
+        delivered: list[int] = []
+        async with self._stages.spare_lm:
+            with self._stages.lm_watch.request(len(request.prompt) + request.max_tokens, delivered):
+                trace = await self._stages.backend.trace(request)
+                delivered += trace.outputs
+        return trace
+
+    def _sample(self, trace: Trace) -> Sample:
+        tokens = speech_only(trace.outputs, self._vocabulary)
+        has_ended = len(tokens) < len(trace.outputs)
+        return Sample(
+            tokens=tuple(tokens),
+            logprobs=tuple(trace.logprobs[: len(tokens)]),
+            end_logprob=trace.logprobs[-1] if has_ended else None,
+            reason=FinishReason.STOP if has_ended else FinishReason.LENGTH,
+            num_cached_tokens=trace.num_cached_tokens,
+        )

@@ -1,0 +1,99 @@
+"""The methods of cosyvoice.CosyVoice."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable
+
+import grpc
+
+from cosyvoice_vllm.audio import Encoder, complete_file, default_rate, from_pcm
+from cosyvoice_vllm.compat.clips import clip_of_samples
+from cosyvoice_vllm.core.encoding import Encoding
+from cosyvoice_vllm.core.errors import CosyVoiceError
+from cosyvoice_vllm.core.events import AudioChunk, Segment
+from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.proto.legacy_pb2 import (
+    AsyncRequest,
+    AudioResponse,
+    RegisterRequest,
+    RegisterResponse,
+)
+from cosyvoice_vllm.server.grpc.calls import Context, serving
+from cosyvoice_vllm.server.grpc.legacy.dialects import Call, parse, read_async, read_either
+
+_log = logging.getLogger(__name__)
+
+
+def make_handler(engine: Awaitable[Engine]) -> grpc.GenericRpcHandler:
+    """The methods take and give bytes, because one path carries two kinds of message."""
+
+    async def inference(data: bytes, context: Context) -> None:
+        async with serving(engine, context) as ready:
+            call = read_either(data)
+            await _send(ready.speak(call.options, call.text), call, context)
+
+    async def stream_inference(messages: AsyncIterator[bytes], context: Context) -> None:
+        async with serving(engine, context) as ready:
+            if (first := await anext(messages, None)) is None:
+                return
+            call = read_async(parse(AsyncRequest, first))  # async_cosyvoice drops its text too
+            utterance = ready.speak(call.options)
+            pieces = (parse(AsyncRequest, data).text async for data in messages)
+            feeder = asyncio.create_task(utterance.feed(pieces))
+            try:
+                await _send(utterance, call, context)
+            finally:
+                feeder.cancel()
+
+    async def register(data: bytes, context: Context) -> bytes:
+        async with serving(engine, context) as ready:
+            try:
+                name = await asyncio.to_thread(_register, ready, parse(RegisterRequest, data))
+                response = RegisterResponse(status=RegisterResponse.STATUS_OK, voice=name)
+            except CosyVoiceError as error:  # its clients look for a failure in the body
+                _log.warning("RegisterSpk failed: %s", error)
+                response = RegisterResponse(status=RegisterResponse.STATUS_FAILED)
+            return response.SerializeToString()
+
+    return grpc.method_handlers_generic_handler(
+        "cosyvoice.CosyVoice",
+        {
+            "Inference": grpc.unary_stream_rpc_method_handler(inference),
+            "StreamInference": grpc.stream_stream_rpc_method_handler(stream_inference),
+            "RegisterSpk": grpc.unary_unary_rpc_method_handler(register),
+        },
+    )
+
+
+def _register(engine: Engine, request: RegisterRequest) -> str:
+    clip = clip_of_samples(from_pcm(request.clip, Encoding.PCM_F32), request.sample_rate)
+    return engine.voices.add(request.voice, clip, request.transcript, replace=True).name
+
+
+async def _send(utterance: Utterance, call: Call, context: Context) -> None:
+    try:
+        async for audio in _audio(utterance, call.file_encoding):
+            await context.write(AudioResponse(audio=audio, format=call.format).SerializeToString())
+    finally:
+        utterance.cancel()
+
+
+async def _audio(utterance: Utterance, file_encoding: Encoding | None) -> AsyncIterator[bytes]:
+    held: list[AudioChunk] = []
+    async for event in utterance:
+        if isinstance(event, AudioChunk):
+            if file_encoding is None:
+                yield event.data
+            else:
+                held.append(event)
+        elif isinstance(event, Segment) and file_encoding and held:
+            yield await asyncio.to_thread(_file, held, file_encoding)
+            held = []
+
+
+def _file(chunks: list[AudioChunk], encoding: Encoding) -> bytes:
+    rate = chunks[0].sample_rate
+    encoder = Encoder(encoding, rate, default_rate(encoding, rate))
+    data = b"".join(encoder.encode(from_pcm(chunk.data, chunk.encoding)) for chunk in chunks)
+    return complete_file(data + encoder.finish(), encoding, encoder.num_samples)

@@ -1,0 +1,69 @@
+"""The gRPC port."""
+
+from collections.abc import Awaitable
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
+from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
+from cosyvoice_vllm.server.access import Access
+from cosyvoice_vllm.server.addresses import CannotListenError, address_of
+from cosyvoice_vllm.server.grpc import admin
+from cosyvoice_vllm.server.grpc.interceptor import AccessInterceptor
+from cosyvoice_vllm.server.grpc.legacy import service as legacy
+from cosyvoice_vllm.server.grpc.service import TextToSpeech
+
+_SERVICE = tts_pb2.DESCRIPTOR.services_by_name["TextToSpeech"].full_name
+_Status = health_pb2.HealthCheckResponse
+_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.so_reuseport", 0),  # or a second server would silently take half of the calls
+]
+# They close a connection that has no call, and one whose other end has vanished.
+_IDLE_OPTIONS = "grpc.max_connection_idle_ms", "grpc.keepalive_time_ms"
+_FOR_EVER = 2**31 - 1
+
+
+class GrpcServer:
+    """Lives on the event loop that creates it."""
+
+    def __init__(
+        self, engine: Awaitable[Engine], host: str, port: int, access: Access, idle_timeout: float
+    ) -> None:
+        milliseconds = int(min(1000 * idle_timeout, _FOR_EVER))
+        options = [*_OPTIONS, *((name, milliseconds) for name in _IDLE_OPTIONS)]
+        self._server = grpc.aio.server(options=options, interceptors=[AccessInterceptor(access)])
+        self._health = health.aio.HealthServicer()
+        tts_pb2_grpc.add_TextToSpeechServicer_to_server(TextToSpeech(engine), self._server)
+        tts_pb2_grpc.add_AdminServicer_to_server(admin.Admin(engine), self._server)
+        self._server.add_generic_rpc_handlers([legacy.make_handler(engine)])
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        services = _SERVICE, admin.SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME
+        reflection.enable_server_reflection(services, self._server)
+        try:
+            if access.tls:
+                bound = self._server.add_secure_port(address_of(host, port), access.tls.credentials)
+            else:
+                bound = self._server.add_insecure_port(address_of(host, port))
+        except RuntimeError as error:
+            raise CannotListenError(host, port) from error
+        self.address = address_of(host, bound)
+
+    async def start(self) -> None:
+        await self.set_ready(False)
+        await self.set_alive(True)
+        await self._server.start()
+
+    async def set_ready(self, is_ready: bool) -> None:
+        for service in ("", _SERVICE):
+            await self._health.set(service, _Status.SERVING if is_ready else _Status.NOT_SERVING)
+
+    async def set_alive(self, is_alive: bool) -> None:
+        await self._health.set("liveness", _Status.SERVING if is_alive else _Status.NOT_SERVING)
+
+    async def stop(self, grace: float) -> None:
+        await self._health.enter_graceful_shutdown()
+        await self._server.stop(grace)

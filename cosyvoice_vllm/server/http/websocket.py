@@ -1,0 +1,48 @@
+"""A conversation over a WebSocket."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import aclosing, suppress
+
+from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
+
+from cosyvoice_vllm.core.errors import InvalidRequestError, UnavailableError
+from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.server.conversation import Command, converse
+from cosyvoice_vllm.server.http.conversation import error_json, event_json, to_command
+
+_PROTOCOL = "cosyvoice"  # a browser that offers its key as a subprotocol needs one chosen
+
+
+def make_router(engine: Awaitable[Engine]) -> APIRouter:
+    router = APIRouter()
+
+    @router.websocket("/v1/audio/conversation")
+    async def conversation(socket: WebSocket) -> None:
+        await socket.accept(_PROTOCOL if _PROTOCOL in socket.scope["subprotocols"] else None)
+        with suppress(WebSocketDisconnect):
+            await _serve(engine, socket)
+
+    return router
+
+
+async def _serve(engine: Awaitable[Engine], socket: WebSocket) -> None:
+    try:
+        ready = await asyncio.shield(engine)
+        async with aclosing(converse(ready, _commands(socket))) as reports:
+            async for report in reports:
+                await socket.send_text(event_json(*report))
+    except InvalidRequestError as error:
+        await socket.send_text(error_json(error))
+        await socket.close(status.WS_1008_POLICY_VIOLATION)
+    except UnavailableError as error:
+        await socket.send_text(error_json(error))
+        await socket.close(status.WS_1013_TRY_AGAIN_LATER)
+
+
+async def _commands(socket: WebSocket) -> AsyncIterator[Command]:
+    while (message := await socket.receive())["type"] == "websocket.receive":
+        if message.get("text") is None:
+            raise InvalidRequestError("Messages must be JSON in text frames, not binary frames.")
+        yield to_command(message["text"])
+    raise WebSocketDisconnect

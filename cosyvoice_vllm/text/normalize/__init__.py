@@ -1,0 +1,1 @@
+"""Spells out numbers, symbols and addresses as they are read aloud."""

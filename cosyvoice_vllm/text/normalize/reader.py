@@ -1,0 +1,112 @@
+"""Passes plain words on at once, and holds a clause with digits or symbols until it can be read."""
+
+from typing import NamedTuple
+
+import regex
+
+from cosyvoice_vllm.text.characters import WIDE_PUNCTUATION, is_unspaced
+from cosyvoice_vllm.text.language import detect_language
+from cosyvoice_vllm.text.normalize.addresses import DOTTED_NAME
+from cosyvoice_vllm.text.normalize.chinese import readings as chinese
+from cosyvoice_vllm.text.normalize.english import readings as english
+from cosyvoice_vllm.text.patterns import Pattern
+from cosyvoice_vllm.text.spanned import Span, Spanned
+
+_RULES = {"en": english.RULES, "zh": chinese.RULES, "yue": chinese.RULES}
+_MAX_WORD = 64
+_LONG_CLAUSE = 160
+_MAX_CLAUSE = 320
+_CONTEXT_LENGTH = 120
+
+_NEEDS_READING = Pattern(rf"[[\p{{N}}\p{{S}}@#%&/\\_§‰{{}}]--〇]|{DOTTED_NAME}", regex.V1)
+# Abbreviations that are spelled out only if a number follows.
+_BEFORE_NUMBER = Pattern(rf"\(?(?:{english.BEFORE_NUMBER}) $")
+_CLAUSE_END = Pattern(rf"""[,.;!?](?<!\b(?!no)(?:(?:sq|fl)\.|{english.BEFORE_NUMBER}))["'”’)]* $""")
+_SENTENCE_END = Pattern(r"""(?:[。！？!?\n]|\.["'”’)]* )$""")
+_IN_ADDRESS = Pattern(r"(?:[A-Za-z][./][!-~]*| )[!?]$")
+
+
+class Piece(NamedTuple):
+    text: Spanned
+    # The language in which its numbers were read; None if it had nothing to read.
+    language: str | None
+
+
+class Reader:
+    """Decides one character at a time, so the way that the text was cut cannot matter."""
+
+    def __init__(self, language: str | None, *, normalize: bool) -> None:
+        self._stated = language
+        self._normalize = normalize
+        self._held = ""
+        self._spans: list[Span] = []
+        self._is_in_clause = False
+        self._context = ""
+        self._sentence = ""
+        self._sentence_language: str | None = None
+        self._previous_language = "en"
+        self._pieces: list[Piece] = []
+
+    def push(self, text: Spanned) -> list[Piece]:
+        """A line break releases everything."""
+        for character, span in zip(text.text, text.spans, strict=True):
+            self._take(character, span)
+        pieces, self._pieces = self._pieces, []
+        return pieces
+
+    def _take(self, character: str, span: Span) -> None:
+        if not self._is_in_clause and self._held.endswith(" "):
+            self._is_in_clause = character.isdigit()
+            if not self._is_in_clause:
+                self._release()
+        self._held += character
+        self._spans.append(span)
+        if not self._is_in_clause:
+            is_wide = character > "\u2e7f" and (
+                is_unspaced(character) or character in WIDE_PUNCTUATION
+            )
+            # The segment waits for the quotation mark that closes its last sentence.
+            is_closing = character in '"”)' and self._context.endswith(tuple("。！？!?"))
+            if not (is_wide or is_closing or character in " \n!?" or len(self._held) >= _MAX_WORD):
+                return
+            self._is_in_clause = self._normalize and bool(_NEEDS_READING.search(self._held))
+        if self._is_in_clause:
+            if self._is_clause_complete(character):
+                self._release()
+        elif not (self._normalize and _BEFORE_NUMBER.match(self._held)):
+            self._release()
+
+    def _is_clause_complete(self, last: str) -> bool:
+        held = self._held
+        if last in "\n，。！？；" or len(held) >= _MAX_CLAUSE:
+            return True
+        if last in "!?":
+            return len(held) > 1 and not _IN_ADDRESS.search(held)
+        if last == " " and _CLAUSE_END.search(held[-16:]):
+            return True
+        # A long clause ends between two words: if possible, away from any number.
+        if len(held) < _LONG_CLAUSE or not (last == " " or is_unspaced(last)):
+            return False
+        return len(held) >= _MAX_CLAUSE - _MAX_WORD or not _NEEDS_READING.search(held[-6:])
+
+    def _release(self) -> None:
+        written, language = self._held, None
+        text = Spanned(written, self._spans)
+        self._sentence = (self._sentence + written)[-_MAX_CLAUSE:]
+        if self._is_in_clause:
+            language = self._sentence_language = self._language()
+            for pattern, replacement in _RULES.get(language, ()):
+                text = text.sub(pattern, replacement, self._context)
+        self._pieces.append(Piece(text, language))
+        self._context = (self._context + written)[-_CONTEXT_LENGTH:]
+        self._held, self._spans, self._is_in_clause = "", [], False
+        if _SENTENCE_END.search(written[-6:]):
+            self._previous_language = self._language()
+            self._sentence, self._sentence_language = "", None
+
+    def _language(self) -> str:
+        return (
+            self._stated
+            or self._sentence_language
+            or detect_language(self._sentence, self._previous_language)
+        )

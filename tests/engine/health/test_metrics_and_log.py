@@ -1,0 +1,82 @@
+"""Metrics, the request log and the dashboard."""
+
+import json
+import logging
+import re
+
+import pytest
+
+from cosyvoice_vllm import VoiceNotFoundError
+from cosyvoice_vllm.core.options import Options
+from tests.engine.health.rig import held_flow, metrics_of
+from tests.paths import ROOT
+from tests.speech_checks import SHORT
+from tests.waiting import wait_until
+
+_NAME = re.compile(r"cosyvoice_(?!vllm)\w+")
+
+
+def test_a_request_shows_in_the_metrics(rig):
+    before = metrics_of(rig.server.http_address)
+    with held_flow() as has_begun:
+        stream = rig.client.stream(SHORT, voice="awb")
+        assert has_begun.wait(60)
+        assert rig.metric("cosyvoice_active_streams") == 1
+        assert 0 < rig.metric("cosyvoice_cache_pages_in_use") < rig.metric("cosyvoice_cache_pages")
+    speech = stream.collect()
+    after = metrics_of(rig.server.http_address)
+    rise = {key: value - before[key] for key, value in after.items()}
+    assert rise["cosyvoice_finished_requests_total", "stop"] == 1
+    assert rise["cosyvoice_first_audio_seconds_count",] == 1
+    assert rise["cosyvoice_audio_seconds_total",] == pytest.approx(speech.seconds)
+    assert rise["cosyvoice_batch_size_count",] > 0
+    assert after["cosyvoice_active_streams",] == after["cosyvoice_cache_pages_in_use",] == 0
+
+
+def test_a_late_chunk_is_an_underrun_unless_its_text_was_late(rig):
+    before = rig.metric("cosyvoice_underruns_total")
+    utterance = rig.engine.speak(Options(max_tokens=5))
+    for count, is_text_late in enumerate([True, True, False], 1):
+        with held_flow() as has_begun:
+            if is_text_late and count > 1:
+                utterance.listener.runs_dry_at = utterance.listener.opened_at
+            utterance.append(SHORT)
+            utterance.flush()
+            assert has_begun.wait(60)
+            if not is_text_late:
+                (track,) = rig.engine._stages.renderer.scheduler.load.running
+                utterance.listener.runs_dry_at = track.has_text_since + 1e-6
+        wait_until(lambda count=count: utterance.listener.seconds > 0.2 * count - 0.01)
+        assert rig.metric("cosyvoice_underruns_total") - before == (not is_text_late)
+    utterance.cancel()
+
+
+def test_each_request_logs_one_line_with_its_id_and_no_text(rig, caplog):
+    caplog.set_level(logging.INFO, "cosyvoice_vllm")
+    finished = rig.client.synthesize("Secret words.").finished
+    reply = rig.http.post("/v1/audio/speech", json={"input": "Secret words."})
+    with pytest.raises(VoiceNotFoundError):
+        rig.client.synthesize("Secret words.", voice="secret")
+    rollout = rig.client.rollout("Secret words.", max_tokens=2)
+    rig.wait_until_idle()
+    lines = [r.message for r in caplog.records if r.name == "cosyvoice_vllm.requests"]
+    fields = [dict(pair.split("=") for pair in line.split()) for line in lines]
+    assert [line["reason"] for line in fields] == ["stop", "stop", "invalid", "stop"]
+    assert [(line["kind"], line["request"]) for line in fields if line["reason"] == "stop"] == [
+        ("speak", finished.request_id),
+        ("speak", reply.headers["x-request-id"]),
+        ("rollout", rollout.request_id),
+    ]
+    assert "secret" not in caplog.text.lower()
+
+
+def test_the_dashboard_and_the_manual_name_every_metric_and_no_other(rig):
+    def family(name):
+        return re.sub(r"_(bucket|count|sum)$", "", name)
+
+    served = {name for name, *_ in metrics_of(rig.server.http_address) if "_created" not in name}
+    panels = json.loads((ROOT / "server/grafana-dashboard.json").read_text())["panels"]
+    shown = {name for p in panels for t in p["targets"] for name in _NAME.findall(t["expr"])}
+    documented = set(_NAME.findall((ROOT / "docs/operating.md").read_text()))
+    assert shown <= served
+    assert set(map(family, shown)) == set(map(family, served)) == documented
