@@ -18,6 +18,7 @@ from cosyvoice_vllm.core.errors import (
     EngineError,
     InvalidRequestError,
     ModelFolderError,
+    NothingToSpeakError,
     OverloadedError,
     PermissionDeniedError,
     UnavailableError,
@@ -37,6 +38,8 @@ from cosyvoice_vllm.core.events import (
     Segment,
     SpeechTokens,
     Timings,
+    Word,
+    WordTimes,
 )
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.info import EngineInfo
@@ -78,6 +81,7 @@ __all__ = [
     "InvalidRequestError",
     "Mode",
     "ModelFolderError",
+    "NothingToSpeakError",
     "Output",
     "OverloadedError",
     "PartialSegment",
@@ -95,6 +99,8 @@ __all__ = [
     "VoiceInfo",
     "VoiceNotFoundError",
     "VoiceStoreError",
+    "Word",
+    "WordTimes",
 ]
 
 

@@ -10,7 +10,15 @@ from cosyvoice_vllm.audio.output.headers import complete_file, wav_file
 from cosyvoice_vllm.audio.pcm import SAMPLE_BYTES, Samples, from_pcm, to_pcm
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
-from cosyvoice_vllm.core.events import AudioChunk, Event, Finished, Segment, SpeechTokens
+from cosyvoice_vllm.core.events import (
+    AudioChunk,
+    Event,
+    Finished,
+    Segment,
+    SpeechTokens,
+    Word,
+    WordTimes,
+)
 from cosyvoice_vllm.core.files import write_atomically
 
 
@@ -20,6 +28,7 @@ class Speech:
     tokens: tuple[tuple[int, ...], ...] = field(repr=False)  # by segment, if they were asked for
     segments: tuple[Segment, ...]
     finished: Finished
+    words: tuple[Word, ...] = field(default=(), repr=False)  # if `word_times` was asked for
 
     @classmethod
     def from_events(cls, events: Iterable[Event]) -> Self:
@@ -36,6 +45,7 @@ class Speech:
             tokens=tuple(map(tuple, tokens.values())),
             segments=tuple(event for event in events if isinstance(event, Segment)),
             finished=finished,
+            words=tuple(w for event in events if isinstance(event, WordTimes) for w in event.words),
         )
 
     @property

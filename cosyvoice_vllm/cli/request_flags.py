@@ -9,7 +9,7 @@ from cosyvoice_vllm.core.options import Mode
 
 _NAMES = (
     *("voice", "reference_audio", "reference_text", "mode", "instruction"),
-    *("language", "normalize", "speed", "trim_silence", "seed"),
+    *("language", "normalize", "speed", "volume", "trim_silence", "seed"),
 )
 
 
@@ -30,6 +30,7 @@ def add_flags(group: argparse._ActionsContainer, seed_help: str) -> None:
     )
     add("--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line")
     add("--speed", type=float, help="from 0.25 to 4")
+    add("--volume", type=float, help="a factor on the samples, from 0 to 4")
     add(
         "--trim-silence",
         action=argparse.BooleanOptionalAction,

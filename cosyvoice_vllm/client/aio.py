@@ -83,6 +83,10 @@ class AsyncClient:
         request = messages.score_request(text, tokens, options)
         return to_rollout(await self._call(self._stub.ScoreTokens, request))
 
+    async def fingerprint(self, text: str, **options: Any) -> str:
+        request = messages.text_request(text, options)
+        return (await self._call(self._stub.GetFingerprint, request)).digest
+
     async def adapters(self) -> list[str]:
         response = await self._call(self._admin.ListAdapters, tts_pb2.ListAdaptersRequest())
         return list(response.names)

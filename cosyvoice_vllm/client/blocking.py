@@ -70,6 +70,10 @@ class Client(BlockingCalls):
         request = messages.score_request(text, tokens, options)
         return to_rollout(self._call(self._stub.ScoreTokens, request))
 
+    def fingerprint(self, text: str, **options: Any) -> str:
+        """A digest of the weights, the voice, and the text as the model would be given it."""
+        return self._call(self._stub.GetFingerprint, messages.text_request(text, options)).digest
+
     def adapters(self) -> list[str]:
         response = self._call(self._admin.ListAdapters, tts_pb2.ListAdaptersRequest())
         return list(response.names)

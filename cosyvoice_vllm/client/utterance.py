@@ -11,6 +11,8 @@ from cosyvoice_vllm.core.events import (
     ConversationEvent,
     PartialSegment,
     Segment,
+    Word,
+    WordTimes,
 )
 from cosyvoice_vllm.proto import tts_pb2
 
@@ -21,6 +23,8 @@ class Heard:
 
     segments: tuple[Segment, ...]  # heard to their end
     partial: PartialSegment | None  # begun, but not heard to its end
+    # The caller's own, up to the last word heard. Without `word_times`, to the last whole segment.
+    text: str = ""
 
 
 class Utterance:
@@ -33,6 +37,8 @@ class Utterance:
         self._has_all_text = False
         self._num_samples = 0
         self._segments: list[Segment] = []
+        self._texts: list[str] = []
+        self._words: list[Word] = []
         self._partial: PartialSegment | None = None
 
     def append(self, text: str) -> None:
@@ -40,6 +46,7 @@ class Utterance:
         if self._has_all_text:
             raise InvalidRequestError("Text cannot be appended after end().")
         self._send(messages.piece(text, self.id))
+        self._texts.append(text)
 
     def flush(self) -> None:
         """Speak the text so far without waiting for more, and stay open."""
@@ -66,13 +73,17 @@ class Utterance:
         rest = self._segments[len(whole) :]
         partial = _as_partial(rest[0]) if rest else self._partial
         is_begun = partial is not None and partial.sample_start < position
-        return Heard(segments=whole, partial=partial if is_begun else None)
+        ends = [part.text_end for part in (*whole, *self._words) if part.sample_end <= position]
+        text = "".join(self._texts)[: max(ends, default=0)]
+        return Heard(segments=whole, partial=partial if is_begun else None, text=text)
 
     def _record(self, event: ConversationEvent) -> None:
         if isinstance(event, AudioChunk):
             self._num_samples = event.sample_end
         elif isinstance(event, Segment):
             self._segments.append(event)
+        elif isinstance(event, WordTimes):
+            self._words += event.words
         elif isinstance(event, Cancelled):
             self._partial = event.partial
 

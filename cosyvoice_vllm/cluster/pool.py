@@ -55,12 +55,18 @@ class Pool:
         await self._least_busy()
 
     async def synthesize(self, text: str, **options: Any) -> Speech:
+        return await self._call("synthesize", text, options)
+
+    async def fingerprint(self, text: str, **options: Any) -> str:
+        return await self._call("fingerprint", text, options)
+
+    async def _call(self, method: str, text: str, options: Mapping[str, Any]) -> Any:
         for _ in range(_ATTEMPTS):
             member = await self._least_busy()
             life = member.loading
             member.num_calls += 1
             try:
-                return await member.actor.synthesize.remote(text, **options)
+                return await getattr(member.actor, method).remote(text, **options)
             except RayTaskError as error:
                 if not isinstance(error.cause, UnavailableError):
                     raise _own_error(error) from None

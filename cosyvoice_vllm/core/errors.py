@@ -9,6 +9,15 @@ class InvalidRequestError(CosyVoiceError, ValueError):
     """The options, text, tokens or audio of a request cannot be used."""
 
 
+class NothingToSpeakError(InvalidRequestError):
+    """The text is empty, or holds only what is not spoken, such as emoji and punctuation."""
+
+    MESSAGE = "The text holds nothing to speak."  # gRPC clients know the error by it
+
+    def __init__(self, message: str = MESSAGE) -> None:
+        super().__init__(message)
+
+
 class VoiceNotFoundError(InvalidRequestError):
     """No voice has the requested name."""
 

@@ -33,6 +33,25 @@ class SpeechTokens:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Word:
+    """A word of the caller's own text, or a character in Chinese and Japanese, and its time."""
+
+    text: str
+    text_start: int  # in code points of the input. Both spans are half-open
+    text_end: int
+    sample_start: int  # at the reply's sample rate
+    sample_end: int
+    is_estimate: bool = False  # from its share of the letters, since the model gave no alignment
+
+
+@dataclass(frozen=True, kw_only=True)
+class WordTimes:
+    """The next words. They come before a listener has played them, and before their `Segment`."""
+
+    words: tuple[Word, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Segment:
     """Follows the last audio of a segment. Spans are half-open."""
 
@@ -103,6 +122,6 @@ class Failed:
     error: CosyVoiceError
 
 
-Event = AudioChunk | SpeechTokens | Segment | Finished
+Event = AudioChunk | SpeechTokens | WordTimes | Segment | Finished
 LastEvent = Finished | Cancelled | Failed
 ConversationEvent = Event | Cancelled | Failed

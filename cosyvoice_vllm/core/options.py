@@ -13,6 +13,8 @@ MIN_SPEED, MAX_SPEED = 0.25, 4.0
 MAX_SEGMENT_TOKENS = 1000
 MAX_SEED = 2**64 - 1
 MAX_TEMPERATURE = 100.0
+MAX_VOLUME = 4.0
+MAX_FLUSH_SECONDS = 60.0
 
 
 class Mode(StrEnum):
@@ -57,6 +59,7 @@ class Options:
     language: str | None = None
     normalize: bool = True
     pronunciations: Mapping[str, str] = field(default_factory=dict)
+    flush_after: float | None = None  # seconds without text, after which a whole clause is spoken
 
     seed: int | None = None
     interleaving: Interleaving | str = Interleaving.AUTO
@@ -72,6 +75,8 @@ class Options:
     streaming: bool = True
     priority: Priority | str = Priority.LIVE
     speed: float = 1.0
+    volume: float = 1.0  # a factor on the samples
+    word_times: bool = False
     trim_silence: bool | None = None  # before the first sound; None is the server's choice
     encoding: Encoding | str = Encoding.PCM_S16
     sample_rate: int | None = None
@@ -99,6 +104,7 @@ class Options:
                     f"{name} must be {kinds[0].__name__}, not {type(value).__name__}."
                 )
         self._check_sampling()
+        self._check_amounts()
         self._check_combinations()
 
     def _check_sampling(self) -> None:
@@ -109,11 +115,23 @@ class Options:
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise InvalidRequestError(f"top_p must be above 0 and at most 1, not {self.top_p}.")
 
-    def _check_combinations(self) -> None:
+    def _check_amounts(self) -> None:
+        if not 0 <= self.volume <= MAX_VOLUME:
+            raise InvalidRequestError(
+                f"volume must be from 0 to {MAX_VOLUME:g}, not {self.volume}."
+            )
+        if self.flush_after is not None and not 0 <= self.flush_after <= MAX_FLUSH_SECONDS:
+            raise InvalidRequestError(
+                f"flush_after must be from 0 to {MAX_FLUSH_SECONDS:g} s, not {self.flush_after}."
+            )
         if not MIN_SPEED <= self.speed <= MAX_SPEED:
             raise InvalidRequestError(
                 f"speed must be from {MIN_SPEED:g} to {MAX_SPEED:g}, not {self.speed}."
             )
+
+    def _check_combinations(self) -> None:
+        if self.word_times and self.output == Output.TOKENS:
+            raise InvalidRequestError("word_times needs audio, but the output is tokens.")
         if (self.min_tokens or 0) > (self.max_tokens or math.inf):
             raise InvalidRequestError("min_tokens must not be above max_tokens.")
         if self.voice and self.reference_audio is not None:
@@ -148,6 +166,9 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "language": (str, type(None)),
     "pronunciations": (Mapping,),
     "speed": (float, Real),
+    "volume": (float, Real),
+    "flush_after": (float, Real, type(None)),
+    "word_times": (bool,),
     "temperature": (float, Real),
     "top_p": (float, Real, type(None)),
     "repetition_aware": (bool,),

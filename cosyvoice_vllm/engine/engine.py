@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
@@ -20,6 +20,8 @@ from cosyvoice_vllm.core.options import Options, Priority
 from cosyvoice_vllm.core.settings import IN_PROCESS, LEAST_GPU_QUEUE, LEAST_QUEUE, Limits, Settings
 from cosyvoice_vllm.core.tokens import checked_segment
 from cosyvoice_vllm.engine import loading
+from cosyvoice_vllm.engine.calls import UnaryCall
+from cosyvoice_vllm.engine.fingerprints import Fingerprints
 from cosyvoice_vllm.engine.hardware import GIB, choose_hardware
 from cosyvoice_vllm.engine.health.metrics import Metrics
 from cosyvoice_vllm.engine.health.stalls import FlowWatch, LmWatch
@@ -28,7 +30,7 @@ from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
 from cosyvoice_vllm.engine.request.prompts import Prompts
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.engine.request.utterance import Utterance, checked_text
 from cosyvoice_vllm.engine.supervisor import STOPPED, Supervisor
 from cosyvoice_vllm.engine.training.calls import Training
 from cosyvoice_vllm.lm.backend import MAX_REQUESTS
@@ -68,9 +70,14 @@ class Engine:
         """Why new requests had better go elsewhere."""
         return STOPPED if self._is_closed else self._supervisor.not_ready
 
-    def speak(self, options: Options, text: str | None = None) -> Utterance:
-        """Without `text`, the caller appends it and ends it."""
-        utterance = Utterance(self._loop, "speak", options, text)
+    def speak(
+        self, options: Options, text: str | None = None, *, may_be_silent: bool = False
+    ) -> Utterance:
+        """Without `text`, the caller appends it and ends it.
+
+        With `may_be_silent`, text that holds nothing to speak is no error, and gives no speech.
+        """
+        utterance = Utterance(self._loop, "speak", options, text, may_be_silent)
         self._supervisor.submit(utterance, lambda: Pipeline(self._stages, utterance).speak())
         return utterance
 
@@ -83,6 +90,11 @@ class Engine:
         utterance = Utterance(self._loop, "convert", options)
         self._supervisor.submit(utterance, lambda: Pipeline(self._stages, utterance).convert(clip))
         return utterance
+
+    def fingerprint(self, options: Options, text: str) -> Future[str]:
+        call, text = UnaryCall[str](self._loop, "fingerprint"), checked_text(text)
+        self._supervisor.submit(call, lambda: self._fingerprints.of(options, text))
+        return call.future
 
     def info(self) -> EngineInfo:
         """Blocks briefly, so it is not for the engine's own loop."""
@@ -153,6 +165,7 @@ class Engine:
         )
         self._supervisor = Supervisor(self._stages, self._loop, self._limits, self._metrics)
         stack.callback(lambda: self._loop.run(self._supervisor.stop()))
+        self._fingerprints = Fingerprints(self._stages)
         self.training = Training(self._stages, settings, self._supervisor, self._loop)
 
     def _make_renderer(self, acoustic: Batcher, num_pages: int) -> Renderer:

@@ -104,6 +104,9 @@ class Synthesizer(BlockingCalls):
         sequences = as_segments(tokens)
         return self._engine.training.score(make_options(options), text, sequences).result()
 
+    def fingerprint(self, text: str, **options: Any) -> str:
+        return self._engine.fingerprint(make_options(options), text).result()
+
     def adapters(self) -> list[str]:
         return self._engine.training.adapters()
 

@@ -22,6 +22,8 @@ from cosyvoice_vllm.core.events import (
     Segment,
     SpeechTokens,
     Timings,
+    Word,
+    WordTimes,
 )
 from cosyvoice_vllm.core.options import Interleaving, Mode, Options, Output, Priority
 from cosyvoice_vllm.core.rollout import Rollout, Sample
@@ -34,6 +36,7 @@ _T = TypeVar("_T")
 _EVENTS: dict[str, type[Event]] = {
     "audio": AudioChunk,
     "tokens": SpeechTokens,
+    "word_times": WordTimes,
     "segment": Segment,
     "finished": Finished,
 }
@@ -105,8 +108,7 @@ def to_conversation_event(
 
 
 def from_rollout(rollout: Rollout) -> tts_pb2.Rollout:
-    samples = [to_fields(sample) for sample in rollout.samples]
-    return tts_pb2.Rollout(**{**to_fields(rollout), "samples": samples})
+    return tts_pb2.Rollout(**to_fields(rollout))
 
 
 def to_rollout(message: tts_pb2.Rollout) -> Rollout:
@@ -135,6 +137,8 @@ def _to_wire(value: Any) -> Any:
         return value
     if isinstance(value, StrEnum):
         return f"{_PREFIXES[type(value)]}_{value.name}"
+    if isinstance(value, tuple) and value and is_dataclass(value[0]):
+        return [to_fields(item) for item in value]
     return to_fields(value) if is_dataclass(value) else value
 
 
@@ -147,6 +151,8 @@ def _from_wire(field: Any, value: Any) -> Any:
         raise InvalidRequestError(f"{field.name} has the unknown value {value}.")
     if kind := _NESTED.get(type(value)):
         return from_message(kind, value)
+    if field.message_type is tts_pb2.Word.DESCRIPTOR:
+        return tuple(from_message(Word, word) for word in value)
     if field.message_type is not None:
         return dict(value)
     return value if isinstance(value, str | bytes | int | float) else tuple(value)

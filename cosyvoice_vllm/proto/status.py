@@ -30,6 +30,8 @@ def error_of(code: StatusCode, details: str, address: str) -> errors.CosyVoiceEr
         return errors.UnavailableError(f"The server at {address} is not available: {details}")
     if code == StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
         return errors.InvalidRequestError(details)  # gRPC's own refusal, which no retry cures
+    if code == StatusCode.INVALID_ARGUMENT and details == errors.NothingToSpeakError.MESSAGE:
+        return errors.NothingToSpeakError()
     if code in _ERRORS:
         return _ERRORS[code](details)
     return errors.CosyVoiceError(f"The server at {address} answered {code.name}: {details}")

@@ -77,7 +77,7 @@ FINISH_REASON_LENGTH: FinishReason
 FINISH_REASON_LOOP: FinishReason
 
 class Options(_message.Message):
-    __slots__ = ("voice", "reference_audio", "reference_text", "mode", "instruction", "language", "normalize", "pronunciations", "seed", "interleaving", "min_tokens", "max_tokens", "temperature", "top_p", "top_k", "repetition_aware", "adapter", "output", "streaming", "priority", "speed", "trim_silence", "encoding", "sample_rate")
+    __slots__ = ("voice", "reference_audio", "reference_text", "mode", "instruction", "language", "normalize", "pronunciations", "flush_after", "seed", "interleaving", "min_tokens", "max_tokens", "temperature", "top_p", "top_k", "repetition_aware", "adapter", "output", "streaming", "priority", "speed", "volume", "word_times", "trim_silence", "encoding", "sample_rate")
     class PronunciationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +93,7 @@ class Options(_message.Message):
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     NORMALIZE_FIELD_NUMBER: _ClassVar[int]
     PRONUNCIATIONS_FIELD_NUMBER: _ClassVar[int]
+    FLUSH_AFTER_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     INTERLEAVING_FIELD_NUMBER: _ClassVar[int]
     MIN_TOKENS_FIELD_NUMBER: _ClassVar[int]
@@ -106,6 +107,8 @@ class Options(_message.Message):
     STREAMING_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     SPEED_FIELD_NUMBER: _ClassVar[int]
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    WORD_TIMES_FIELD_NUMBER: _ClassVar[int]
     TRIM_SILENCE_FIELD_NUMBER: _ClassVar[int]
     ENCODING_FIELD_NUMBER: _ClassVar[int]
     SAMPLE_RATE_FIELD_NUMBER: _ClassVar[int]
@@ -117,6 +120,7 @@ class Options(_message.Message):
     language: str
     normalize: bool
     pronunciations: _containers.ScalarMap[str, str]
+    flush_after: float
     seed: int
     interleaving: Interleaving
     min_tokens: int
@@ -130,10 +134,12 @@ class Options(_message.Message):
     streaming: bool
     priority: Priority
     speed: float
+    volume: float
+    word_times: bool
     trim_silence: bool
     encoding: Encoding
     sample_rate: int
-    def __init__(self, voice: _Optional[str] = ..., reference_audio: _Optional[bytes] = ..., reference_text: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., instruction: _Optional[str] = ..., language: _Optional[str] = ..., normalize: bool = ..., pronunciations: _Optional[_Mapping[str, str]] = ..., seed: _Optional[int] = ..., interleaving: _Optional[_Union[Interleaving, str]] = ..., min_tokens: _Optional[int] = ..., max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., repetition_aware: bool = ..., adapter: _Optional[str] = ..., output: _Optional[_Union[Output, str]] = ..., streaming: bool = ..., priority: _Optional[_Union[Priority, str]] = ..., speed: _Optional[float] = ..., trim_silence: bool = ..., encoding: _Optional[_Union[Encoding, str]] = ..., sample_rate: _Optional[int] = ...) -> None: ...
+    def __init__(self, voice: _Optional[str] = ..., reference_audio: _Optional[bytes] = ..., reference_text: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., instruction: _Optional[str] = ..., language: _Optional[str] = ..., normalize: bool = ..., pronunciations: _Optional[_Mapping[str, str]] = ..., flush_after: _Optional[float] = ..., seed: _Optional[int] = ..., interleaving: _Optional[_Union[Interleaving, str]] = ..., min_tokens: _Optional[int] = ..., max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., repetition_aware: bool = ..., adapter: _Optional[str] = ..., output: _Optional[_Union[Output, str]] = ..., streaming: bool = ..., priority: _Optional[_Union[Priority, str]] = ..., speed: _Optional[float] = ..., volume: _Optional[float] = ..., word_times: bool = ..., trim_silence: bool = ..., encoding: _Optional[_Union[Encoding, str]] = ..., sample_rate: _Optional[int] = ...) -> None: ...
 
 class SynthesizeRequest(_message.Message):
     __slots__ = ("utterance_id", "options", "text", "flush", "end", "cancel", "conversation")
@@ -200,7 +206,7 @@ class ConvertVoiceRequest(_message.Message):
     def __init__(self, options: _Optional[_Union[Options, _Mapping]] = ..., recording: _Optional[bytes] = ...) -> None: ...
 
 class SynthesizeResponse(_message.Message):
-    __slots__ = ("utterance_id", "audio", "tokens", "segment", "finished", "cancelled", "failed")
+    __slots__ = ("utterance_id", "audio", "tokens", "segment", "finished", "cancelled", "failed", "word_times")
     UTTERANCE_ID_FIELD_NUMBER: _ClassVar[int]
     AUDIO_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
@@ -208,6 +214,7 @@ class SynthesizeResponse(_message.Message):
     FINISHED_FIELD_NUMBER: _ClassVar[int]
     CANCELLED_FIELD_NUMBER: _ClassVar[int]
     FAILED_FIELD_NUMBER: _ClassVar[int]
+    WORD_TIMES_FIELD_NUMBER: _ClassVar[int]
     utterance_id: str
     audio: AudioChunk
     tokens: SpeechTokens
@@ -215,7 +222,8 @@ class SynthesizeResponse(_message.Message):
     finished: Finished
     cancelled: Cancelled
     failed: Failed
-    def __init__(self, utterance_id: _Optional[str] = ..., audio: _Optional[_Union[AudioChunk, _Mapping]] = ..., tokens: _Optional[_Union[SpeechTokens, _Mapping]] = ..., segment: _Optional[_Union[Segment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., cancelled: _Optional[_Union[Cancelled, _Mapping]] = ..., failed: _Optional[_Union[Failed, _Mapping]] = ...) -> None: ...
+    word_times: WordTimes
+    def __init__(self, utterance_id: _Optional[str] = ..., audio: _Optional[_Union[AudioChunk, _Mapping]] = ..., tokens: _Optional[_Union[SpeechTokens, _Mapping]] = ..., segment: _Optional[_Union[Segment, _Mapping]] = ..., finished: _Optional[_Union[Finished, _Mapping]] = ..., cancelled: _Optional[_Union[Cancelled, _Mapping]] = ..., failed: _Optional[_Union[Failed, _Mapping]] = ..., word_times: _Optional[_Union[WordTimes, _Mapping]] = ...) -> None: ...
 
 class AudioChunk(_message.Message):
     __slots__ = ("data", "encoding", "sample_rate", "sample_end")
@@ -236,6 +244,28 @@ class SpeechTokens(_message.Message):
     tokens: _containers.RepeatedScalarFieldContainer[int]
     segment: int
     def __init__(self, tokens: _Optional[_Iterable[int]] = ..., segment: _Optional[int] = ...) -> None: ...
+
+class WordTimes(_message.Message):
+    __slots__ = ("words",)
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    words: _containers.RepeatedCompositeFieldContainer[Word]
+    def __init__(self, words: _Optional[_Iterable[_Union[Word, _Mapping]]] = ...) -> None: ...
+
+class Word(_message.Message):
+    __slots__ = ("text", "text_start", "text_end", "sample_start", "sample_end", "is_estimate")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_START_FIELD_NUMBER: _ClassVar[int]
+    TEXT_END_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_START_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_END_FIELD_NUMBER: _ClassVar[int]
+    IS_ESTIMATE_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    text_start: int
+    text_end: int
+    sample_start: int
+    sample_end: int
+    is_estimate: bool
+    def __init__(self, text: _Optional[str] = ..., text_start: _Optional[int] = ..., text_end: _Optional[int] = ..., sample_start: _Optional[int] = ..., sample_end: _Optional[int] = ..., is_estimate: bool = ...) -> None: ...
 
 class Segment(_message.Message):
     __slots__ = ("index", "text", "language", "text_start", "text_end", "sample_start", "sample_end", "num_text_tokens", "num_speech_tokens", "reason", "interleaved")
@@ -382,6 +412,12 @@ class Sample(_message.Message):
     reason: FinishReason
     num_cached_tokens: int
     def __init__(self, tokens: _Optional[_Iterable[int]] = ..., logprobs: _Optional[_Iterable[float]] = ..., end_logprob: _Optional[float] = ..., reason: _Optional[_Union[FinishReason, str]] = ..., num_cached_tokens: _Optional[int] = ...) -> None: ...
+
+class Fingerprint(_message.Message):
+    __slots__ = ("digest",)
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    def __init__(self, digest: _Optional[str] = ...) -> None: ...
 
 class LoadAdapterRequest(_message.Message):
     __slots__ = ("name", "path")

@@ -28,7 +28,8 @@ if _version_not_supported:
 class TextToSpeechStub(object):
     """A failed call ends with one of these codes, and a message that names the cause.
 
-    INVALID_ARGUMENT     bad options, clip or tokens, or text with nothing to speak
+    INVALID_ARGUMENT     bad options, clip or tokens; or, with exactly the message "The text holds
+    nothing to speak.", text such as an emoji outside a conversation
     NOT_FOUND            no voice has that name
     ALREADY_EXISTS       a voice has that name, and `replace` is not set
     FAILED_PRECONDITION  the server is not set up for it, for example it has no --voice-dir
@@ -80,6 +81,11 @@ class TextToSpeechStub(object):
                 request_serializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.ScoreTokensRequest.SerializeToString,
                 response_deserializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.Rollout.FromString,
                 _registered_method=True)
+        self.GetFingerprint = channel.unary_unary(
+                '/cosyvoice_vllm.v1.TextToSpeech/GetFingerprint',
+                request_serializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.SynthesizeTextRequest.SerializeToString,
+                response_deserializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.Fingerprint.FromString,
+                _registered_method=True)
         self.ListVoices = channel.unary_unary(
                 '/cosyvoice_vllm.v1.TextToSpeech/ListVoices',
                 request_serializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.ListVoicesRequest.SerializeToString,
@@ -110,7 +116,8 @@ class TextToSpeechStub(object):
 class TextToSpeechServicer(object):
     """A failed call ends with one of these codes, and a message that names the cause.
 
-    INVALID_ARGUMENT     bad options, clip or tokens, or text with nothing to speak
+    INVALID_ARGUMENT     bad options, clip or tokens; or, with exactly the message "The text holds
+    nothing to speak.", text such as an emoji outside a conversation
     NOT_FOUND            no voice has that name
     ALREADY_EXISTS       a voice has that name, and `replace` is not set
     FAILED_PRECONDITION  the server is not set up for it, for example it has no --voice-dir
@@ -170,6 +177,14 @@ class TextToSpeechServicer(object):
 
     def ScoreTokens(self, request, context):
         """The log-probabilities that SampleTokens would report, had it drawn the given sequences.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetFingerprint(self, request, context):
+        """A digest of the model's weights, the voice, and the text as the model would be given it. It
+        speaks nothing. While it and the options stay the same, audio that was kept is up to date.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -243,6 +258,11 @@ def add_TextToSpeechServicer_to_server(servicer, server):
                     request_deserializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.ScoreTokensRequest.FromString,
                     response_serializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.Rollout.SerializeToString,
             ),
+            'GetFingerprint': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetFingerprint,
+                    request_deserializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.SynthesizeTextRequest.FromString,
+                    response_serializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.Fingerprint.SerializeToString,
+            ),
             'ListVoices': grpc.unary_unary_rpc_method_handler(
                     servicer.ListVoices,
                     request_deserializer=cosyvoice__vllm_dot_proto_dot_tts__pb2.ListVoicesRequest.FromString,
@@ -279,7 +299,8 @@ def add_TextToSpeechServicer_to_server(servicer, server):
 class TextToSpeech(object):
     """A failed call ends with one of these codes, and a message that names the cause.
 
-    INVALID_ARGUMENT     bad options, clip or tokens, or text with nothing to speak
+    INVALID_ARGUMENT     bad options, clip or tokens; or, with exactly the message "The text holds
+    nothing to speak.", text such as an emoji outside a conversation
     NOT_FOUND            no voice has that name
     ALREADY_EXISTS       a voice has that name, and `replace` is not set
     FAILED_PRECONDITION  the server is not set up for it, for example it has no --voice-dir
@@ -447,6 +468,33 @@ class TextToSpeech(object):
             '/cosyvoice_vllm.v1.TextToSpeech/ScoreTokens',
             cosyvoice__vllm_dot_proto_dot_tts__pb2.ScoreTokensRequest.SerializeToString,
             cosyvoice__vllm_dot_proto_dot_tts__pb2.Rollout.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetFingerprint(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/cosyvoice_vllm.v1.TextToSpeech/GetFingerprint',
+            cosyvoice__vllm_dot_proto_dot_tts__pb2.SynthesizeTextRequest.SerializeToString,
+            cosyvoice__vllm_dot_proto_dot_tts__pb2.Fingerprint.FromString,
             options,
             channel_credentials,
             insecure,

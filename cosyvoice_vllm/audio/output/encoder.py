@@ -66,6 +66,11 @@ class Encoder:
         return self._resampler is None and self._compressor is None
 
     @property
+    def needs_audio(self) -> bool:
+        """Whether players refuse a stream of its kind that has no samples."""
+        return self._compressor is not None
+
+    @property
     def num_samples_out(self) -> int:
         """How many of `num_samples` the bytes returned so far decode to."""
         return self._compressor.num_samples_out if self._compressor else self.num_samples

@@ -6,7 +6,10 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from cosyvoice_vllm.audio import Encoder, default_rate
+from cosyvoice_vllm.audio.pcm import Samples
 from cosyvoice_vllm.checkpoint.config import ModelConfig
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.events import (
@@ -25,6 +28,7 @@ from cosyvoice_vllm.text import SegmentEnd
 
 # 384 kB as float32, far below gRPC's default limit on a message.
 _MAX_CHUNK_SAMPLES = 96_000
+_LEAST_SECONDS = 0.1  # of silence, in a compressed file that has no speech
 
 
 class EventWriter:
@@ -32,7 +36,7 @@ class EventWriter:
 
     def __init__(self, utterance: Utterance, config: ModelConfig) -> None:
         options, self._utterance, self._mailbox = utterance.options, utterance, utterance.mailbox
-        self._output = options.output
+        self._output, self._volume = options.output, options.volume
         self._token_seconds, self._model_rate = config.token_seconds, config.sample_rate
         self._encoding = Encoding(options.encoding)
         self._rate = options.sample_rate or default_rate(self._encoding, self._model_rate)
@@ -81,6 +85,8 @@ class EventWriter:
 
     async def finish(self, seed: int, warnings: tuple[str, ...]) -> Finished:
         if self._output != Output.TOKENS:
+            if self._encoder.needs_audio and not self._num_samples:
+                await self._write_silence(_LEAST_SECONDS)
             await self._write_encoded(self._encoder.finish, 0)
         return Finished(
             reason=self._reason,
@@ -100,11 +106,19 @@ class EventWriter:
         return math.ceil(self._num_samples * self._rate / self._model_rate)
 
     async def _write_chunk(self, chunk: Chunk) -> None:
-        self._num_samples += len(chunk.samples)
         self._timings = self._timings or self._measure(chunk)
+        await self._write_samples(chunk.samples)
+
+    async def _write_silence(self, seconds: float) -> None:
+        await self._write_samples(np.zeros(round(seconds * self._model_rate), np.float32))
+
+    async def _write_samples(self, samples: Samples) -> None:
+        self._num_samples += len(samples)
         step = _MAX_CHUNK_SAMPLES * self._model_rate // self._rate
-        for start in range(0, len(chunk.samples), step):  # cut first, so each holds whole frames
-            piece = chunk.samples[start : start + step]
+        for start in range(0, len(samples), step):  # cut first, so each holds whole frames
+            piece = samples[start : start + step]
+            if self._volume != 1:
+                piece = np.clip(piece * np.float32(self._volume), -1, 1)
             seconds = len(piece) / self._model_rate
             await self._write_encoded(partial(self._encoder.encode, piece), seconds)
 

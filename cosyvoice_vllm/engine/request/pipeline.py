@@ -5,9 +5,8 @@ import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, nullcontext
 from dataclasses import replace
-from functools import partial
 
-from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.events import Finished, FinishReason
 from cosyvoice_vllm.core.loops import LoopGuard
 from cosyvoice_vllm.core.options import Interleaving
@@ -42,7 +41,7 @@ class Pipeline:
         voice = await self._voice()
         mode = resolve_mode(self._options, voice)
         prompt = await self._stages.prompts.lm_prompt(mode, voice, self._options)
-        reader = await self._reader()
+        reader = await self._stages.segment_reader(self._utterance.input, self._options)
         policy: Policy | None = None
         async with self._sending(), AsyncExitStack() as held:
             while await reader.has_segment():
@@ -53,8 +52,8 @@ class Pipeline:
                     layout.record(await self._generate(policy.apply(request), segment, guard))
                     layout.reason = FinishReason.LOOP if guard.has_looped else layout.reason
                 self._end_segment(segment)
-            if not self._num_begun:
-                raise InvalidRequestError("The text holds nothing to speak.")
+            if not (self._num_begun or self._utterance.may_be_silent):
+                raise NothingToSpeakError
         return await self._events.finish(self._seed, voice.warnings)
 
     async def decode(self, segments: Sequence[Sequence[int]]) -> Finished:
@@ -75,15 +74,6 @@ class Pipeline:
     async def _voice(self) -> Voice:
         with self._renderer.keeping_place(self._utterance.listener):
             return await self._stages.prompts.voice(self._options)
-
-    async def _reader(self) -> SegmentReader:
-        """A list of pronunciations takes too long to compile for the loop."""
-        stages, make = self._stages, partial(self._stages.text_stream, self._options)
-        if stages.pronunciations or self._options.pronunciations:
-            stream = await asyncio.get_running_loop().run_in_executor(stages.text_threads, make)
-        else:
-            stream = make()
-        return SegmentReader(self._utterance.input, stream, stages.tokenizer, stages.text_threads)
 
     async def _hold_weights(self, held: AsyncExitStack) -> Policy:
         """Not before the first text, or a silent caller would keep new weights out."""

@@ -1,5 +1,6 @@
 """What all requests share."""
 
+import asyncio
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from contextlib import AbstractAsyncContextManager
@@ -13,6 +14,7 @@ from cosyvoice_vllm.engine.health.stalls import LmWatch
 from cosyvoice_vllm.engine.rendering.no_audio import NoRenderer
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.prompts import Prompts
+from cosyvoice_vllm.engine.request.text_input import SegmentReader, TextInput
 from cosyvoice_vllm.lm.backend import Backend
 from cosyvoice_vllm.lm.versions import Versions
 from cosyvoice_vllm.text import TextStream, Tokenizer
@@ -43,6 +45,14 @@ class Stages:
                 "With --tokens-only there is no audio: ask for the output tokens, or a rollout."
             )
         return self.renderer
+
+    async def segment_reader(self, source: TextInput, options: Options) -> SegmentReader:
+        if self.pronunciations or options.pronunciations:  # too slow to compile for the loop
+            loop = asyncio.get_running_loop()
+            stream = await loop.run_in_executor(self.text_threads, self.text_stream, options)
+        else:
+            stream = self.text_stream(options)
+        return SegmentReader(source, stream, self.tokenizer, self.text_threads)
 
     def text_stream(self, options: Options) -> TextStream:
         return TextStream(

@@ -27,17 +27,22 @@ class Utterance(Call):
     """
 
     def __init__(
-        self, loop: LoopThread, kind: str, options: Options, text: str | None = None
+        self,
+        loop: LoopThread,
+        kind: str,
+        options: Options,
+        text: str | None = None,
+        may_be_silent: bool = False,
     ) -> None:
         """Without `text`, the caller appends it and ends it."""
         super().__init__(loop, kind, Priority(options.priority), f"{options.priority} requests")
-        self.options = options
+        self.options, self.may_be_silent = options, may_be_silent
         self.progress = Progress()
         self.input = TextInput(self.progress)
         self.has_room = asyncio.Event()
         self.mailbox = Mailbox(MAX_UNREAD_SECONDS, lambda: loop.post(self.has_room.set))
         if text is not None:  # the loop has not seen the input yet, so it need not be woken
-            self.input.append(_checked(text))
+            self.input.append(checked_text(text))
             self.input.end()
 
     @property
@@ -53,7 +58,7 @@ class Utterance(Call):
         self.mailbox.put(outcome)
 
     def append(self, text: str) -> None:
-        self._loop.post(self.input.append, _checked(text))
+        self._loop.post(self.input.append, checked_text(text))
 
     def flush(self) -> None:
         """Speak the text so far without waiting for more."""
@@ -89,7 +94,7 @@ class Utterance(Call):
         yield event
 
 
-def _checked(text: str) -> str:
+def checked_text(text: str) -> str:
     if not isinstance(text, str):
         raise InvalidRequestError(f"Text must be str, not {type(text).__name__}.")
     return text

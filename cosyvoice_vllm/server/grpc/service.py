@@ -62,6 +62,13 @@ class TextToSpeech(tts_pb2_grpc.TextToSpeechServicer):
             work = engine.training.score(to_options(request.options), request.text, sequences)
             return from_rollout(await asyncio.wrap_future(work))
 
+    async def GetFingerprint(
+        self, request: tts_pb2.SynthesizeTextRequest, context: Context
+    ) -> tts_pb2.Fingerprint:
+        async with serving(self._engine, context) as engine:
+            work = engine.fingerprint(to_options(request.options), request.text)
+            return tts_pb2.Fingerprint(digest=await asyncio.wrap_future(work))
+
     async def ListVoices(
         self, request: tts_pb2.ListVoicesRequest, context: Context
     ) -> tts_pb2.ListVoicesResponse:
