@@ -28,6 +28,11 @@ class ModelFolder:
     config: ModelConfig
 
     @property
+    def weight_files(self) -> tuple[Path, ...]:
+        """The LM's, the flow's and the vocoder's."""
+        return tuple(self.path / name for name in _WEIGHTS)
+
+    @property
     def tokenizer_path(self) -> Path:
         return self.path / QWEN_FOLDER
 

@@ -5,6 +5,8 @@ Interleaved:  SOS, then groups of text and speech at the mix ratio, then the tex
               group, TASK, and the remaining speech. The transcript and the prompt speech come
               first in their own kind.
 
+An instruction follows SOS, whole, in both.
+
 That is the layout the model was trained on. Groups are counted by position, so nothing depends on
 the model predicting its fill token, and every request has an upper bound.
 """
@@ -28,6 +30,7 @@ class LmPrompt:
     instruction: tuple[int, ...] = ()
     transcript: tuple[int, ...] = ()
     speech: tuple[int, ...] = ()
+    is_system_prompt: bool = False  # the model was trained with its instruction in both layouts
 
 
 class Interleaver:
@@ -46,6 +49,7 @@ class Interleaver:
         self._min_tokens, self._max_tokens = min_tokens, max_tokens
         self._ids = [config.vocabulary.sos, *self._text_ids(prompt.instruction)]
         self._text = self._text_ids(prompt.transcript)
+        self._num_transcript_left = len(prompt.transcript)
         self._prompt_speech = list(prompt.speech)
         self._request: LmRequest | None = None
         self._is_closing = False
@@ -55,9 +59,11 @@ class Interleaver:
         # only transcript, and the model would have to make up what to say.
         text_group, speech_group = config.mix_ratio
         text_seen = (len(prompt.speech) // speech_group + 1) * text_group
-        self._suits_interleaving = not prompt.instruction and len(prompt.transcript) < text_seen
+        is_trained = prompt.is_system_prompt or not prompt.instruction
+        self._suits_interleaving = is_trained and len(prompt.transcript) < text_seen
 
         self.generated: list[int] = []
+        self.text_positions: list[int] = []  # in the LM's input, of the segment's own text so far
         self.num_text_tokens = 0
         self.is_text_complete = False
         self.is_interleaved = False
@@ -118,7 +124,8 @@ class Interleaver:
     def _closing(self) -> LmRequest:
         if self._may_interleave():
             self._lay_out_groups(len(self._text) // self._config.mix_ratio[0])
-        self._ids += [*self._text, self._config.vocabulary.task, *self._prompt_speech]
+        self._lay_out_text(len(self._text))
+        self._ids += [self._config.vocabulary.task, *self._prompt_speech]
         self._is_closing = True
         least, most = self._min_tokens, self._max_tokens
         if most is None:
@@ -131,9 +138,17 @@ class Interleaver:
     def _lay_out_groups(self, count: int) -> None:
         text_group, speech_group = self._config.mix_ratio
         for _ in range(count):
-            self._ids += self._text[:text_group] + self._prompt_speech[:speech_group]
-            del self._text[:text_group], self._prompt_speech[:speech_group]
+            self._lay_out_text(text_group)
+            self._ids += self._prompt_speech[:speech_group]
+            del self._prompt_speech[:speech_group]
         self.is_interleaved = True
+
+    def _lay_out_text(self, count: int) -> None:
+        positions = range(len(self._ids), len(self._ids) + count)
+        self.text_positions += positions[self._num_transcript_left :]
+        self._num_transcript_left = max(0, self._num_transcript_left - count)
+        self._ids += self._text[:count]
+        del self._text[:count]
 
     def _ask(self, least: int, most: int) -> LmRequest:
         seed = derive_seed(self._seed, self._num_requests)

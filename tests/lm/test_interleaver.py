@@ -194,3 +194,11 @@ def test_it_always_ends_and_loses_nothing(
     if mode == Interleaving.INTERLEAVE and sizes:
         at_once = make(prompt, mode, max_tokens=max_tokens)
         assert drive(at_once, [list(itertools.chain(*pieces))], tail) == requests
+
+
+@pytest.mark.parametrize("mode", Interleaving)
+def test_text_positions_point_at_the_segments_own_text(mode):
+    prompt = LmPrompt((7, 8), transcript=tuple(range(50, 57)), speech=tuple(range(20)))
+    interleaver, text = make(prompt, mode), list(range(200, 212))
+    ids = drive(interleaver, [[token] for token in text])[-1].prompt
+    assert [ids[at] - VOCABULARY.text_offset for at in interleaver.text_positions] == text
