@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import logging
 import re
 import shutil
 import tempfile
@@ -12,73 +13,87 @@ from typing import IO
 
 from cosyvoice_vllm.core.errors import ConfigurationError
 
-_BLOCK_BYTES = 1 << 16
+_log = logging.getLogger(__name__)
+_SAMPLE_BYTES = 1 << 16
+# Pairs are cut, so that UTF-16 stays aligned.
+_LONG_ASCII = re.compile(rb"([\t\n\r -~]{64})(?:[\t\n\r -~]{2})++")
+# A few characters can fit several encodings about equally, and most of this model's are Chinese.
+_WEIGHTS = {"gb18030": 1.5}
+_UNDECODED = re.compile("[\udc80-\udcff]")
 # The byte order marks of joined files, padding, DOS's end mark and a terminal's colours.
 _DEBRIS = re.compile(r"[\ufeff\0\x1a]|\x1b\[[\d;]*m")
-_STRAY_NULS = 0.05  # of all bytes; with more, a file is UTF-16
-_IDEOGRAPH = re.compile("[\u3040-\u30ff\u3400-\u9fff\ue000-\ufaff]")
+_ADVICE = "Save it as UTF-8, or name its encoding with --input-encoding."
 
 
-def read_lines(path: Path) -> Iterator[str]:
-    """The lines, one at a time and without their endings. The file may be a pipe."""
+def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """The lines, one at a time and without their endings. The file may be a pipe.
+
+    `encoding` replaces the guess, unless the file is plainly Unicode: one flag serves all the
+    files that a command reads.
+    """
     try:
         with ExitStack() as stack:
             file: IO[bytes] = stack.enter_context(path.open("rb"))
             if not file.seekable():
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
-            encoding = _encoding_of(file, path)
-            file.seek(0)
-            for line in stack.enter_context(io.TextIOWrapper(file, encoding)):
-                yield _DEBRIS.sub("", line.removesuffix("\n"))
+            yield from decode_lines(file, str(path), encoding)
     except OSError as error:
         raise ConfigurationError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _encoding_of(file: IO[bytes], path: Path) -> str:
+def decode_lines(file: IO[bytes], name: str, encoding: str | None = None) -> Iterator[str]:
+    """`read_lines` of an open file that can seek, which it closes. `name` is for messages."""
+    chosen = _encoding_of(_sample(file), name, encoding and _checked(encoding))
     file.seek(0)
-    candidates = _candidates(file.read(_BLOCK_BYTES))
-    for encoding in candidates:
-        try:
-            if _is_plausible(_blocks(file, encoding), encoding):
-                return encoding
-        except UnicodeError:
-            continue
-    number = 1
-    for block in _blocks(file, candidates[0], "replace"):
-        good, bad, _ = block.partition("\ufffd")
-        number += good.count("\n")
-        if bad:
-            break
-    raise ConfigurationError(
-        f"{path}, line {number}: This is not UTF-8, UTF-16 or GB18030 text. Save it as UTF-8."
+    try:
+        with io.TextIOWrapper(file, chosen, "surrogateescape") as lines:
+            for number, line in enumerate(lines, 1):
+                if _UNDECODED.search(line):
+                    raise ConfigurationError(
+                        f"{name}, line {number}: This is not {chosen} text. {_ADVICE}"
+                    )
+                yield _DEBRIS.sub("", line.removesuffix("\n"))
+    except UnicodeError as error:
+        raise ConfigurationError(f"{name} is not {chosen} text. {_ADVICE}") from error
+
+
+def _checked(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, ValueError):
+        raise ConfigurationError(
+            f"--input-encoding knows no {encoding[:40]!r}. Try utf-8, cp1252, gb18030, big5, "
+            "shift_jis or cp949."
+        ) from None
+    return codecs.lookup(encoding).name
+
+
+def _sample(file: IO[bytes]) -> bytes:
+    """The file's start, less long runs of ASCII, which say nothing about its encoding."""
+    file.seek(0)
+    sample = b""
+    while len(sample) <= _SAMPLE_BYTES and (block := file.read(_SAMPLE_BYTES)):
+        sample = _LONG_ASCII.sub(rb"\1", sample + block)
+    return sample.removesuffix(b"\x1a")
+
+
+def _encoding_of(sample: bytes, name: str, stated: str | None) -> str:
+    import chardet  # a client that reads no file need not wait for its tables
+
+    guesses = chardet.detect_all(
+        sample,
+        ignore_threshold=True,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        max_bytes=_SAMPLE_BYTES,
+        prefer_superset=True,
+        compat_names=False,
     )
-
-
-def _candidates(start: bytes) -> list[str]:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return ["utf-32"]
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return ["utf-16"]
-    if start.startswith(codecs.BOM_UTF8):
-        return ["utf-8"]
-    if b"\0" in start:
-        wide = "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-        return [wide] if start.count(0) > _STRAY_NULS * len(start) else ["utf-8", wide]
-    return ["utf-8", "gb18030"]
-
-
-def _blocks(file: IO[bytes], encoding: str, errors: str = "strict") -> Iterator[str]:
-    file.seek(0)
-    return codecs.iterdecode(iter(lambda: file.read(_BLOCK_BYTES), b""), encoding, errors)
-
-
-def _is_plausible(blocks: Iterator[str], encoding: str) -> bool:
-    """Western and Japanese code pages often decode as GB18030, but into rare characters."""
-    num_common = num_ideographs = 0
-    for block in blocks:
-        if encoding == "gb18030":
-            ideographs = "".join(_IDEOGRAPH.findall(block))
-            num_ideographs += len(ideographs)
-            num_common += len(ideographs.encode("gb2312", "ignore")) // 2
-    return 2 * num_common >= num_ideographs
+    best = max(guesses, key=lambda own: own["confidence"] * _WEIGHTS.get(own["encoding"] or "", 1))
+    guess = best["encoding"] or "utf-8"
+    is_sure = best["encoding"] is not None and best["confidence"] > chardet.MINIMUM_THRESHOLD
+    if stated and not (is_sure and guess.startswith("utf")):
+        return stated
+    if not is_sure and not sample.isascii():
+        _log.warning("%s is read as %s, which is only a guess. %s", name, guess, _ADVICE)
+    return guess

@@ -136,7 +136,6 @@ def test_a_bad_row_names_its_cause_and_spares_the_rest(read, name, bad, cause):
         ("a.tsv", 'id\ttext\na\t"Hi.\nb\tBye."', "line 2: A quote opens"),
         ("a.txt", "\nid\ttext\na\tHi.", "line 2: This looks like columns"),
         ("a.txt", "a|Hi.", "line 1: This looks like columns"),
-        ("a.txt", "Hi.\nIt’s me.".encode("cp1252"), "line 2: .* Save it as UTF-8"),
         ("a.json", '[{"text": "Hi."}]', "line 1: This is one JSON document"),
         ("a.xlsx", "Hi.", "give --input-format"),
         ("a.csv", "id,text\n", "no rows"),
