@@ -7,9 +7,11 @@ import regex
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.text.patterns import Pattern
 
-LANGUAGES = ("zh", "en", "ja", "ko", "yue")
+EUROPEAN = ("de", "fr", "es", "it", "ru")
+LANGUAGES = ("zh", "en", "ja", "ko", "yue", *EUROPEAN)
 _ALIASES = {"cmn": "zh", "chinese": "zh", "english": "en", "japanese": "ja", "korean": "ko"}
-_ALIASES |= {"jp": "ja", "cantonese": "yue"}
+_ALIASES |= {"jp": "ja", "cantonese": "yue", "german": "de", "french": "fr", "spanish": "es"}
+_ALIASES |= {"italian": "it", "russian": "ru"}
 
 _HAN = Pattern(r"[\p{Han}，。！？；：、]")
 _KANA = Pattern(r"[\p{Hiragana}\p{Katakana}]")
@@ -22,6 +24,39 @@ _ENGLISH_WORDS = Pattern(
     r"|that|with|means)\b",
     regex.IGNORECASE,
 )
+_CYRILLIC_WORD = Pattern(r"\p{Cyrillic}+")
+# Common words, and letters, that tell the languages in Latin script apart. A capital counts only
+# at the start, so that names such as Los Angeles do not.
+_SIGNS = {
+    language: Pattern(rf"\b(?:{words})\b|^\W*(?i:{words})\b|\b\p{{Ll}}*[{letters}]")
+    for language, words, letters in [
+        (
+            "de",
+            "der|die|das|den|dem|des|ein|eine[mnr]?|und|ist|sind|nicht|ich|wir|sie|es|mit|von|zu"
+            "|um|im|am|auf|bis|sich|hat|habe|haben|wurde|kostet|Uhr|Jahren?",
+            "äöüß",
+        ),
+        (
+            "fr",
+            "le|la|les|un|une|des|du|de|et|est|sont|je|il|elle|nous|vous|ce|pas|que|qui|dans|pour"
+            "|avec|au|aux|en|à|ans|heures|[cdjln](?=['’]\\w\\w)",
+            "çœêûîô",
+        ),
+        (
+            "es",
+            "el|la|los|las|un|una|de|del|y|es|son|está|que|en|por|para|con|se|su|al|más|hay|tengo"
+            "|tiene|cuesta",
+            "ñáíóú",
+        ),
+        (
+            "it",
+            "il|lo|la|le|gli|un|una|di|del|della|e|è|sono|che|non|per|con|nel|alle|ho|ha|ci|anni"
+            "|ore|costa",
+            "ìò",
+        ),
+    ]
+}
+_LEAST_SIGNS = 2
 
 
 def parse_language(code: str | None) -> str | None:
@@ -38,8 +73,29 @@ def parse_language(code: str | None) -> str | None:
     return language
 
 
-def detect_language(text: str, previous: str) -> str:
-    """`previous` is the language of the text before, and decides where this one cannot."""
+def detect_language(text: str, previous: str, *, extended: bool = False) -> str:
+    """`previous` is the language of the text before, and decides where this one cannot.
+
+    Only `extended` detection finds the languages in `EUROPEAN`.
+    """
+    language = _by_script(text, previous)
+    if not extended or (language not in ("en", *EUROPEAN) and not _CYRILLIC_WORD.search(text)):
+        return language
+    return _european(text, previous) or language
+
+
+def _european(text: str, previous: str) -> str | None:
+    num_english = len(_ENGLISH_WORDS.findall(text))
+    if len(_CYRILLIC_WORD.findall(text)) > num_english + len(_HAN.findall(text)):
+        return "ru"
+    counts = {language: len(signs.findall(text)) for language, signs in _SIGNS.items()}
+    best = max(counts, key=lambda language: (counts[language], language == previous))
+    if counts[best] >= max(_LEAST_SIGNS, num_english + 1):
+        return best
+    return previous if previous in counts and counts[previous] >= num_english else None
+
+
+def _by_script(text: str, previous: str) -> str:
     words = _LATIN_WORD.findall(text)
     english = len(words) / 2 + 2 * len(_ENGLISH_WORDS.findall(text))
     han, kana, hangul = (len(script.findall(text)) for script in (_HAN, _KANA, _HANGUL))

@@ -12,6 +12,7 @@ from cosyvoice_vllm.core.text_files import read_lines
 from cosyvoice_vllm.text.characters import clean, is_unspaced
 from cosyvoice_vllm.text.markup import SPECIAL_TOKENS
 from cosyvoice_vllm.text.patterns import Pattern
+from cosyvoice_vllm.text.phonemes import PHONEMES
 from cosyvoice_vllm.text.rewriter import Edit, Matcher, Rewriter
 from cosyvoice_vllm.text.spanned import Spanned
 
@@ -22,26 +23,34 @@ MAX_RESPELLING_LENGTH = 200
 # In order of preference, so that a term such as `E=mc2` can hold an equals sign.
 _SEPARATORS = [re.compile(pattern) for pattern in (r"\s[=＝]\s", "[=＝]", r"\t")]
 _QUOTED = re.compile(r"""^["'“](.*)["'”]$""")
+_APOSTROPHES = "'’‘ʼ′"
+_STRAIGHTEN = str.maketrans(dict.fromkeys(_APOSTROPHES, "'"))
 _COMMENT = re.compile(r"^#(?!\w\S*\s+[=＝]\s).*|\s#\s.*")
 
 
 class Pronunciations(Matcher):
-    """The longest whole term wins. A term in lower case matches any case."""
+    """The longest whole term wins. A term in lower case matches any case.
 
-    def __init__(self, entries: tuple[tuple[str, str], ...], normalize: bool) -> None:
+    An apostrophe matches any other, straight or curly.
+    """
+
+    def __init__(
+        self, entries: tuple[tuple[str, str], ...], normalize: bool, extended: bool
+    ) -> None:
         self._respellings: dict[str, str] = {}
         for term, respelling in entries:
             _check_entry(term, respelling)
-            if not (key := _prepare(term, normalize)):
+            if not (key := _prepare(term, normalize, extended).translate(_STRAIGHTEN)):
                 raise InvalidRequestError(f"The pronunciation term {term!r} has nothing visible.")
-            self._respellings[key] = _prepare(respelling, normalize)
+            self._respellings[key] = _prepare(respelling, normalize, extended)
         terms = self._respellings
         self._prefixes = {term[:n].casefold() for term in terms for n in range(1, len(term) + 1)}
         initials = "".join(re.escape(initial) for initial in {term[0] for term in terms})
+        initials = initials.replace("'", _APOSTROPHES)
         self.trigger = Pattern(f"[{initials}]", regex.IGNORECASE)
 
     def is_undecided(self, text: str, start: int) -> bool:
-        rest = text[start : start + MAX_TERM_LENGTH + 1]
+        rest = text[start : start + MAX_TERM_LENGTH + 1].translate(_STRAIGHTEN)
         return not _is_inside_word(text, start) and rest.casefold() in self._prefixes
 
     def edit(self, text: str, start: int) -> Edit | None:
@@ -49,7 +58,7 @@ class Pronunciations(Matcher):
             return None
         longest = None
         for end in range(start + 1, min(len(text), start + MAX_TERM_LENGTH) + 1):
-            term = text[start:end]
+            term = text[start:end].translate(_STRAIGHTEN)
             if term.casefold() not in self._prefixes:
                 break
             respelling = self._respellings.get(term, self._respellings.get(term.lower()))
@@ -58,7 +67,9 @@ class Pronunciations(Matcher):
         return longest
 
 
-def compile_pronunciations(entries: Mapping[str, str], *, normalize: bool) -> Pronunciations:
+def compile_pronunciations(
+    entries: Mapping[str, str], *, normalize: bool, extended: bool = False
+) -> Pronunciations:
     if not isinstance(entries, Mapping) or not all(
         isinstance(term, str) and isinstance(value, str) for term, value in entries.items()
     ):
@@ -67,7 +78,7 @@ def compile_pronunciations(entries: Mapping[str, str], *, normalize: bool) -> Pr
         raise InvalidRequestError(
             f"The pronunciation list has {len(entries)} entries; the limit is {MAX_ENTRIES}."
         )
-    return _compile(tuple(entries.items()), normalize)
+    return _compile(tuple(entries.items()), normalize, extended)
 
 
 # The server's list comes with every request.
@@ -115,10 +126,12 @@ def _check_entry(term: str, respelling: str) -> None:
         )
 
 
-def _prepare(text: str, normalize: bool) -> str:
+def _prepare(text: str, normalize: bool, extended: bool) -> str:
     """Bring an entry into the form that the stream's text has when it is matched."""
-    cleaned = clean(Spanned.at(0, text), normalize=normalize)
-    return " ".join(Rewriter(SPECIAL_TOKENS).push(cleaned, is_final=True).text.split())
+    prepared = clean(Spanned.at(0, text), normalize=normalize)
+    for matcher in (SPECIAL_TOKENS, PHONEMES) if extended else (SPECIAL_TOKENS,):
+        prepared = Rewriter(matcher).push(prepared, is_final=True)
+    return " ".join(prepared.text.split())
 
 
 def _is_inside_word(text: str, position: int) -> bool:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.spanned import Replacement, Spanned
 
-_CONTEXT_LENGTH = 24
+# No rule may look further behind.
+_CONTEXT_LENGTH = 80
 
 
 class Edit(NamedTuple):

@@ -33,6 +33,16 @@ def test_terms_are_respelled(text, expected):
     assert segments_of(streamed(text, pronunciations=LIST)) == whole
 
 
+@pytest.mark.parametrize("normalize", [True, False])
+@pytest.mark.parametrize("written", "'’‘ʼ")
+@pytest.mark.parametrize("listed", "'’")
+def test_any_apostrophe_matches_any_other(listed, written, normalize):
+    terms = {f"O{listed}Neil": "oh neel", f"{listed}tis": "it is"}
+    text = f"{written}Tis O{written}Neil’s"
+    events = streamed(text, pronunciations=terms, normalize=normalize)
+    assert [segment.text for segment in segments_of(events)] == ["it is oh neel’s."]
+
+
 def test_terms_are_respelled_with_normalize_off():
     assert spoken("Win11", pronunciations=LIST, normalize=False) == "Windows 11."
 

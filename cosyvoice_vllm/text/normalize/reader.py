@@ -5,10 +5,11 @@ from typing import NamedTuple
 import regex
 
 from cosyvoice_vllm.text.characters import WIDE_PUNCTUATION, is_unspaced
-from cosyvoice_vllm.text.language import detect_language
+from cosyvoice_vllm.text.language import EUROPEAN, detect_language
 from cosyvoice_vllm.text.normalize.addresses import DOTTED_NAME
 from cosyvoice_vllm.text.normalize.chinese import readings as chinese
 from cosyvoice_vllm.text.normalize.english import readings as english
+from cosyvoice_vllm.text.normalize.european import readings as european
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.spanned import Span, Spanned
 
@@ -35,7 +36,8 @@ class Piece(NamedTuple):
 class Reader:
     """Decides one character at a time, so the way that the text was cut cannot matter."""
 
-    def __init__(self, language: str | None, *, normalize: bool) -> None:
+    def __init__(self, language: str | None, *, normalize: bool, extended: bool = False) -> None:
+        self._extended = extended
         self._stated = language
         self._normalize = normalize
         self._held = ""
@@ -83,7 +85,8 @@ class Reader:
         if last in "!?":
             return len(held) > 1 and not _IN_ADDRESS.search(held)
         if last == " " and _CLAUSE_END.search(held[-16:]):
-            return True
+            is_open = european.OPEN_END.search(held[-16:])
+            return not (is_open and self._language(self._sentence + held) in EUROPEAN)
         # A long clause ends between two words: if possible, away from any number.
         if len(held) < _LONG_CLAUSE or not (last == " " or is_unspaced(last)):
             return False
@@ -94,19 +97,20 @@ class Reader:
         text = Spanned(written, self._spans)
         self._sentence = (self._sentence + written)[-_MAX_CLAUSE:]
         if self._is_in_clause:
-            language = self._sentence_language = self._language()
-            for pattern, replacement in _RULES.get(language, ()):
+            language = self._sentence_language = self._language(self._sentence)
+            rules = european.rules(language) if language in EUROPEAN else _RULES.get(language, [])
+            for pattern, replacement in rules:
                 text = text.sub(pattern, replacement, self._context)
         self._pieces.append(Piece(text, language))
         self._context = (self._context + written)[-_CONTEXT_LENGTH:]
         self._held, self._spans, self._is_in_clause = "", [], False
         if _SENTENCE_END.search(written[-6:]):
-            self._previous_language = self._language()
+            self._previous_language = self._language(self._sentence)
             self._sentence, self._sentence_language = "", None
 
-    def _language(self) -> str:
+    def _language(self, sentence: str) -> str:
         return (
             self._stated
             or self._sentence_language
-            or detect_language(self._sentence, self._previous_language)
+            or detect_language(sentence, self._previous_language, extended=self._extended)
         )

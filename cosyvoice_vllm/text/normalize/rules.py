@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import partial
 
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
@@ -31,6 +32,20 @@ def compile_rules(rules: Iterable[tuple[str, Replacement]]) -> Rules:
 def symbol_rule(words: Mapping[str, str]) -> tuple[str, Replacement]:
     symbols = sorted(words, key=len, reverse=True)
     return "|".join(map(re.escape, symbols)), lambda match: words[match[0]]
+
+
+def padded(rules: Iterable[tuple[str, Replacement]]) -> list[tuple[str, Replacement]]:
+    """The rules, keeping their words apart from whatever they touch: B12 is "B twelve"."""
+    return [(pattern, partial(_pad, replacement)) for pattern, replacement in rules]
+
+
+def _pad(replacement: Replacement, match: Match) -> str | None:
+    text = replacement if isinstance(replacement, str) else replacement(match)
+    if not text:
+        return text
+    before = match.string[match.start() - 1 : match.start()]
+    after = match.string[match.end() : match.end() + 1]
+    return " " * before.isalnum() + text + " " * after.isalnum()
 
 
 def is_after(pattern: Pattern, match: Match) -> bool:

@@ -22,6 +22,7 @@ from cosyvoice_vllm.text.normalize.rules import (
     UNREAD,
     VULGAR_FRACTION,
     compile_rules,
+    padded,
     symbol_rule,
 )
 from cosyvoice_vllm.text.normalize.units import CURRENCY, CURRENCY_CODES, UNIT
@@ -92,19 +93,6 @@ def _version(match: Match) -> str:
 def _power(exponent: str) -> str:
     exponent = unicodedata.normalize("NFKC", exponent).replace("−", "-")
     return {"2": " squared", "3": " cubed"}.get(exponent, f" to the power of {exponent}")
-
-
-def _padded(replacement: Replacement) -> Replacement:
-    """Keep the words apart from whatever they touch: B12 is "B twelve"."""
-
-    def replace(match: Match) -> str | None:
-        text = replacement if isinstance(replacement, str) else replacement(match)
-        if not text:
-            return text
-        before, after = match.string[: match.start()][-1:], match.string[match.end() :][:1]
-        return " " * before.isalnum() + text + " " * after.isalnum()
-
-    return replace
 
 
 _RULES: list[tuple[str, Replacement]] = [
@@ -185,7 +173,7 @@ RULES = compile_rules(
         # Before anything is spelled: after that, `a > 5` looks like the menu path `File > Save`.
         (r"(?<![-=<>])([<>])(?= ?[\d$€£-]|(?<= .) [a-z]\b)", lambda m: _COMPARISONS[m[1]]),
         (r"(?<= )>(?= )", ","),
-        *((pattern, _padded(replacement)) for pattern, replacement in _RULES),
+        *padded(_RULES),
         UNREAD,
     ]
 )

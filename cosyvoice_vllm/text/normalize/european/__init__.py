@@ -1,0 +1,1 @@
+"""German, French, Spanish, Italian and Russian readings."""

@@ -1,0 +1,171 @@
+"""How numbers, money, measures and symbols are read in the five languages."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from functools import cache
+
+from cosyvoice_vllm.text.normalize.addresses import ADDRESS, read_address
+from cosyvoice_vllm.text.normalize.european import dates, numbers
+from cosyvoice_vllm.text.normalize.european.numbers import NUMBER
+from cosyvoice_vllm.text.normalize.european.words import (
+    CURRENCIES,
+    SCALES,
+    SUBUNITS,
+    SYMBOLS,
+    UNITS,
+    WORDS,
+    Noun,
+)
+from cosyvoice_vllm.text.normalize.rules import (
+    ALONE,
+    DASH,
+    ENDS,
+    LONG_DIGITS,
+    SUPERSCRIPT,
+    UNREAD,
+    VULGAR_FRACTION,
+    YEAR,
+    Rules,
+    compile_rules,
+    is_after,
+    padded,
+    symbol_rule,
+)
+from cosyvoice_vllm.text.patterns import Match, Pattern
+from cosyvoice_vllm.text.spanned import Replacement
+
+_SHORTENED = "Tsd|Mio|Mrd|Std|Min|тыс|млн|млрд|руб|мин"
+# A dot that need not end its clause: that of an ordinal or of an abbreviation.
+OPEN_END = Pattern(rf"(?:(?<![\d.,:])\d\d?|\b(?:{_SHORTENED})|\d ?г)\. $")
+
+_AFTER_GENITIVE_CUE = Pattern(
+    r"(?<=\b(?i:до|от|из|с|около|более|менее|больше|меньше|свыше|после|без|для|порядка) )"
+)
+# A number agrees with the word after it, whose gender is guessed from its ending.
+_FEMININE = {
+    "de": r" \p{Lu}\w*(?:e|ung|heit|keit|ion|Person|Nacht)\b",
+    "fr": r" \w*(?:heure|minute|seconde|semaine|personne|page|nuit|foi|ion|ée|té|tte|nce)s?\b",
+    "es": r" (?!(?:día|mapa|\w+[ae]ma|idioma|para|hasta|contra)s?\b)\w{2,}(?:as?|ión|iones|dad)\b",
+    "it": r" (?!(?:\w+[ae]ma|alla|della|sulla)\b)\w{2,}(?:a|ione)\b",
+    "ru": r"(?:(?<=1) \w{2,}[ая]|(?<=2) \w{2,}[ыи])\b",
+}
+_NOUN = {
+    "de": r" \p{Lu}",
+    "es": r" (?!(?:del|por|con|más|menos|que|entre|para|hasta|sobre|igual)\b)\p{L}{3}",
+    "it": r" (?!(?:per|più|meno|che|con|del\w*|all\w|uguale|diviso)\b)\p{L}{3}",
+}
+
+
+def _any_of(names: Iterable[str]) -> str:
+    longest_first = sorted(names, key=len, reverse=True)
+    return rf"(?:{'|'.join(map(re.escape, longest_first))})(?!(?<=\p{{L}})['’]?\p{{L}})"
+
+
+class _Readings:
+    def __init__(self, language: str) -> None:
+        self._language = language
+        self._words = WORDS[language] | SYMBOLS[language]
+        # A scale may be written short, or in any of its forms.
+        self._scales = {form: noun for noun in SCALES[language].values() for form in noun[:3]}
+        self._scales |= SCALES[language]
+        self._feminine = Pattern(_FEMININE[language])
+        self._noun = Pattern(_NOUN.get(language, " "))
+
+    def rules(self) -> list[tuple[str, Replacement]]:
+        words = self._words
+        # Russian says a range with a pause: its "to" would need the genitive.
+        link = "-" if self._language == "ru" else words["→"]
+        currency = rf"(?<currency>{_any_of(CURRENCIES[self._language])})"
+        unit = rf"(?<unit>{_any_of(UNITS[self._language])})"
+        amount = rf"(?<number>{NUMBER})(?:[,.][-–]{{1,2}})?(?: ?(?<scale>{_any_of(self._scales)}))?"
+        return [
+            (ADDRESS, lambda match: read_address(match[0], words, self._digits)),
+            (LONG_DIGITS, self._code),
+            (VULGAR_FRACTION, lambda match: unicodedata.normalize("NFKC", match[0])),
+            (rf"(?<=\b(?:{_SHORTENED}))\.(?= ?[\p{{Ll}}\d,€$£₽]| (?:Euro|Dollar|[A-Z]{{3}}))", ""),
+            (r"(?<=\b(?:Tsd|Mio|Mrd))\.(?= \p{L})", ""),
+            (r"(?<=\d) - (?=[\d ,.+-]+=)", words["−"]),
+            (rf"(?<=\d:\d\d|\dh){DASH}(?=\d)|(?<=\d){DASH}(?=[\d:.]+ ?(?:Uhr|h)\b)", words["→"]),
+            (rf"(?<=\b{YEAR}){DASH}(?={YEAR}{ENDS})", link),
+            *dates.rules(self._language),
+            (
+                r"(?<!\d ?)\+\d{1,3}(?:[ -]\(?\d{1,8}\)?){2,6}(?<=(?:\d\D{0,2}){8})",
+                self._code,
+            ),
+            (rf"{ALONE}(?<!\d )(?:0\d+(?:[ /-]\d{{2,}})+|\d+(?:-\d+){{2,}})", self._code),
+            (r"(?<![\w%°)-]|\d )-(?=[\d€$£])", words["−"]),
+            (rf"(?<=\d ?[%€$£]?){DASH}(?=[€$£]?\d)", link),
+            (r"(?<=\d ?(?:[%€$£₽]|EUR|руб))/(?=\p{L})", f" {words['per']}"),
+            (rf"{amount} ?{currency}|(?<!\p{{L}}){currency} ?{amount}", self._money),
+            (rf"{amount} ?{unit}", self._measure),
+            (rf"(?<number>{NUMBER}) ?(?<scale>{_any_of(SCALES[self._language])})", self._scaled),
+            (rf"{ALONE}(?![1-9]\d{{0,2}}(?:\.\d{{3}})+(?!\d))\d+(?:\.\d+){{2,}}", self._version),
+            (SUPERSCRIPT, lambda match: "^" + unicodedata.normalize("NFKC", match[0])),
+            (r"(?<=\d)/(?=\d)", words["÷"] if self._language == "de" else words["of"]),
+            (NUMBER, self._number),
+            symbol_rule(SYMBOLS[self._language]),
+            (rf"(?=\p{{Sc}}){currency}", lambda m: CURRENCIES[self._language][m["currency"]].many),
+            ("%", UNITS[self._language]["%"].many),
+        ]
+
+    def _digits(self, written: str) -> str:
+        return numbers.digits(written, self._language)
+
+    def _code(self, match: Match) -> str:
+        groups = ", ".join(map(self._digits, re.findall(r"\d+", match[0])))
+        return f"{self._words['+']} {groups}" if match[0][0] == "+" else groups
+
+    def _version(self, match: Match) -> str:
+        parts = (numbers.number(part, self._language) for part in match[0].split("."))
+        return f" {self._words['.']} ".join(parts)
+
+    def _is_genitive(self, match: Match) -> bool:
+        return self._language == "ru" and is_after(_AFTER_GENITIVE_CUE, match)
+
+    def _number(self, match: Match) -> str:
+        if self._feminine.match(match.string, match.end()):
+            form = "cardinal-feminine"
+        elif self._language == "ru" or self._noun.match(match.string, match.end()):
+            form = "cardinal-masculine"
+        else:
+            form = "numbering"
+        form += "-genitive" * self._is_genitive(match)
+        return numbers.number(match[0], self._language, form)
+
+    def _counted(self, match: Match, written: str, noun: Noun) -> str:
+        return numbers.counted(written, noun, self._language, is_genitive=self._is_genitive(match))
+
+    def _scaled(self, match: Match) -> str:
+        return self._counted(match, match["number"], self._scales[match["scale"]])
+
+    def _amount(self, match: Match, noun: Noun) -> str:
+        if not match["scale"]:
+            return self._counted(match, match["number"], noun)
+        is_thousands = self._scales[match["scale"]] == self._scales["k"]
+        name = noun.many if is_thousands else numbers.after_millions(noun, self._language)
+        return f"{self._scaled(match)} {name}"
+
+    def _measure(self, match: Match) -> str:
+        noun = UNITS[self._language][match["unit"]]
+        if match["unit"] in "%‰" and self._language in ("es", "it"):  # "uno por ciento"
+            return f"{numbers.number(match['number'], self._language)} {noun.one}"
+        return self._amount(match, noun)
+
+    def _money(self, match: Match) -> str:
+        noun = CURRENCIES[self._language][match["currency"]]
+        subunit = SUBUNITS[self._language].get(match["currency"])
+        whole, cents = numbers.split_number(match["number"])
+        if match["scale"] or len(cents) != 2 or not subunit:
+            return self._amount(match, noun)
+        parts = []
+        if whole.strip("0") or cents == "00":
+            parts.append(self._counted(match, whole, noun))
+        if cents != "00":
+            parts.append(self._counted(match, cents.lstrip("0"), subunit))
+        return (" " if self._language == "ru" else f" {self._words['cents']} ").join(parts)
+
+
+@cache
+def rules(language: str) -> Rules:
+    return compile_rules([*padded(_Readings(language).rules()), UNREAD])
