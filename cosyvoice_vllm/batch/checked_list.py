@@ -19,24 +19,18 @@ def scratch_database(table: str) -> sqlite3.Connection:
     return database
 
 
-class CheckedList:
-    """A list's rows in a scratch database, so editing its file during a run changes nothing."""
+class Rows:
+    """The rows of the file `path` in a scratch database, so editing it changes no running job."""
 
-    def __init__(self, path: Path, input_format: str | None = None) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         self._database = scratch_database("rows (name TEXT UNIQUE, row BLOB, is_done DEFAULT 0)")
         self._size = 0
-        for row in read_rows(path, input_format):
-            if earlier := self.find(row.id):
-                raise InvalidRequestError(
-                    f"{path}, line {row.line}: The id {row.id!r} names the same file as "
-                    f"{earlier.id!r} on line {earlier.line}."
-                )
-            values = _file_name(row.id), pickle.dumps(row)
-            self._database.execute("INSERT INTO rows (name, row) VALUES (?, ?)", values)
-            self._size += 1
-        if not self._size:
-            raise InvalidRequestError(f"{path} holds no rows.")
+
+    def add(self, row: Row) -> None:
+        values = _file_name(row.id), pickle.dumps(row)
+        self._database.execute("INSERT INTO rows (name, row) VALUES (?, ?)", values)
+        self._size += 1
 
     def __len__(self) -> int:
         return self._size
@@ -59,6 +53,22 @@ class CheckedList:
     def _select(self, condition: str, *values: str) -> Iterator[Row]:
         query = f"SELECT row FROM rows WHERE {condition} ORDER BY rowid"
         return (pickle.loads(row) for (row,) in self._database.execute(query, values))
+
+
+class CheckedList(Rows):
+    def __init__(
+        self, path: Path, input_format: str | None = None, encoding: str | None = None
+    ) -> None:
+        super().__init__(path)
+        for row in read_rows(path, input_format, encoding):
+            if earlier := self.find(row.id):
+                raise InvalidRequestError(
+                    f"{path}, {row.place}: The id {row.id!r} names the same file as "
+                    f"{earlier.id!r} on {earlier.place}."
+                )
+            self.add(row)
+        if not len(self):
+            raise InvalidRequestError(f"{path} holds no rows.")
 
 
 def _file_name(row_id: str) -> str:

@@ -12,21 +12,30 @@ from cosyvoice_vllm.api.calls import make_options
 from cosyvoice_vllm.batch.rows import Row
 from cosyvoice_vllm.batch.takes import short_seed
 from cosyvoice_vllm.core.encoding import Encoding
-from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import Output
+from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
+from cosyvoice_vllm.core.options import Options, Output
 
 TOKENS_SUFFIX = ".tokens.json"
 _SPEAKER_OPTIONS = ("voice", "reference_audio", "reference_text")
+# The engine's digest covers these by their effect.
+_READ_OPTIONS = ("text", "voice", "language", "normalize", "pronunciations")
+_DEFAULTS = vars(Options())
 _KEPT_CLIPS = 16
+_MAX_CLIP_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
 class Job:
     row: Row
     options: dict[str, Any]
-    fingerprint: str
+    fingerprint: str  # of all that was asked for
+    settings: str  # a digest of what the engine's own digest leaves out
     audio_name: str | None
     tokens_name: str | None
+
+    def reading(self, engine_digest: str) -> str:
+        """A digest of all that decides how the row is read."""
+        return _digest((self.settings + engine_digest).encode())
 
 
 @dataclass
@@ -37,24 +46,34 @@ class Recipe:
     output: Output = Output.AUDIO
     encoding: Encoding = Encoding.WAV
     retries: int = 2
+    allows_silence: bool = False  # whether a row with nothing to speak is done, or has failed
 
     def __post_init__(self) -> None:
         self._clip = lru_cache(_KEPT_CLIPS)(_read_clip)
-        self.job(Row(0, "", "", {}))  # refuses bad defaults before any work
+        self.job(Row("", "", "a", {}))  # refuses bad defaults before any work
 
     def job(self, row: Row) -> Job:
         if row.error:
             raise InvalidRequestError(row.error)
+        if not (row.text or self.allows_silence):
+            raise NothingToSpeakError("The row has no text, and a pause needs --join.")
         options = self._options(row)
         # Stored in manifests: a change to what is hashed would redo every finished row.
         described = {**options, "text": row.text, "encoding": self.encoding}
+        described.pop("word_times", None)  # they change no sample
         if path := options.get("reference_audio"):
             options["reference_audio"], described["reference_audio"] = self._clip(path)
         make_options(options)
+        settings = {
+            name: value
+            for name, value in described.items()
+            if name not in _READ_OPTIONS and value != _DEFAULTS[name]
+        }
         return Job(
             row=row,
             options=options,
             fingerprint=_digest(json.dumps(described, sort_keys=True).encode()),
+            settings=_digest(json.dumps(settings, sort_keys=True).encode()),
             audio_name=None if self.output == Output.TOKENS else f"{row.id}.{self.encoding}",
             tokens_name=None if self.output == Output.AUDIO else row.id + TOKENS_SUFFIX,
         )
@@ -72,6 +91,10 @@ def _read_clip(path: Path) -> tuple[bytes, str]:
     try:
         if path.exists() and not path.is_file():
             raise InvalidRequestError(f"The reference clip {path} is not a file.")
+        if path.stat().st_size > _MAX_CLIP_BYTES:
+            raise InvalidRequestError(
+                f"The reference clip {path} is over the limit of {_MAX_CLIP_BYTES >> 20} MiB."
+            )
         data = path.read_bytes()
     except OSError as error:
         raise InvalidRequestError(f"Cannot read the clip {path}: {error.strerror}.") from error

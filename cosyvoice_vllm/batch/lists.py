@@ -1,13 +1,15 @@
 """Reads a list in any of its formats, a row at a time."""
 
-import json
 import logging
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
-from cosyvoice_vllm.batch.rows import Record, Row, column_of, make_row
+from cosyvoice_vllm.batch.json_lists import read_json
+from cosyvoice_vllm.batch.rows import Record, Row, make_row
 from cosyvoice_vllm.batch.tables import find_header, read_table
+from cosyvoice_vllm.batch.wrapping import looks_wrapped
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.text_files import read_lines
 
@@ -24,26 +26,46 @@ _LST_COLUMNS = {
     4: ("id", "reference_text", "reference_audio", "text"),
     5: ("id", "reference_text", "reference_audio", "text"),
 }
-_MAX_UNUSED_KEYS = 20  # that are reported
+_NARRATED_SUFFIXES = (".epub", ".html", ".htm", ".xhtml", ".srt", ".vtt", ".ass", ".ssa")
+_JUDGED_LINES = 200
 
 
-def read_rows(path: Path, input_format: str | None = None) -> Iterator[Row]:
+def read_rows(
+    path: Path, input_format: str | None = None, encoding: str | None = None
+) -> Iterator[Row]:
     """A bad row carries its error. One that leaves the rest in doubt raises instead."""
     chosen = input_format or _BY_SUFFIX.get(path.suffix.lower())
+    if chosen is None and path.suffix.lower() in _NARRATED_SUFFIXES:
+        raise InvalidRequestError(
+            f"{path} is not a list. Books and subtitles are read by cosyvoice-narrate."
+        )
     if chosen is None:
         raise InvalidRequestError(
             f"The name {path.name} does not tell the list's format: give --input-format."
         )
-    lines = read_lines(path)
+    lines = read_lines(path, encoding)
     if chosen != "text":  # a list pasted from a chat comes in a code fence
         lines = ("" if re.fullmatch(r"```\w*\s*", line) else line for line in lines)
     elif input_format is None:
-        lines = _if_plain(lines)
+        lines = _if_plain(_warning_of_prose(lines, path))
     try:
         for number, record in enumerate(READERS[chosen](lines), 1):
             yield make_row(record, number, path.parent)
     except InvalidRequestError as error:
         raise InvalidRequestError(f"{path}, {error}") from None
+
+
+def _warning_of_prose(lines: Iterator[str], path: Path) -> Iterator[str]:
+    start = list(islice(lines, _JUDGED_LINES))
+    has_cues = any(re.match(r"\s*[\d:,.]+ --> \d", line) for line in start)
+    if has_cues or looks_wrapped(start):
+        _log.warning(
+            "%s looks like %s, and each of its lines will be spoken as a text of its own. "
+            "cosyvoice-narrate reads such files. If it is a list, give --input-format text.",
+            path,
+            "subtitles" if has_cues else "hard-wrapped prose",
+        )
+    yield from chain(start, lines)
 
 
 def _if_plain(lines: Iterator[str]) -> Iterator[str]:
@@ -95,53 +117,10 @@ def _read_lst(lines: Iterator[str]) -> Iterator[Record]:
             yield Record(number, values, error)
 
 
-def _read_jsonl(lines: Iterator[str]) -> Iterator[Record]:
-    unused: set[str] = set()
-    for index, (number, line) in enumerate(_numbered(lines)):
-        if index == 0 and (line.lstrip().startswith("[") or line.strip() == "{"):
-            raise InvalidRequestError(
-                f"line {number}: This is one JSON document. Write one object on each line."
-            )
-        if line.lstrip().startswith(("#", "//")):
-            continue
-        try:
-            yield Record(number, _json_values(line, unused))
-        except json.JSONDecodeError as error:
-            yield Record(number, error=f"This is not JSON: {error.msg}, column {error.colno}.")
-        except (InvalidRequestError, RecursionError) as error:
-            yield Record(number, error=str(error))
-
-
-def _json_values(line: str, unused: set[str]) -> dict[str, str]:
-    """Numbers stay as they are written. NaN is pandas' empty cell."""
-    pairs = json.loads(
-        line.strip().removesuffix(","),
-        object_pairs_hook=tuple,
-        parse_int=str,
-        parse_float=str,
-        parse_constant=lambda name: None if name == "NaN" else name,
-        strict=False,
-    )
-    if not isinstance(pairs, tuple):
-        raise InvalidRequestError('Expected an object such as {"text": "Hello."}.')
-    values: dict[str, str] = {}
-    for key, value in pairs:
-        if (column := column_of(key)) is None:
-            if key not in unused and len(unused) < _MAX_UNUSED_KEYS:
-                unused.add(key)
-                _log.warning("The key %r is not used.", key)
-        elif value is not None:
-            if not isinstance(value, str) or re.search("[\ud800-\udfff]", value):
-                raise InvalidRequestError(f"The {column} must be a number or a Unicode string.")
-            if values.setdefault(column, value) != value:
-                raise InvalidRequestError(f"Two keys give the {column}.")
-    return values
-
-
 READERS: dict[str, Callable[[Iterator[str]], Iterator[Record]]] = {
     "text": _read_text,
     "csv": read_table,
     "tsv": read_table,
-    "jsonl": _read_jsonl,
+    "jsonl": read_json,
     "lst": _read_lst,
 }

@@ -21,10 +21,19 @@ NAME = "manifest.jsonl"
 
 Entry = dict[str, Any]
 
+# What a later run reads of a finished row. A dictionary stands for a list of such records.
+_SPAN = {"start": int | float, "end": int | float, "text_start": int, "text_end": int}
+_FIELDS = {
+    **{"id": str, "status": str, "text": str, "fingerprint": str, "num_bytes": int},
+    **{"seed": int | None, "suspect": bool, "seconds": int | float, "sample_rate": int | None},
+    "segments": _SPAN,
+}
+
 
 class Manifest:
     def __init__(self, folder: Path, resources: ExitStack) -> None:
-        self.folder, self._path = folder, folder / NAME
+        self.folder = folder
+        self._path = folder / NAME
         table = "entries (id TEXT UNIQUE, line BLOB, position INTEGER)"
         self._index = resources.enter_context(closing(scratch_database(table)))
         if self._path.exists():
@@ -67,7 +76,7 @@ class Manifest:
         """None for a last line that a crash cut short."""
         try:
             entry = json.loads(line)
-        except ValueError:
+        except (ValueError, RecursionError):
             if not line.endswith(b"\n"):
                 return None
             entry = None
@@ -75,7 +84,9 @@ class Manifest:
             case {"format": int(version)} if version > FORMAT:
                 problem = f"has format {version}, which needs a newer cosyvoice-vllm"
             case {"format": int(), "id": str(row_id), "status": "done" | "failed"}:
-                return row_id
+                if (name := _damaged_field(entry)) is None:
+                    return row_id
+                problem = f"lacks a sound `{name}`. Delete the line, and its row is made again"
             case _:
                 problem = "was not written by cosyvoice-batch. Delete it, or use another --out-dir"
         raise ConfigurationError(f"{self._path}, line {number}: This line {problem}.")
@@ -86,6 +97,29 @@ class Manifest:
             file.writelines(line for (line,) in self._index.execute(query))
 
 
+def _damaged_field(entry: Entry) -> str | None:
+    if entry["id"].encode(errors="replace").decode() != entry["id"]:
+        return "id"
+    result = entry if entry["status"] == "done" else entry.get("previous")
+    if result is None:
+        return None
+    if not isinstance(result, dict):
+        return "previous"
+    fields = _FIELDS | ({"words": _SPAN} if "words" in result else {})
+    return next((name for name, kind in fields.items() if not _has(result, name, kind)), None)
+
+
+def _has(record: object, name: str, kind: Any) -> bool:
+    if not isinstance(record, dict) or name not in record:
+        return False
+    if not isinstance(kind, dict):
+        return isinstance(record[name], kind)
+    items = record[name]
+    return isinstance(items, list) and all(
+        _has(item, *field) for item in items for field in kind.items()
+    )
+
+
 @contextmanager
 def open_manifest(folder: Path) -> Iterator[Manifest]:
     """Creates the folder, and keeps other runs out of it."""
@@ -94,6 +128,6 @@ def open_manifest(folder: Path) -> Iterator[Manifest]:
         try:
             resources.enter_context(FileLock(folder / ".lock", timeout=0))
         except Timeout:
-            raise ConfigurationError(f"Another cosyvoice-batch is writing to {folder}.") from None
+            raise ConfigurationError(f"Another run is writing to {folder}.") from None
         remove_unfinished(folder)
         yield Manifest(folder, resources)

@@ -11,8 +11,10 @@ from typing import Any
 from cosyvoice_vllm.api.calls import make_options
 from cosyvoice_vllm.core.errors import InvalidRequestError
 
+MAX_PAUSE_SECONDS = 60
 _OPTIONS = ("voice", "reference_audio", "reference_text", "instruction", "language")
-_COLUMNS = {name: name for name in ("id", "text", *_OPTIONS, "speed", "seed")} | {
+_NUMBERS = ("speed", "volume", "seed", "pause")
+_COLUMNS = {name: name for name in ("id", "text", *_OPTIONS, *_NUMBERS)} | {
     "key": "id",
     "prompt_wav": "reference_audio",
     "prompt_text": "reference_text",
@@ -35,11 +37,12 @@ class Record:
 
 @dataclass(frozen=True)
 class Row:
-    line: int
+    place: str  # for messages, such as "line 3"
     id: str
     text: str
     options: Mapping[str, Any]  # only those given; `reference_audio` is a path
     error: str | None = None
+    pause: float | None = None  # seconds after it, where rows are joined
 
 
 def column_of(name: str) -> str | None:
@@ -54,35 +57,49 @@ def make_row(record: Record, number: int, folder: Path) -> Row:
         for name, value in record.values.items()
         if value.strip()
     }
-    row_id, text = values.pop("id", f"{number:06d}"), values.pop("text", "")
+    row_id = values.pop("id", f"{number:06d}")
+    text = values.pop("text", "")
+    place = f"line {record.line}"
     try:
         if record.error:
             raise InvalidRequestError(record.error)
         _check_id(row_id)
-        if not text:
+        options = _options(values, folder)
+        pause = options.pop("pause", None)
+        if not text and pause is None:
             raise InvalidRequestError("The row has no text.")
-        return Row(record.line, row_id, text, _options(values, folder))
+        return Row(place, row_id, text, options, pause=pause)
     except InvalidRequestError as error:
-        return Row(record.line, row_id, text, {}, str(error))
+        return Row(place, row_id, text, {}, str(error))
 
 
 def _options(values: Mapping[str, str], folder: Path) -> dict[str, Any]:
     options: dict[str, Any] = dict(values)
     if path := values.get("reference_audio"):
+        if "\0" in path:
+            raise InvalidRequestError("The clip's path holds a NUL character.")
         options["reference_audio"] = folder / path.replace("\\", "/")
-    for name, parse in (("speed", _speed), ("seed", _seed)):
+    for name in _NUMBERS:
         written = unicodedata.normalize("NFKC", options.pop(name, ""))
         if written.lower() not in _NO_NUMBER:
-            options[name] = parse(written)
-            make_options({name: options[name]})
+            options[name] = _number(name, written)
     return options
 
 
-def _speed(written: str) -> float:
+def _number(name: str, written: str) -> float:
+    value = _seed(written) if name == "seed" else _decimal(name, written)
+    if name != "pause":
+        make_options({name: value})
+    elif not 0 <= value <= MAX_PAUSE_SECONDS:
+        raise InvalidRequestError(f"pause must be from 0 to {MAX_PAUSE_SECONDS} s, not {value:g}.")
+    return value
+
+
+def _decimal(name: str, written: str) -> float:
     try:
-        return float(written.replace(",", "."))  # no speed has thousands
+        return float(written.replace(",", "."))  # none of these has thousands
     except ValueError:
-        raise InvalidRequestError(f"The speed {written[:40]!r} is not a number.") from None
+        raise InvalidRequestError(f"The {name} {written[:40]!r} is not a number.") from None
 
 
 def _seed(written: str) -> int:

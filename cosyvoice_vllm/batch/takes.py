@@ -7,7 +7,8 @@ from typing import Any
 
 from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.batch import suspects
-from cosyvoice_vllm.core.events import Finished, FinishReason, Segment
+from cosyvoice_vllm.batch.alignment import retimed
+from cosyvoice_vllm.core.events import Finished, FinishReason, Segment, Word
 from cosyvoice_vllm.core.seeds import derive_seed
 
 Synthesize = Callable[..., Awaitable[Speech]]  # as `AsyncClient.synthesize`
@@ -22,6 +23,7 @@ class Take:
     tokens: tuple[int, ...]  # empty if they were not asked for
     num_speech_tokens: int
     reason: FinishReason
+    words: tuple[Word, ...]  # of the row's text, with samples from the start of `pcm`
     fault: str | None = None
 
 
@@ -60,13 +62,15 @@ async def speak_row(
             # The segment's text is respelled already.
             changes = {"seed": seed, "language": segment.language, "pronunciations": {}}
             again = await synthesize(segment.text, **options | changes)
-            takes.append(judged(_take(again, again.segments), segment))
+            take = _take(again, again.segments)
+            take = replace(take, words=retimed(takes[0].words, take.words))
+            takes.append(judged(take, segment))
         parts.append(Part(segment, takes, _best(takes, segment)))
     return parts, speech.finished
 
 
 def worst_reason(reasons: Sequence[FinishReason]) -> FinishReason:
-    return max(reasons, key=lambda reason: reason != FinishReason.STOP)
+    return max(reasons, key=lambda reason: reason != FinishReason.STOP, default=FinishReason.STOP)
 
 
 def _take(speech: Speech, segments: Sequence[Segment]) -> Take:
@@ -74,12 +78,20 @@ def _take(speech: Speech, segments: Sequence[Segment]) -> Take:
     # A segment without tokens has no place in `speech.tokens`.
     start = sum(earlier.num_speech_tokens > 0 for earlier in speech.segments[: first.index])
     count = sum(segment.num_speech_tokens > 0 for segment in segments)
+    offset = first.sample_start
+    is_last = last is speech.segments[-1]
+    words = (
+        replace(word, sample_start=word.sample_start - offset, sample_end=word.sample_end - offset)
+        for word in speech.words
+        if offset <= word.sample_start and (is_last or word.sample_start < last.sample_end)
+    )
     return Take(
         seed=speech.finished.seed,
         pcm=speech.data[2 * first.sample_start : 2 * last.sample_end],
         tokens=tuple(chain.from_iterable(speech.tokens[start : start + count])),
         num_speech_tokens=sum(segment.num_speech_tokens for segment in segments),
         reason=worst_reason([segment.reason for segment in segments]),
+        words=tuple(words),
     )
 
 

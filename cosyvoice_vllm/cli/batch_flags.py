@@ -1,42 +1,59 @@
-"""The command line of cosyvoice-batch."""
+"""The command line of cosyvoice-batch, and the part of it that cosyvoice-narrate shares."""
 
 import argparse
 from pathlib import Path
 
 from cosyvoice_vllm.batch.lists import READERS
+from cosyvoice_vllm.batch.rows import MAX_PAUSE_SECONDS
 from cosyvoice_vllm.cli import access_flags, common, request_flags
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.options import Output
 
 _ENCODINGS = ("wav", "flac", "mp3", "opus", "aac")
-_MAX_PAUSE_SECONDS = 60
 
 
 def parse_arguments(description: str | None) -> argparse.Namespace:
     parser = common.new_parser("cosyvoice-batch", description)
-    _add_run_flags(parser)
+    _add_list_flags(parser)
+    add_run_flags(parser)
     _add_row_flags(parser)
     _add_output_flags(parser)
+    add_encoding_flag(parser)
     access_flags.add_client_flags(parser)
     common.add_engine_flags(parser)
     args = parser.parse_args()
-    if problem := _problem(args):
-        parser.error(problem)
+    refuse_first(parser, run_problems(args) | _problems(args))
     return args
 
 
-def _add_run_flags(parser: argparse.ArgumentParser) -> None:
+def refuse_first(parser: argparse.ArgumentParser, problems: dict[str, object]) -> None:
+    """`problems` gives, for each message, whether it applies."""
+    for message, applies in problems.items():
+        if applies:
+            parser.error(message)
+
+
+def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
+    if "--input-encoding" not in parser._option_string_actions:
+        parser.add_argument("--input-encoding", metavar="NAME")
+
+
+def _add_list_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", type=Path, metavar="INPUT", help="plain text, CSV, TSV, JSON lines or meta.lst")
+    add("input", type=Path, metavar="INPUT", help="plain text, CSV, TSV, JSON or meta.lst")
     add("--input-format", choices=READERS, help="(default: from the file's ending)")
     add("--out-dir", type=Path, metavar="O", help="gets the rows' files and manifest.jsonl")
-    add("--dry-run", action="store_true", help="print each row's id and text; needs no model")
+    add("--dry-run", action="store_true", help="print the rows, and what a run would reject")
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
     add("--server", metavar="HOST:PORT", help=f"(default: {DEFAULT_ADDRESS})")
     add("--model-dir", metavar="D", help="load this folder or Hugging Face id instead")
     add("--voice-dir", type=Path, metavar="V", help="stored voices, with --model-dir")
     add("--ray", metavar="ADDRESS", help="load --model-dir on this running Ray cluster")
     add("--actors", type=int, metavar="N", help="engines on Ray (default: one for each GPU)")
-    add("--concurrency", type=int, metavar="N", help="rows in flight (default: 256 an engine)")
+    add("--concurrency", type=int, metavar="N", help="texts in flight (default: 256 an engine)")
     add("--retries", type=int, default=2, metavar="N", help="of a suspect segment (default: 2)")
 
 
@@ -53,15 +70,14 @@ def _add_output_flags(parser: argparse.ArgumentParser) -> None:
     add("--output", choices=[*map(str, Output)], default="audio", help="(default: audio)")
     add("--encoding", choices=_ENCODINGS, default="wav", help="(default: wav)")
     add("--sample-rate", type=int, metavar="HZ")
+    add("--word-times", action="store_const", const=True, help="list them in the manifest")
     add("--join", type=Path, metavar="FILE", help="also write all rows as one recording")
     add("--pause", type=float, default=0.5, metavar="S", help="between joined rows (default: 0.5)")
-    add("--srt", type=Path, metavar="FILE", help="write subtitles for the joined recording")
+    add("--srt", type=Path, metavar="FILE", help="subtitles for that: SRT, or WebVTT for .vtt")
 
 
-def _problem(args: argparse.Namespace) -> str | None:
-    is_joinable = args.encoding == "wav" and args.output != Output.TOKENS
-    problems = {
-        "give the folder to write with --out-dir": not (args.out_dir or args.dry_run),
+def run_problems(args: argparse.Namespace) -> dict[str, object]:
+    return {
         "give either --server or --model-dir": args.server and args.model_dir,
         "--voice-dir needs --model-dir": args.voice_dir and not args.model_dir,
         "--ray needs an address and --model-dir": args.ray == ""
@@ -69,9 +85,14 @@ def _problem(args: argparse.Namespace) -> str | None:
         "--actors needs --ray": args.actors is not None and not args.ray,
         "--concurrency must be 1 or more": args.concurrency is not None and args.concurrency < 1,
         "--retries must be 0 or more": args.retries < 0,
-        f"--pause must be from 0 to {_MAX_PAUSE_SECONDS}": not 0
-        <= args.pause
-        <= _MAX_PAUSE_SECONDS,
+    }
+
+
+def _problems(args: argparse.Namespace) -> dict[str, object]:
+    is_joinable = args.encoding == "wav" and args.output != Output.TOKENS
+    return {
+        "give the folder to write with --out-dir": not (args.out_dir or args.dry_run),
+        f"--pause must be from 0 to {MAX_PAUSE_SECONDS}": not 0 <= args.pause <= MAX_PAUSE_SECONDS,
         "--srt needs --join, and a file of its own": args.srt and args.join in (None, args.srt),
         "--join needs the rows as WAV; its own ending picks its encoding": (
             args.join and not is_joinable
@@ -80,4 +101,3 @@ def _problem(args: argparse.Namespace) -> str | None:
             args.join and args.join.suffix[1:].lower() not in _ENCODINGS
         ),
     }
-    return next((message for message, applies in problems.items() if applies), None)

@@ -80,3 +80,10 @@ def test_a_run_that_cannot_start_says_why(tmp_path, flags, cause):
         result = batch(tmp_path / "a.txt", "--out-dir", tmp_path, "--server", address, *flags)
     assert (result.returncode, entries(tmp_path)) == (2, [])
     assert cause in result.stderr
+
+
+def test_a_dry_run_asks_a_named_server_about_voices(server, tmp_path):
+    (tmp_path / "a.csv").write_text("text,voice\nHi.,slt\nHi.,nobody")
+    result = batch(tmp_path / "a.csv", "--dry-run", "--server", server.address)
+    assert (result.returncode, result.stdout) == (1, "000001\tHi.\n")
+    assert "line 3: there is no voice 'nobody'" in result.stderr

@@ -1,3 +1,5 @@
+import re
+import textwrap
 import tracemalloc
 
 import pytest
@@ -62,6 +64,11 @@ def test_the_encoding_and_line_ending_do_not_matter(read, encoding, newline):
             '{"key": "007", "Text": "Well, she said \\"no\\".", "speed": 1.5, "seed": 1234}\n\n'
             '# a note\n{"id": "b", "text": "今天天气很好。", "speed": NaN, "voice": null}',
         ),
+        (
+            "a.json",
+            '[\n {\n  "id": "007", "text": "Well, she said \\"no\\".",\n  "speed": 1.5,'
+            ' "seed": 1234\n },\n // a note\n {"id": "b", "text": "今天天气很好。"},\n]\n',
+        ),
     ],
 )
 def test_a_file_as_people_save_it_reads_like_the_clean_one(read, name, content):
@@ -73,6 +80,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(read, name, content):
     [
         ("a.txt", 'One, two; three.\n\n "Hi," she said. \n'),
         ("a.csv", 'text\nOne, two; three.\n"Hi," she said.\n'),
+        ("a.json", '["One, two; three.", "\\"Hi,\\" she said."]'),
         ("a.tsv", 'text\tvoice\nOne, two; three.\t\n"Hi," she said.\t\n'),
     ],
 )
@@ -111,6 +119,9 @@ def test_the_number_of_fields_gives_a_meta_lst_its_meaning(read, tmp_path):
         ("a.jsonl", '{"text": ["Hi."]}', "Unicode string"),
         ("a.jsonl", '{"text": "\\ud800"}', "Unicode string"),
         ("a.jsonl", '{"text": "Hi.", "speed": 9}', "speed must be"),
+        ("a.jsonl", '{"text": "Hi.", "volume": 9}', "volume must be"),
+        ("a.jsonl", '{"text": "Hi.", "pause": -1}', "pause must be"),
+        ("a.jsonl", '{"text": "Hi.", "reference_audio": "a\\u0000.wav"}', "NUL"),
         ("a.lst", "x|This | that.", "in a text"),
         ("a.lst", "x|Said.|p.wav|", "no text"),
     ],
@@ -122,7 +133,7 @@ def test_a_bad_row_names_its_cause_and_spares_the_rest(read, name, bad, cause):
         "a.lst": ("\na|Hi.", "b|Bye."),
     }[name]
     first, row, last = read(name, f"{above}\n{bad}\n{below}")
-    assert (row.line, first.error, last.error, last.text) == (3, None, None, "Bye.")
+    assert (row.place, first.error, last.error, last.text) == ("line 3", None, None, "Bye.")
     assert cause in row.error
 
 
@@ -136,7 +147,12 @@ def test_a_bad_row_names_its_cause_and_spares_the_rest(read, name, bad, cause):
         ("a.tsv", 'id\ttext\na\t"Hi.\nb\tBye."', "line 2: A quote opens"),
         ("a.txt", "\nid\ttext\na\tHi.", "line 2: This looks like columns"),
         ("a.txt", "a|Hi.", "line 1: This looks like columns"),
-        ("a.json", '[{"text": "Hi."}]', "line 1: This is one JSON document"),
+        ("a.json", '{\n"rows": []\n}', "line 1: This is one JSON object"),
+        ("a.json", '\n[{"text": "Hi."},\n{"text" "Hi."}]', "line 3: This is not JSON"),
+        ("a.json", '[{"text": "Hi."},', "line 1: This is not JSON"),
+        ("a.json", '["Hi."]\n["Bye."]', "line 2: More follows"),
+        ("a.epub", "PK", "read by cosyvoice-narrate"),
+        ("a.srt", "1", "read by cosyvoice-narrate"),
         ("a.xlsx", "Hi.", "give --input-format"),
         ("a.csv", "id,text\n", "no rows"),
     ],
@@ -149,6 +165,26 @@ def test_an_ambiguous_file_is_refused(read, name, content, cause):
 def test_a_stated_format_settles_the_doubt(read):
     assert summary(read("a.txt", "a|Hi.", "lst")) == [("a", "Hi.", {})]
     assert summary(read("a.txt", "a|Hi.", "text")) == [("000001", "a|Hi.", {})]
+
+
+PROSE = "She opened the window and listened to the rain, which had not stopped since noon. " * 3
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (textwrap.fill(PROSE, 60), "hard-wrapped prose"),
+        (textwrap.fill("她打开窗户，听着从中午起就没有停过的雨。" * 4, 30), "hard-wrapped prose"),
+        ("1\n00:00:01,000 --> 00:00:02,000\nHi.", "subtitles"),
+        (PROSE.replace(". ", ".\n"), None),
+        ("she opened the window and listened to the rain\n" * 9, None),
+    ],
+)
+def test_a_text_that_is_no_list_gets_a_pointer_and_is_still_read(read, caplog, content, kind):
+    assert len(read("a.txt", content)) == len(content.splitlines())
+    assert (
+        re.findall("looks like (.*), and.*cosyvoice-narrate", caplog.text) == [kind][: bool(kind)]
+    )
 
 
 def test_memory_does_not_grow_with_the_list(tmp_path):

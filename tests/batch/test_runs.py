@@ -5,6 +5,7 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,6 +20,7 @@ from tests.batch.folders import WHOLE_SEGMENT, batch, entries, pcm
 from tests.paths import DEMO
 
 FORMAT_1 = Path(__file__).parent / "format_1"
+DONE = (FORMAT_1 / "out" / "manifest.jsonl").read_text().splitlines()[0]
 
 
 @pytest.fixture
@@ -37,10 +39,14 @@ def run(synthesizer, tmp_path, out):
             texts.append(text)
             return spoil(await synthesizer.astream(text, **options).collect(), len(texts))
 
+        async def fingerprint(text, **options):
+            return await asyncio.to_thread(synthesizer.fingerprint, text, **options)
+
+        speaker = SimpleNamespace(synthesize=synthesize, fingerprint=fingerprint)
         (tmp_path / "list.csv").write_text(table)
         rows = CheckedList(tmp_path / "list.csv")
         with open_manifest(out) as manifest:
-            asyncio.run(Runner(rows, Recipe(**recipe), manifest).run(synthesize, 4))
+            asyncio.run(Runner(rows, Recipe(**recipe), manifest).run(speaker, 4))
             manifest.finish(row.id for row in rows)
         return texts
 
@@ -64,15 +70,30 @@ def test_a_rerun_redoes_only_what_failed_changed_or_went_missing(run, tmp_path, 
     shutil.copy(DEMO / "prompts" / "slt.wav", tmp_path / "clip.wav")
     table = "id,text,reference_audio\na,One.\nb,Two.\nc,Three.\nd,Four.,clip.wav\ne,Five.,late.wav"
     recipe = {"output": Output.TOKENS, "retries": 0}
-    assert run(table, **recipe) == ["One.", "Two.", "Three.", "Four."]
+    assert sorted(run(table, **recipe)) == ["Four.", "One.", "Three.", "Two."]
     assert "late.wav" in entries(out)[-1]["error"]
     (out / "c.tokens.json").write_text("[")
     for name in ("clip.wav", "late.wav"):
         shutil.copy(DEMO / "prompts" / "rms.wav", tmp_path / name)
     table = table.replace("Two", "Ten")
-    assert run(table, **recipe) == ["Ten.", "Three.", "Four.", "Five."]
+    assert sorted(run(table, **recipe)) == ["Five.", "Four.", "Ten.", "Three."]
     assert run(table, **recipe) == []
     assert [(e["id"], e["status"]) for e in entries(out)] == [(name, "done") for name in "abcde"]
+
+
+def test_a_rerun_remakes_just_the_rows_whose_reading_would_differ(run, out):
+    def made(table, **defaults):
+        return run(table, output=Output.TOKENS, defaults={"max_tokens": 3, **defaults})
+
+    table = "id,text\na,Use SQL.\nb,It is 5."
+    assert len(made(table)) == 2
+    assert made(table, pronunciations={"nginx": "engine x"}) == []
+    assert made(table, voice="slt", speed=1.0) == []  # which are the defaults
+    table = table.replace("5", "five")
+    assert made(table, pronunciations={"SQL": "sequel"}) == ["Use SQL."]
+    entry = entries(out)[1]
+    assert (entry["text"], entry["segments"][0]["text_end"]) == ("It is five.", 11)
+    assert len(made(table, pronunciations={"SQL": "sequel"}, voice="rms")) == 2
 
 
 def test_a_mistaken_run_loses_no_finished_row(run, out):
@@ -160,7 +181,14 @@ def test_a_format_1_folder_resumes_without_a_model(out):
 
 @pytest.mark.parametrize(
     ("line", "cause"),
-    [('{"format": 2, "id": "a"}', "needs a newer"), ('{"audio": "a.wav"}', "not written by")],
+    [
+        ('{"format": 2, "id": "a"}', "needs a newer"),
+        ('{"audio": "a.wav"}', "not written by"),
+        ('{"format": 1, "id": "\\ud800", "status": "failed"}', "lacks a sound `id`"),
+        ('{"format": 1, "id": "a", "status": "failed", "previous": 1}', "a sound `previous`"),
+        (DONE.replace('"suspect": false, ', ""), "lacks a sound `suspect`"),
+        (DONE.replace('"start": 0.0', '"start": "0"'), "lacks a sound `segments`"),
+    ],
 )
 def test_another_kind_of_manifest_is_left_alone(tmp_path, line, cause):
     (tmp_path / "manifest.jsonl").write_text(line)
