@@ -28,19 +28,21 @@ class Command:
     """Options open the utterance, and text is appended. An error is a message that was unusable."""
 
     utterance_id: str
-    action: Options | str | Signal | InvalidRequestError
+    action: Options | str | Signal | CosyVoiceError
 
 
 Report = tuple[str, ConversationEvent]
 
 
-async def converse(engine: Engine, commands: AsyncIterable[Command]) -> AsyncGenerator[Report]:
+async def converse(
+    engine: Engine, commands: AsyncIterable[Command], *, may_be_silent: bool = True
+) -> AsyncGenerator[Report]:
     """Yields each utterance's events with its id. Closing the generator stops all their work.
 
     The end of `commands` ends every text. What they raise, and a fault that belongs to no one
     utterance, is raised here.
     """
-    conversation = _Conversation(engine)
+    conversation = _Conversation(engine, may_be_silent)
     listener = asyncio.create_task(conversation.listen(commands))
     try:
         while (item := await conversation.outbox.get()) is not None:
@@ -57,11 +59,23 @@ class _Turn:
     utterance: Utterance
     relay: asyncio.Task[None]
     has_all_text: bool = False
+    _half: str = ""  # of a surrogate pair, with which the last piece ended
+
+    def append(self, text: str) -> None:
+        """JavaScript counts UTF-16 units, so it can cut a character in two. This joins them."""
+        if self._half and "\udc00" <= text[:1] <= "\udfff":
+            pair = (self._half + text[0]).encode("utf-16", "surrogatepass")
+            text = pair.decode("utf-16") + text[1:]
+        else:
+            text = self._half + text
+        self._half = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
+        self.utterance.append(text.removesuffix(self._half))
 
 
 class _Conversation:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, may_be_silent: bool) -> None:
         self._engine = engine
+        self._may_be_silent = may_be_silent
         self._turns: dict[str, _Turn] = {}
         # Messages can cross an utterance's last event, and are then no fault of the client's.
         self._ended: deque[str] = deque(maxlen=_REMEMBERED_IDS)
@@ -96,7 +110,7 @@ class _Conversation:
             self._steer(turn, command)
         elif isinstance(action, Options):
             await self._open(utterance_id, action)
-        elif isinstance(action, InvalidRequestError):
+        elif isinstance(action, CosyVoiceError):
             await self._refuse(utterance_id, action)
         elif utterance_id not in self._ended:
             error = InvalidRequestError(f"No utterance with the id {utterance_id!r} is open.")
@@ -109,12 +123,12 @@ class _Conversation:
                 raise InvalidRequestError(
                     f"An utterance with the id {command.utterance_id!r} is still open."
                 )
-            case InvalidRequestError() as error:
+            case CosyVoiceError() as error:
                 utterance.cancel(error)
             case str() if turn.has_all_text:
                 utterance.cancel(InvalidRequestError("Text came after the utterance's end."))
             case str() as text:
-                utterance.append(text)
+                turn.append(text)
             case Signal.FLUSH:
                 utterance.flush()
             case Signal.END:
@@ -129,7 +143,7 @@ class _Conversation:
                 raise InvalidRequestError(
                     f"A conversation may have at most {MAX_OPEN_UTTERANCES} utterances open."
                 )
-            utterance = self._engine.speak(options)
+            utterance = self._engine.speak(options, may_be_silent=self._may_be_silent)
         except CosyVoiceError as error:
             await self._refuse(utterance_id, error)
         else:

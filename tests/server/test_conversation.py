@@ -139,7 +139,7 @@ def test_an_error_ends_only_its_own_utterance(conversation):
     events = read_all(conversation)
     (failure,) = events[unknown]
     assert isinstance(failure.error, VoiceNotFoundError)
-    assert "nothing to speak" in str(events[empty][0].error)
+    assert [(type(event), event.num_samples) for event in events[empty]] == [(Finished, 0)]
     assert isinstance(events[good][-1], Finished)
     with pytest.raises(InvalidRequestError, match="after end"):
         good.append("More.")

@@ -19,7 +19,7 @@ async def respond(engine: Engine, requests: Requests) -> AsyncGenerator[Synthesi
         raise InvalidRequestError("The first message must hold the options, or `conversation`.")
     is_single = first.HasField("options")
     commands = _of_one(first, requests) if is_single else _of_many(requests)
-    async with aclosing(converse(engine, commands)) as reports:
+    async with aclosing(converse(engine, commands, may_be_silent=not is_single)) as reports:
         async for utterance_id, event in reports:
             if is_single and isinstance(event, Failed):
                 raise event.error

@@ -2,12 +2,13 @@
 
 import base64
 import json
+from collections.abc import Container
 from dataclasses import asdict
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.events import (
     AudioChunk,
     Cancelled,
@@ -16,14 +17,19 @@ from cosyvoice_vllm.core.events import (
     Finished,
     Segment,
     SpeechTokens,
+    WordTimes,
 )
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.server.conversation import Command, Signal
 from cosyvoice_vllm.server.http.errors import describe
+from cosyvoice_vllm.server.http.json_text import load_json
+from cosyvoice_vllm.server.http.openai_defaults import is_placeholder_voice
 
+_MAX_VALUES = 10_000  # twice what the most pronunciations take
 _TYPES = {
     AudioChunk: "audio",
     SpeechTokens: "tokens",
+    WordTimes: "word_times",
     Segment: "segment",
     Finished: "finished",
     Cancelled: "cancelled",
@@ -47,16 +53,20 @@ class _Text(_Bare):
     text: str
 
 
-def to_command(message: str) -> Command:
+def to_command(message: str, voices: Container[str] = ()) -> Command:
     """Raises InvalidRequestError only if the fault cannot be laid on one utterance."""
+    if not isinstance(fields := load_json(message, _MAX_VALUES), dict):
+        raise InvalidRequestError("The message must be a JSON object.")
     try:
-        envelope = _Envelope.model_validate_json(message)
+        envelope = _Envelope.model_validate(fields)
     except ValidationError as error:
         raise _explained(error) from None
     try:
-        return Command(envelope.utterance_id, _action(envelope.type, message))
+        return Command(envelope.utterance_id, _action(envelope.type, fields, voices))
     except ValidationError as error:
         return Command(envelope.utterance_id, _explained(error))
+    except CosyVoiceError as error:
+        return Command(envelope.utterance_id, error)
 
 
 def event_json(utterance_id: str, event: ConversationEvent) -> str:
@@ -69,12 +79,21 @@ def error_json(error: Exception) -> str:
     return _dump(type="error", error=_described(error))
 
 
-def _action(kind: str, message: str) -> Options | str | Signal:
+def _action(kind: str, fields: dict[str, Any], voices: Container[str]) -> Options | str | Signal:
     if kind == "open":
-        return _Open.model_validate_json(message).options
+        return _options(fields, voices)
     if kind == "text":
-        return _Text.model_validate_json(message).text
-    return Signal(_Bare.model_validate_json(message).type)
+        return _Text.model_validate(fields).text
+    return Signal(_Bare.model_validate(fields).type)
+
+
+def _options(fields: dict[str, Any], voices: Container[str]) -> Options:
+    if isinstance(options := fields.get("options"), dict):
+        has_clip = options.get("reference_audio") is not None
+        if is_placeholder_voice(options.get("voice"), voices, has_clip):
+            del options["voice"]
+    # Only from JSON does pydantic take base64 for bytes, and an object for a dataclass.
+    return _Open.model_validate_json(json.dumps(fields)).options
 
 
 def _explained(error: ValidationError) -> InvalidRequestError:

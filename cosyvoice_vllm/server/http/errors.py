@@ -14,6 +14,7 @@ from cosyvoice_vllm.core import errors
 _KINDS: dict[type[errors.CosyVoiceError], tuple[int, str]] = {
     errors.VoiceNotFoundError: (400, "voice_not_found"),  # as OpenAI answers an unknown voice
     errors.VoiceExistsError: (409, "voice_exists"),
+    errors.NothingToSpeakError: (400, "nothing_to_speak"),
     errors.InvalidRequestError: (400, "invalid_request"),
     errors.ConfigurationError: (400, "not_configured"),
     errors.AuthenticationError: (401, "invalid_api_key"),

@@ -69,10 +69,13 @@ def _endpoint(
         choices: Annotated[Choices, Depends(read_choices)],
         stream: Annotated[bool, Form()] = False,
         speed: Annotated[float, Form()] = 1.0,
+        volume: Annotated[float, Form()] = 1.0,
         trim_silence: Annotated[bool | None, Form()] = None,
     ) -> Response:
         """16-bit samples at the model's rate, without a header. GET works too."""
-        options = Options(**choices, streaming=stream, speed=speed, trim_silence=trim_silence)
+        options = Options(
+            **choices, streaming=stream, speed=speed, volume=volume, trim_silence=trim_silence
+        )
         utterance = (await asyncio.shield(engine)).speak(options, tts_text)
         return UtteranceResponse(utterance, audio_chunks, _MEDIA_TYPE)
 

@@ -4,13 +4,14 @@ import asyncio
 import base64
 import json
 from collections.abc import AsyncGenerator, Awaitable
+from dataclasses import asdict
 from typing import Any
 
 from fastapi import APIRouter, Response
 
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import CosyVoiceError
-from cosyvoice_vllm.core.events import AudioChunk, Finished
+from cosyvoice_vllm.core.events import AudioChunk, Finished, WordTimes
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.server.http.errors import describe
@@ -37,7 +38,7 @@ def make_router(engine: Awaitable[Engine]) -> APIRouter:
         """Speak a text. The audio is sent while it is made."""
         ready = await asyncio.shield(engine)
         options = request.to_options(ready.voices)
-        utterance = ready.speak(options, request.input)
+        utterance = ready.speak(options, request.input, may_be_silent=True)
         if request.stream_format == "sse":
             return UtteranceResponse(utterance, _server_sent_events, _EVENT_STREAM)
         body = audio_chunks if options.streaming else whole_file
@@ -53,6 +54,9 @@ async def _server_sent_events(utterance: Utterance) -> AsyncGenerator[bytes, Non
             if isinstance(event, AudioChunk):
                 has_begun = True
                 yield _event("delta", audio=base64.b64encode(event.data).decode())
+            elif isinstance(event, WordTimes):
+                has_begun = True
+                yield _event("word_times", **asdict(event))
             elif isinstance(event, Finished):
                 usage = {
                     "input_tokens": event.num_text_tokens,

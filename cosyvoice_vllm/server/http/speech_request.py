@@ -4,18 +4,12 @@ import base64
 from collections.abc import Container
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import MAX_SPEED, MIN_SPEED, Options
-
-# fmt: off
-OPENAI_VOICES = (
-    "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable",
-    "marin", "nova", "onyx", "sage", "shimmer", "verse",
-)
-# fmt: on
+from cosyvoice_vllm.core.options import MAX_SPEED, MAX_VOLUME, MIN_SPEED, Options
+from cosyvoice_vllm.server.http.openai_defaults import is_placeholder_voice, speaking_style
 
 
 class VoiceId(BaseModel):
@@ -43,28 +37,48 @@ class SpeechRequest(BaseModel):
     seed: int | None = None
     language: str | None = Field(None, description="Whose rules read numbers and symbols")
     sample_rate: int | None = None
+    volume: float | None = Field(1.0, ge=0, le=MAX_VOLUME, description="A factor on the samples")
+    word_times: bool | None = Field(False, description="Send each word's time. It needs sse")
+    flush_after: float | None = Field(None, description="As in a conversation")
     trim_silence: bool | None = Field(None, description="Drop the silence before the first sound")
     ref_audio: str | None = Field(None, description="A clip to clone, as base64 or a data: URL")
     ref_text: str | None = Field(None, description="What the clip says")
 
+    @field_validator("input", mode="before")
+    @classmethod
+    def _without_halves(cls, text: object) -> object:
+        """A client that cuts its text into requests can cut an emoji in two."""
+        if not isinstance(text, str):
+            return text
+        return "".join((_whole(text[:1]), text[1:-1], _whole(text[1:][-1:])))
+
     def to_options(self, voices: Container[str]) -> Options:
+        if self.word_times and self.stream_format != "sse":
+            raise InvalidRequestError('word_times needs "stream_format": "sse".')
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
-        if voice in OPENAI_VOICES and (self.ref_audio is not None or voice not in voices):
+        if is_placeholder_voice(voice, voices, self.ref_audio is not None):
             voice = None
         name = self.response_format or "mp3"
         return Options(
             voice=voice,
             reference_audio=None if self.ref_audio is None else _decode(self.ref_audio),
             reference_text=self.ref_text or "",
-            instruction=self.instructions or "",
+            instruction=speaking_style(self.instructions),
             language=self.language,
             seed=self.seed,
             streaming=self.stream is not False,
             speed=self.speed or 1.0,
+            volume=1.0 if self.volume is None else self.volume,
+            word_times=bool(self.word_times),
+            flush_after=self.flush_after,
             trim_silence=self.trim_silence,
             encoding=Encoding.PCM_S16 if name == "pcm" else name,
             sample_rate=self.sample_rate,
         )
+
+
+def _whole(character: str) -> str:
+    return "\N{REPLACEMENT CHARACTER}" if "\ud800" <= character <= "\udfff" else character
 
 
 def _decode(clip: str) -> bytes:

@@ -35,6 +35,10 @@ class ModelList(BaseModel):
     data: list[Model]
 
 
+class AudioModelList(ModelList):
+    models: list[Model]  # the same, where Open WebUI looks
+
+
 def make_router(engine: ModelSlot) -> APIRouter:
     router = APIRouter(tags=["Status"])
     started_at = int(time.time())
@@ -69,5 +73,11 @@ def make_router(engine: ModelSlot) -> APIRouter:
         """The one model that is loaded. A speech request may name any model."""
         info = await asyncio.to_thread((await asyncio.shield(engine)).info)
         return ModelList(data=[Model(id=info.model, created=started_at)])
+
+    @router.get("/v1/audio/models")
+    async def list_audio_models() -> AudioModelList:
+        """The same list, for Open WebUI."""
+        models = (await list_models()).data
+        return AudioModelList(data=models, models=models)
 
     return router

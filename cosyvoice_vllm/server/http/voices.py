@@ -6,10 +6,11 @@ from collections.abc import Awaitable
 from dataclasses import asdict
 from typing import Annotated
 
-from fastapi import APIRouter, Form, UploadFile
+from fastapi import APIRouter, Form, Response, UploadFile
 from pydantic import BaseModel
 
 from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.voices.voice_file import describe
 
 
 class Voice(BaseModel):
@@ -36,16 +37,23 @@ class RemovedVoice(BaseModel):
 class VoiceList(BaseModel):
     object: str = "list"
     data: list[Voice]
+    voices: list[Voice]  # the same, where Open WebUI looks
+    can_store: bool
+
+
+class CheckedClip(BaseModel):
+    prompt_seconds: float
+    warnings: list[str]
 
 
 def make_router(engine: Awaitable[Engine]) -> APIRouter:
     router = APIRouter(prefix="/v1/audio/voices", tags=["Voices"])
 
-    @router.get("")
-    async def list_voices() -> VoiceList:
+    @router.get("", response_model=VoiceList)
+    async def list_voices() -> Response:
         """The default voice comes first."""
-        infos = await asyncio.to_thread((await asyncio.shield(engine)).voices.list)
-        return VoiceList(data=[Voice(id=info.name, **asdict(info)) for info in infos])
+        listing = await asyncio.to_thread(_listing, await asyncio.shield(engine))
+        return Response(listing, media_type="application/json")
 
     @router.post("")
     async def add_voice(
@@ -59,9 +67,25 @@ def make_router(engine: Awaitable[Engine]) -> APIRouter:
         info = await asyncio.to_thread(voices.add, name, clip, ref_text, replace=replace)
         return AddedVoice(id=info.name, created_at=int(time.time()), **asdict(info))
 
+    @router.post("/check")
+    async def check_clip(
+        audio_sample: UploadFile,
+        ref_text: Annotated[str, Form(description="What the clip says")] = "",
+    ) -> CheckedClip:
+        """Whether a clip makes a voice. Nothing is stored."""
+        voices = (await asyncio.shield(engine)).voices
+        voice = await asyncio.to_thread(voices.from_clip, await audio_sample.read(), ref_text)
+        return CheckedClip(**asdict(describe("", voice, "clip")))
+
     @router.delete("/{name:path}")
     async def remove_voice(name: str) -> RemovedVoice:
         await asyncio.to_thread((await asyncio.shield(engine)).voices.remove, name)
         return RemovedVoice(id=name)
 
     return router
+
+
+def _listing(engine: Engine) -> str:
+    voices = [Voice(id=info.name, **asdict(info)) for info in engine.voices.list()]
+    can_store = engine.voices._store is not None
+    return VoiceList(data=voices, voices=voices, can_store=can_store).model_dump_json()

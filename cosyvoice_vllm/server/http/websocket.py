@@ -26,10 +26,20 @@ def make_router(engine: Awaitable[Engine]) -> APIRouter:
     return router
 
 
+class _Voices:
+    """The names that the engine has. It is asked only at need, since it may have been unloaded."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._engine.voices
+
+
 async def _serve(engine: Awaitable[Engine], socket: WebSocket) -> None:
     try:
         ready = await asyncio.shield(engine)
-        async with aclosing(converse(ready, _commands(socket))) as reports:
+        async with aclosing(converse(ready, _commands(ready, socket))) as reports:
             async for report in reports:
                 await socket.send_text(event_json(*report))
     except InvalidRequestError as error:
@@ -40,9 +50,9 @@ async def _serve(engine: Awaitable[Engine], socket: WebSocket) -> None:
         await socket.close(status.WS_1013_TRY_AGAIN_LATER)
 
 
-async def _commands(socket: WebSocket) -> AsyncIterator[Command]:
+async def _commands(engine: Engine, socket: WebSocket) -> AsyncIterator[Command]:
     while (message := await socket.receive())["type"] == "websocket.receive":
         if message.get("text") is None:
             raise InvalidRequestError("Messages must be JSON in text frames, not binary frames.")
-        yield to_command(message["text"])
+        yield to_command(message["text"], _Voices(engine))
     raise WebSocketDisconnect

@@ -29,7 +29,10 @@ def test_a_shell_example_saves_speech_or_says_why_not(torch_server, tmp_path, to
         environment = {**os.environ, "ADDRESS": getattr(torch_server, port)}
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
-    refused = run("...")
-    assert refused.returncode and "nothing to speak" in refused.stderr
+    unspoken = run("...")
+    if tool == "curl":  # OpenAI's route answers it with silence
+        assert unspoken.returncode == 0
+    else:
+        assert unspoken.returncode and "nothing to speak" in unspoken.stderr
     assert run(f'"{SHORT}"').returncode == 0
     assert_sounds_like_speech(decode_file((tmp_path / "out.mp3").read_bytes()))

@@ -126,6 +126,44 @@ def test_a_voice_added_under_an_openai_name_speaks_like_its_clip(sdk, expected):
     assert len(from_pcm(stored, "pcm_s16")) > 0.3 * RATE
 
 
+@pytest.mark.parametrize("name", ["mp3", "opus", "aac", "flac", "wav", "pcm"])
+@pytest.mark.parametrize("stream", [True, False])
+def test_text_with_nothing_to_speak_gives_a_file_without_speech(sdk, name, stream):
+    data = speak(sdk, {"stream": stream}, input="😀 .", response_format=name).content
+    samples = from_pcm(data, "pcm_s16") if name == "pcm" else decode_file(data)
+    assert len(samples) < RATE / 4
+    assert np.abs(samples).max(initial=0) < 1e-3
+
+
+@pytest.mark.parametrize("text", ["Yes. \ud83d", "\ude00 Yes.", "\ud83d"])
+def test_half_an_emoji_at_either_end_is_no_error(text):
+    clean = SpeechRequest(input=text).input
+    assert (len(clean), clean.strip("\ufffd ")) == (len(text), "Yes." if len(text) > 1 else "")
+
+
+@pytest.mark.parametrize("comma", ["", ","])
+def test_the_default_instructions_of_the_agents_sdk_are_no_style(sdk, expected, comma):
+    default = "You will receive partial sentences. Do not complete the sentence%s just read out "
+    assert speak(sdk, instructions=default % comma + "the text.").content == expected.data
+
+
+def test_volume_scales_the_samples(sdk, expected):
+    samples = from_pcm(speak(sdk, {"volume": 0.5}).content, "pcm_s16")
+    assert samples == pytest.approx(expected.samples / 2, abs=1e-4)
+
+
+def test_word_times_need_events(sdk):
+    with pytest.raises(openai.BadRequestError, match="word_times needs"):
+        speak(sdk, {"word_times": True})
+
+
+def test_open_webui_finds_the_voices_and_the_model(sdk):
+    voices = sdk.get("/audio/voices", cast_to=object)["voices"]
+    assert {voice["id"]: voice["name"] for voice in voices}["slt"] == "slt"
+    (model,) = sdk.get("/audio/models", cast_to=object)["models"]
+    assert model["id"].endswith("demo")
+
+
 def test_the_model_is_listed(sdk):
     assert [model.id.rpartition("/")[2] for model in sdk.models.list()] == ["demo"]
 
@@ -136,7 +174,7 @@ def test_the_model_is_listed(sdk):
     [
         ({"voice": "nobody"}, None, "no voice 'nobody'"),
         ({"input": ""}, "input", "at least 1 character"),
-        ({"input": " ... "}, None, "nothing to speak"),
+        ({"extra": {"volume": 5}}, "volume", "less than or equal to 4"),
         ({"speed": 5}, "speed", "less than or equal to 4"),
         ({"response_format": "ogg"}, "response_format", "'opus'"),
         ({"extra": {"pitch": 2}}, "pitch", "not permitted"),

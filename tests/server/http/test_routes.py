@@ -58,9 +58,32 @@ def test_voices_are_added_listed_replaced_and_removed(http):
     assert http.delete("/v1/audio/voices/slt").status_code == 400
 
 
+def test_a_clip_is_checked_without_being_stored(http):
+    def check(clip):
+        return http.post("/v1/audio/voices/check", files={"audio_sample": clip})
+
+    before = http.get("/v1/audio/voices").json()
+    checked = check(CLIP["prompt_wav"]).json()
+    assert checked["prompt_seconds"] > 1 and "no transcript" in checked["warnings"][0]
+    assert check(b"not audio").status_code == 400
+    assert before["can_store"] and http.get("/v1/audio/voices").json() == before
+
+
+def test_upstreams_routes_have_a_code_for_nothing_to_speak(http):
+    reply = http.post("/inference_sft", data={"spk_id": "awb", "tts_text": "..."})
+    assert (reply.status_code, reply.json()["error"]["code"]) == (400, "nothing_to_speak")
+
+
 @pytest.mark.parametrize(
     "body",
-    [b"", b"{", b"[]", b"\xff\xfe\xfd", b'{"input": "\\ud800"}', b'{"input": "Hi", "speed": NaN}'],
+    [
+        b"",
+        b"{",
+        b"[]",
+        b"\xff\xfe\xfd",
+        b'{"input": "a\\ud800b"}',
+        b'{"input": "Hi", "speed": NaN}',
+    ],
 )
 def test_a_malformed_body_is_a_bad_request(http, body):
     headers = {"content-type": "application/json"}

@@ -68,6 +68,34 @@ def test_flush_cancel_and_failure_on_one_socket(socket):
     assert kept[-1]["num_samples"] == num_samples(kept)
 
 
+def spoken(socket, *pieces, **options):
+    socket.send(message("open", options={"seed": 1, **options}))
+    for piece in pieces:
+        socket.send(message("text", text=piece))
+    socket.send(message("end"))
+    return read_until(socket, *LAST)
+
+
+@pytest.mark.parametrize("pieces", [[], ["."], ["😀"], ["\ud83d"]], ids=ascii)
+def test_a_turn_with_nothing_to_speak_finishes(socket, pieces):
+    (last,) = spoken(socket, *pieces)
+    assert (last["type"], last["num_samples"]) == ("finished", 0)
+
+
+def test_the_halves_of_a_surrogate_pair_are_one_character(socket):
+    events = spoken(socket, "Hi \ud83d", "", "\ude00 there.", output="tokens", max_tokens=2)
+    (segment,) = (event for event in events if event["type"] == "segment")
+    assert (segment["text"], segment["text_end"]) == ("Hi there.", len("Hi 😀 there."))
+
+
+def test_an_openai_name_stands_for_the_default_voice(socket):
+    assert spoken(socket, voice="alloy")[-1]["type"] == "finished"
+    named = message("open", options={"voice": "alloy"})
+    assert to_command(named, ["alloy"]).action.voice == "alloy"
+    cloned = message("open", options={"voice": "alloy", "reference_audio": "AAAA"})
+    assert to_command(cloned, ["alloy"]).action == Options(reference_audio=bytes(3))
+
+
 def test_hanging_up_frees_the_engine(socket, torch_server):
     socket.send(message("open", options={"output": "tokens"}))
     socket.send(message("text", text=" ".join(SENTENCES * 50)))
