@@ -78,6 +78,7 @@ def _serve(args: argparse.Namespace) -> None:
     with needs_server():
         from cosyvoice_vllm.engine import heap
         from cosyvoice_vllm.engine.engine import Engine
+        from cosyvoice_vllm.server.open_files import raise_file_limit
         from cosyvoice_vllm.server.server import Server
 
     def make_engine() -> Engine:
@@ -85,6 +86,7 @@ def _serve(args: argparse.Namespace) -> None:
         heap.freeze()
         return engine
 
+    raise_file_limit()
     access, grace = access_flags.server_access(args), 0
     http_port = getattr(args, "http_port", _HTTP_PORT)
     server = Server(

@@ -1,6 +1,7 @@
 """What a request can ask for."""
 
 import math
+import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -15,6 +16,7 @@ MAX_SEED = 2**64 - 1
 MAX_TEMPERATURE = 100.0
 MAX_VOLUME = 4.0
 MAX_FLUSH_SECONDS = 60.0
+MAX_PRONUNCIATIONS = 5000
 
 
 class Mode(StrEnum):
@@ -82,11 +84,12 @@ class Options:
     sample_rate: int | None = None
 
     def __post_init__(self) -> None:
+        self._check_sizes()
         for name, kind in _CHOICES.items():
             value = getattr(self, name)
             if value not in list(kind):
                 raise InvalidRequestError(
-                    f"{name} must be one of {', '.join(kind)}, not {value!r}."
+                    f"{name} must be one of {', '.join(kind)}, not {reprlib.repr(value)}."
                 )
             object.__setattr__(self, name, kind(value))
         for name, (low, high) in _RANGES.items():
@@ -95,7 +98,7 @@ class Options:
                 continue
             if not isinstance(value, Integral) or not low <= int(value) <= high:
                 raise InvalidRequestError(
-                    f"{name} must be a whole number from {low} to {high}, not {value!r}."
+                    f"{name} must be a whole number from {low} to {high}, not {reprlib.repr(value)}."
                 )
             object.__setattr__(self, name, int(value))
         for name, kinds in _TYPES.items():
@@ -106,6 +109,21 @@ class Options:
         self._check_sampling()
         self._check_amounts()
         self._check_combinations()
+
+    def _check_sizes(self) -> None:
+        """Before anything reads them: some work on text grows faster than its length."""
+        for name, most in _MAX_CHARACTERS.items():
+            if isinstance(value := getattr(self, name), str) and len(value) > most:
+                raise InvalidRequestError(
+                    f"{name} is too long: it has {len(value):,} characters, and the limit is "
+                    f"{most:,}."
+                )
+        terms = self.pronunciations
+        if isinstance(terms, Mapping) and len(terms) > MAX_PRONUNCIATIONS:
+            raise InvalidRequestError(
+                f"The pronunciation list has {len(terms)} entries; the limit is "
+                f"{MAX_PRONUNCIATIONS}."
+            )
 
     def _check_sampling(self) -> None:
         if not 0 <= self.temperature <= MAX_TEMPERATURE:
@@ -144,6 +162,13 @@ class Options:
             raise InvalidRequestError(f"The mode {self.mode} takes no instruction.")
 
 
+_MAX_CHARACTERS = {
+    "voice": 512,  # a name has 128 once its accents are composed
+    "reference_text": 2000,
+    "instruction": 16_384,
+    "language": 100,
+    "adapter": 128,
+}
 _CHOICES: dict[str, type[StrEnum]] = {
     "mode": Mode,
     "interleaving": Interleaving,

@@ -1,16 +1,19 @@
 """Many utterances on one connection, whatever its transport."""
 
 import asyncio
+import sys
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable
 from dataclasses import dataclass
 from enum import Enum
 
-from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
+from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError, OverloadedError
 from cosyvoice_vllm.core.events import ConversationEvent, Failed
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Interrupted, Utterance
+from cosyvoice_vllm.server.held_bytes import Claim
+from cosyvoice_vllm.server.intake import Intake
 
 MAX_OPEN_UTTERANCES = 256
 MAX_ID_CHARACTERS = 256
@@ -35,14 +38,18 @@ Report = tuple[str, ConversationEvent]
 
 
 async def converse(
-    engine: Engine, commands: AsyncIterable[Command], *, may_be_silent: bool = True
+    engine: Engine,
+    commands: AsyncIterable[Command],
+    intake: Intake | None = None,
+    *,
+    may_be_silent: bool = True,
 ) -> AsyncGenerator[Report]:
     """Yields each utterance's events with its id. Closing the generator stops all their work.
 
     The end of `commands` ends every text. What they raise, and a fault that belongs to no one
     utterance, is raised here.
     """
-    conversation = _Conversation(engine, may_be_silent)
+    conversation = _Conversation(engine, intake or Intake(), may_be_silent)
     listener = asyncio.create_task(conversation.listen(commands))
     try:
         while (item := await conversation.outbox.get()) is not None:
@@ -58,11 +65,17 @@ async def converse(
 class _Turn:
     utterance: Utterance
     relay: asyncio.Task[None]
+    claim: Claim
     has_all_text: bool = False
     _half: str = ""  # of a surrogate pair, with which the last piece ended
 
     def append(self, text: str) -> None:
         """JavaScript counts UTF-16 units, so it can cut a character in two. This joins them."""
+        try:
+            self.claim.add(sys.getsizeof(text))
+        except OverloadedError as error:
+            self.utterance.cancel(error)
+            return
         if self._half and "\udc00" <= text[:1] <= "\udfff":
             pair = (self._half + text[0]).encode("utf-16", "surrogatepass")
             text = pair.decode("utf-16") + text[1:]
@@ -73,8 +86,9 @@ class _Turn:
 
 
 class _Conversation:
-    def __init__(self, engine: Engine, may_be_silent: bool) -> None:
+    def __init__(self, engine: Engine, intake: Intake, may_be_silent: bool) -> None:
         self._engine = engine
+        self._intake = intake
         self._may_be_silent = may_be_silent
         self._turns: dict[str, _Turn] = {}
         # Messages can cross an utterance's last event, and are then no fault of the client's.
@@ -86,6 +100,7 @@ class _Conversation:
         try:
             async for command in commands:
                 await self._obey(command)
+                del command  # or a quiet connection would keep its last clip
             for turn in self._turns.values():
                 turn.utterance.end()
             await asyncio.gather(*(turn.relay for turn in self._turns.values()))
@@ -99,6 +114,7 @@ class _Conversation:
         for turn in self._turns.values():
             turn.relay.cancel()
             turn.utterance.cancel()
+            turn.claim.close()
 
     async def _obey(self, command: Command) -> None:
         utterance_id, action = command.utterance_id, command.action
@@ -138,17 +154,20 @@ class _Conversation:
                 utterance.interrupt()
 
     async def _open(self, utterance_id: str, options: Options) -> None:
+        claim = self._intake.claim()
         try:
             if len(self._turns) >= MAX_OPEN_UTTERANCES:
                 raise InvalidRequestError(
                     f"A conversation may have at most {MAX_OPEN_UTTERANCES} utterances open."
                 )
+            claim.add(_size_of(options))
             utterance = self._engine.speak(options, may_be_silent=self._may_be_silent)
         except CosyVoiceError as error:
+            claim.close()
             await self._refuse(utterance_id, error)
         else:
             relay = asyncio.create_task(self._relay(utterance_id, utterance))
-            self._turns[utterance_id] = _Turn(utterance, relay)
+            self._turns[utterance_id] = _Turn(utterance, relay, claim)
 
     async def _refuse(self, utterance_id: str, error: CosyVoiceError) -> None:
         self._ended.append(utterance_id)
@@ -163,5 +182,11 @@ class _Conversation:
             await self.outbox.put((utterance_id, utterance.progress.as_cancelled()))
         except CosyVoiceError as error:
             await self.outbox.put((utterance_id, Failed(error=error)))
-        del self._turns[utterance_id]
+        self._turns.pop(utterance_id).claim.close()
         self._ended.append(utterance_id)
+
+
+def _size_of(options: Options) -> int:
+    terms = options.pronunciations
+    parts = options.reference_audio, options.instruction, *terms, *terms.values()
+    return sum(map(sys.getsizeof, parts))

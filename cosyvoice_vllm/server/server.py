@@ -13,6 +13,7 @@ from cosyvoice_vllm.server.addresses import CannotListenError
 from cosyvoice_vllm.server.grpc.port import GrpcServer
 from cosyvoice_vllm.server.http.app import make_app
 from cosyvoice_vllm.server.http.port import HttpServer
+from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _log = logging.getLogger(__name__)
@@ -67,14 +68,15 @@ class Server:
             self._engine.close()
 
     async def _listen(self, host: str, port: int, http_port: int | None, needs_http: bool) -> None:
-        self._grpc = GrpcServer(self._engine, host, port, self._access, self._idle_timeout)
+        intake = Intake()
+        self._grpc = GrpcServer(self._engine, host, port, self._access, intake, self._idle_timeout)
         await self._grpc.start()
         self._ports.append(self._grpc)
         self._reporting = asyncio.create_task(self._report_health())
         if http_port is None:
             return
         try:
-            app = make_app(self._engine, self._access)
+            app = make_app(self._engine, self._access, intake)
             http = HttpServer(app, host, http_port, self._access.tls, self._idle_timeout)
         except CannotListenError as error:
             if needs_http:

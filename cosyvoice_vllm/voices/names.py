@@ -5,13 +5,17 @@ import unicodedata
 from cosyvoice_vllm.core.errors import InvalidRequestError, VoiceNotFoundError
 
 MAX_LENGTH = 128
-_NUM_SUGGESTED = 10
+NUM_SUGGESTED = 10
+_MOST_PARTS = 4  # that compose into one character
 _UNPRINTABLE = ("Cc", "Cs", "Zl", "Zp")
 
 
 def canonical(name: str) -> str:
-    """Keyboards and file systems compose accents differently, but the name is the same."""
-    return unicodedata.normalize("NFC", name)
+    """Keyboards and file systems compose accents differently, but the name is the same.
+
+    What is too long to be a name is left alone, since composing it can take quadratic time.
+    """
+    return name if len(name) > _MOST_PARTS * MAX_LENGTH else unicodedata.normalize("NFC", name)
 
 
 def checked(name: str) -> str:
@@ -26,8 +30,8 @@ def checked(name: str) -> str:
     return name
 
 
-def not_found(name: str, existing: list[str]) -> VoiceNotFoundError:
-    listed = ", ".join(map(repr, existing[:_NUM_SUGGESTED])) or "none"
-    if len(existing) > _NUM_SUGGESTED:
-        listed += f" and {len(existing) - _NUM_SUGGESTED} more"
+def not_found(name: str, existing: list[str], num_others: int = 0) -> VoiceNotFoundError:
+    listed = ", ".join(map(repr, existing[:NUM_SUGGESTED])) or "none"
+    if num_unlisted := len(existing[NUM_SUGGESTED:]) + num_others:
+        listed += f" and {num_unlisted} more"
     return VoiceNotFoundError(f"there is no voice {name[:MAX_LENGTH]!r}; the voices are: {listed}")

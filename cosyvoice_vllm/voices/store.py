@@ -9,6 +9,8 @@ from __future__ import annotations
 import builtins
 import hashlib
 import logging
+import os
+import threading
 import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -40,6 +42,8 @@ class VoiceStore:
 
     def __init__(self, voice_dir: Path) -> None:
         self.folder = Path(voice_dir)
+        self._listing = threading.Lock()
+        self._sound: dict[tuple[Path, Hashable], Header] = {}  # of the latest listing, by stamp
         with self._explained("read"):
             if self.folder.exists() and not self.folder.is_dir():
                 raise VoiceStoreError(f"the voice folder {self.folder} is a file, not a folder")
@@ -48,39 +52,38 @@ class VoiceStore:
         return [header.info for header in self.headers()]
 
     def headers(self) -> builtins.list[Header]:
-        """Sorted by name. A file that cannot be read is logged and left out."""
-        with self._explained("read"):
-            paths = sorted(self.folder.iterdir()) if self.folder.exists() else []
-        found = []
-        for path in paths:
-            if path.suffix != _SUFFIX:
-                continue
-            try:
-                header = voice_file.read_header(path)
-                self._check_place(header.info.name, path)
-            except FileNotFoundError:
-                continue
-            except VoiceStoreError as error:
-                logger.warning("Not listed: %s", error)
-                continue
-            found.append(header)
-        return sorted(found, key=lambda header: header.info.name)
+        """Sorted by name. A file that cannot be read is logged and left out.
+
+        Each file is read whole, but only once for each time that it changes.
+        """
+        with self._listing:
+            sound = {}
+            for path in map(self.folder.joinpath, self._file_names()):
+                if (stamp := self._stamp(path)) is None:
+                    continue
+                known = self._sound.get((path, stamp))
+                if header := known or self._header(path, verify=True):
+                    sound[path, stamp] = header
+            self._sound = sound
+        return sorted(sound.values(), key=lambda header: header.info.name)
 
     def stamp(self, name: str) -> Hashable | None:
         """Changes whenever the voice does, and is None if there is none. Costs one stat."""
-        with self._explained("read"):
-            try:
-                status = self._path(name).stat()
-            except FileNotFoundError:
-                return None
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return self._stamp(self._path(name))
+
+    def not_found(self, name: str, built_in: Sequence[str] = ()) -> VoiceNotFoundError:
+        """The error for an unknown name. It reads only the few files whose voices it suggests."""
+        files = self._file_names()
+        few = (self._header(self.folder / file) for file in files[: names.NUM_SUGGESTED])
+        stored = sorted({header.info.name for header in few if header} - set(built_in))
+        return names.not_found(name, [*built_in, *stored], len(files[names.NUM_SUGGESTED :]))
 
     def read(self, name: str) -> StoredVoice:
         path = self._path(name)
         try:
             stored = voice_file.read_voice(path)
         except FileNotFoundError:
-            raise self._not_found(name) from None
+            raise self.not_found(name) from None
         self._check_place(stored.name, path)
         return stored
 
@@ -93,9 +96,8 @@ class VoiceStore:
 
     def check_room(self, wanted: Iterable[str]) -> None:
         """Replacing a voice takes none."""
-        with self._explained("read"):
-            present = set(self.folder.glob(f"*{_SUFFIX}"))
-        new = set(map(self._path, wanted)) - present
+        present = self._file_names()
+        new = {self._path(name).name for name in wanted}.difference(present)
         if new and len(present) + len(new) > MAX_STORED_VOICES:
             raise InvalidRequestError(
                 f"the voice folder holds {len(present):,} voices, and the limit is "
@@ -114,13 +116,37 @@ class VoiceStore:
 
     def remove(self, name: str) -> None:
         if self.stamp(name) is None:
-            raise self._not_found(name)
+            raise self.not_found(name)
         with self._locked():
             self._refuse_newer(name)
             try:
                 self._path(name).unlink()
             except FileNotFoundError:
-                raise self._not_found(name) from None
+                raise self.not_found(name) from None
+
+    def _file_names(self) -> builtins.list[str]:
+        with self._explained("read"):
+            entries = os.listdir(self.folder) if self.folder.exists() else []  # noqa: PTH208
+        return [entry for entry in entries if entry.endswith(_SUFFIX)]
+
+    def _stamp(self, path: Path) -> Hashable | None:
+        with self._explained("read"):
+            try:
+                status = path.stat()
+            except FileNotFoundError:
+                return None
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def _header(self, path: Path, *, verify: bool = False) -> Header | None:
+        try:
+            header = voice_file.read_header(path, verify=verify)
+            self._check_place(header.info.name, path)
+        except FileNotFoundError:
+            return None
+        except VoiceStoreError as error:
+            logger.warning("Not listed: %s", error)
+            return None
+        return header
 
     def _path(self, name: str) -> Path:
         digest = hashlib.sha256(names.canonical(name).encode(errors="surrogatepass"))
@@ -139,9 +165,6 @@ class VoiceStore:
             raise
         except (VoiceStoreError, FileNotFoundError):
             return  # replacing or removing is how a damaged voice is cured
-
-    def _not_found(self, name: str) -> VoiceNotFoundError:
-        return names.not_found(name, [info.name for info in self.list()])
 
     def _sweep(self) -> None:
         """Delete what killed writers left behind."""

@@ -70,8 +70,12 @@ def serialize(stored: StoredVoice) -> bytes:
     return buffer.getvalue()
 
 
-def read_header(path: Path) -> Header:
-    with _open(path) as (_, header):
+def read_header(path: Path, *, verify: bool = False) -> Header:
+    """`verify` reads the rest of the file too, and compares it with its checksums."""
+    with _open(path) as (archive, header):
+        if verify:
+            for name in (_ARRAYS, _CLIP) if header["has_clip"] else (_ARRAYS,):
+                _member(archive, name)
         seconds = header["num_tokens"] / TOKENS_PER_SECOND
         warnings = tuple(header["warnings"])
         info = VoiceInfo(header["name"], "store", header["transcript"], seconds, False, warnings)

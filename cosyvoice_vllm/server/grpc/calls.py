@@ -19,7 +19,13 @@ _MAX_DETAILS = 600  # characters; gRPC fails a call whose escaped status message
 @asynccontextmanager
 async def serving(engine: Awaitable[Engine], context: Context) -> AsyncIterator[Engine]:
     """Waits for the model to load, and ends the call with the status of any error of ours."""
-    try:
+    async with reporting(context):
         yield await (asyncio.shield(engine) if asyncio.isfuture(engine) else engine)
+
+
+@asynccontextmanager
+async def reporting(context: Context) -> AsyncIterator[None]:
+    try:
+        yield
     except CosyVoiceError as error:
         await context.abort(code_of(error), str(error)[:_MAX_DETAILS])

@@ -9,17 +9,20 @@ from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.proto.records import to_options, to_response
 from cosyvoice_vllm.proto.tts_pb2 import SynthesizeRequest, SynthesizeResponse
 from cosyvoice_vllm.server.conversation import Command, Signal, converse
+from cosyvoice_vllm.server.intake import Intake
 
 Requests = AsyncIterator[SynthesizeRequest]
 
 
-async def respond(engine: Engine, requests: Requests) -> AsyncGenerator[SynthesizeResponse]:
+async def respond(
+    engine: Engine, requests: Requests, intake: Intake
+) -> AsyncGenerator[SynthesizeResponse]:
     first = await anext(requests, None)
     if first is None or first.WhichOneof("message") not in ("options", "conversation"):
         raise InvalidRequestError("The first message must hold the options, or `conversation`.")
     is_single = first.HasField("options")
     commands = _of_one(first, requests) if is_single else _of_many(requests)
-    async with aclosing(converse(engine, commands, may_be_silent=not is_single)) as reports:
+    async with aclosing(converse(engine, commands, intake, may_be_silent=not is_single)) as reports:
         async for utterance_id, event in reports:
             if is_single and isinstance(event, Failed):
                 raise event.error

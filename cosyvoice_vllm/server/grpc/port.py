@@ -12,15 +12,20 @@ from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.addresses import CannotListenError, address_of
 from cosyvoice_vllm.server.grpc import admin
+from cosyvoice_vllm.server.grpc.bounds import BoundsInterceptor
 from cosyvoice_vllm.server.grpc.interceptor import AccessInterceptor
 from cosyvoice_vllm.server.grpc.legacy import service as legacy
 from cosyvoice_vllm.server.grpc.service import TextToSpeech
+from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.open_files import connections_per_port
 
 _SERVICE = tts_pb2.DESCRIPTOR.services_by_name["TextToSpeech"].full_name
 _Status = health_pb2.HealthCheckResponse
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.so_reuseport", 0),  # or a second server would silently take half of the calls
+    ("grpc.http2.max_ping_strikes", 0),  # a client may ping as often as it likes
+    ("grpc.server_handshake_timeout_ms", 10_000),  # a silent socket keeps its place so long
 ]
 # They close a connection that has no call, and one whose other end has vanished.
 _IDLE_OPTIONS = "grpc.max_connection_idle_ms", "grpc.keepalive_time_ms"
@@ -31,15 +36,23 @@ class GrpcServer:
     """Lives on the event loop that creates it."""
 
     def __init__(
-        self, engine: Awaitable[Engine], host: str, port: int, access: Access, idle_timeout: float
+        self,
+        engine: Awaitable[Engine],
+        host: str,
+        port: int,
+        access: Access,
+        intake: Intake,
+        idle_timeout: float,
     ) -> None:
         milliseconds = int(min(1000 * idle_timeout, _FOR_EVER))
         options = [*_OPTIONS, *((name, milliseconds) for name in _IDLE_OPTIONS)]
-        self._server = grpc.aio.server(options=options, interceptors=[AccessInterceptor(access)])
+        options.append(("grpc.max_allowed_incoming_connections", connections_per_port()))
+        interceptors = [AccessInterceptor(access), BoundsInterceptor(intake)]
+        self._server = grpc.aio.server(options=options, interceptors=interceptors)
         self._health = health.aio.HealthServicer()
-        tts_pb2_grpc.add_TextToSpeechServicer_to_server(TextToSpeech(engine), self._server)
+        tts_pb2_grpc.add_TextToSpeechServicer_to_server(TextToSpeech(engine, intake), self._server)
         tts_pb2_grpc.add_AdminServicer_to_server(admin.Admin(engine), self._server)
-        self._server.add_generic_rpc_handlers([legacy.make_handler(engine)])
+        self._server.add_generic_rpc_handlers([legacy.make_handler(engine, intake)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         services = _SERVICE, admin.SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME
         reflection.enable_server_reflection(services, self._server)

@@ -12,21 +12,23 @@ from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
 from cosyvoice_vllm.proto.records import from_rollout, to_fields, to_options, to_response
 from cosyvoice_vllm.server.grpc.calls import Context, serving
 from cosyvoice_vllm.server.grpc.conversation import respond
+from cosyvoice_vllm.server.intake import Intake
 
 MAX_DECODE_TOKENS = 250_000  # they are checked one by one, on the loop that all calls share
 
 
 class TextToSpeech(tts_pb2_grpc.TextToSpeechServicer):
-    def __init__(self, engine: Awaitable[Engine]) -> None:
+    def __init__(self, engine: Awaitable[Engine], intake: Intake | None = None) -> None:
         """`engine` is done once the model has loaded."""
         self._engine = engine
+        self._intake = intake or Intake()
 
     async def Synthesize(
         self, requests: AsyncIterator[tts_pb2.SynthesizeRequest], context: Context
     ) -> None:
         async with (
             serving(self._engine, context) as engine,
-            aclosing(respond(engine, requests)) as replies,
+            aclosing(respond(engine, requests, self._intake)) as replies,
         ):
             async for response in replies:
                 await context.write(response)
@@ -39,8 +41,9 @@ class TextToSpeech(tts_pb2_grpc.TextToSpeechServicer):
 
     async def DecodeTokens(self, request: tts_pb2.DecodeTokensRequest, context: Context) -> None:
         async with serving(self._engine, context) as engine:
-            segments = _segments(request)
-            await _send(engine.decode(to_options(request.options), segments), context)
+            options = to_options(request.options)
+            segments = await self._intake.parse(request.ByteSize(), lambda: _segments(request))
+            await _send(engine.decode(options, segments), context)
 
     async def ConvertVoice(self, request: tts_pb2.ConvertVoiceRequest, context: Context) -> None:
         async with serving(self._engine, context) as engine:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, ConfigDict
 
 from cosyvoice_vllm.server.access import Access, bearer_key
+from cosyvoice_vllm.server.http.bodies import BoundedRoute
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 
@@ -24,7 +25,9 @@ def make_router(slot: ModelSlot, access: Access) -> APIRouter:
     async def check_key(request: Request) -> None:
         access.check_admin(bearer_key(request.headers.get("authorization")))
 
-    router = APIRouter(tags=["Administration"], dependencies=[Depends(check_key)])
+    router = APIRouter(
+        tags=["Administration"], route_class=BoundedRoute, dependencies=[Depends(check_key)]
+    )
 
     @router.post("/v1/models/load")
     async def load_model(body: NoFields | None = None) -> ModelState:

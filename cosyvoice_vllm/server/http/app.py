@@ -10,6 +10,7 @@ from cosyvoice_vllm.server import page
 from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.http import admin, errors, inference, speech, status, voices, websocket
 from cosyvoice_vllm.server.http.guard import Guard
+from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _ROUTERS = [
@@ -22,7 +23,7 @@ _ROUTERS = [
 ]
 
 
-def make_app(engine: ModelSlot, access: Access) -> FastAPI:
+def make_app(engine: ModelSlot, access: Access, intake: Intake | None = None) -> FastAPI:
     app = FastAPIOffline(
         title="cosyvoice-vllm",
         version=version("cosyvoice-vllm"),
@@ -31,10 +32,11 @@ def make_app(engine: ModelSlot, access: Access) -> FastAPI:
         exception_handlers=errors.HANDLERS,
         responses=errors.RESPONSES,
     )
+    app.state.intake = intake or Intake()
     for make_router in _ROUTERS:
         app.include_router(make_router(engine))
     app.include_router(admin.make_router(engine, access))
-    app.add_middleware(Guard, access)
+    app.add_middleware(Guard, access, app.state.intake)
     if access.origins.allowed:  # outside the guard, since a preflight carries no key
         app.add_middleware(
             CORSMiddleware,

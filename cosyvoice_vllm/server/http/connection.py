@@ -1,24 +1,43 @@
-"""An HTTP connection that ends when its caller stops in the middle of a request, or before one.
-
-uvicorn only times the pause after a reply.
-"""
+"""uvicorn's HTTP and WebSocket connections, with the limits that they lack."""
 
 import asyncio
 from typing import Any
 
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from websockets.frames import CloseCode
 
+from cosyvoice_vllm.core.errors import OverloadedError
+from cosyvoice_vllm.server.held_bytes import Claim, HeldBytes
 from cosyvoice_vllm.server.http import errors
+from cosyvoice_vllm.server.http.streaming import Playback
 
 
 class Connection(H11Protocol):
-    """Unlike uvicorn's other parser, h11 also bounds the size of the headers."""
+    """It ends when its caller stops in the middle of a request, or before one.
+
+    uvicorn only times the pause after a reply. Unlike its other parser, h11 also bounds the size
+    of the headers.
+    """
 
     def __init__(self, idle_timeout: float, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._idle_timeout = idle_timeout
         self._timer: asyncio.TimerHandle | None = None
+        self._is_upgraded = False
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether closing it would cut nothing short."""
+        if self._is_upgraded or not (self.cycle is None or self.cycle.response_complete):
+            return False
+        return self.transport is None or not self.transport.get_write_buffer_size()
+
+    def plays_until(self, num_unsent: int) -> float:
+        """When a listener has played the audio that has reached them, or 0 if there is none."""
+        playback = None if self.scope is None else dict(self.scope).get("playback")
+        return playback.ends_at(num_unsent) if isinstance(playback, Playback) else 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -30,6 +49,7 @@ class Connection(H11Protocol):
 
     def handle_websocket_upgrade(self, event: h11.Request) -> None:
         self._stop()  # its own pings find a caller who has gone
+        self._is_upgraded = True
         super().handle_websocket_upgrade(event)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -56,3 +76,29 @@ class Connection(H11Protocol):
                 self.transport.write(self.conn.send(event))
             self.cycle.disconnected = True  # or the route would answer too
         self.transport.close()
+
+
+class WebSocketConnection(WebSocketsSansIOProtocol):
+    """It counts a message's bytes from their arrival until the route asks for the next one."""
+
+    def __init__(self, held: HeldBytes, **arguments: Any) -> None:
+        super().__init__(**arguments)
+        self._claim = Claim(held)
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._claim.add(len(data))
+        except OverloadedError:
+            self.conn.fail(CloseCode.TRY_AGAIN_LATER, "too many large messages are arriving")
+            self.handle_parser_exception()
+        else:
+            super().data_received(data)
+
+    async def receive(self) -> Any:
+        if self.queue.empty():
+            self._claim.close()
+        return await super().receive()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._claim.close()
+        super().connection_lost(exc)

@@ -97,10 +97,10 @@ def _options(fields: dict[str, Any], voices: Container[str]) -> Options:
 
 
 def _explained(error: ValidationError) -> InvalidRequestError:
-    problem = error.errors()[0]
+    problem = error.errors(include_url=False, include_input=False)[0]
     if isinstance(cause := problem.get("ctx", {}).get("error"), InvalidRequestError):
         return cause
-    place = ".".join(map(str, problem["loc"][:2])) or "The message"
+    place = ".".join(str(part)[:100] for part in problem["loc"][:2]) or "The message"
     return InvalidRequestError(f"{place}: {problem['msg']}.")
 
 

@@ -1,5 +1,6 @@
 """Every failure as a status and a body in OpenAI's shape."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from starlette.exceptions import HTTPException
 
 from cosyvoice_vllm.core import errors
 
+_log = logging.getLogger(__name__)
 _KINDS: dict[type[errors.CosyVoiceError], tuple[int, str]] = {
     errors.VoiceNotFoundError: (400, "voice_not_found"),  # as OpenAI answers an unknown voice
     errors.VoiceExistsError: (409, "voice_exists"),
@@ -25,6 +27,7 @@ _KINDS: dict[type[errors.CosyVoiceError], tuple[int, str]] = {
     errors.DeadlineExceededError: (504, "deadline_exceeded"),
 }
 _MAX_MESSAGE = 2000  # characters; a message may quote what the caller sent
+_MAX_PARAM = 100
 
 
 class Error(BaseModel):
@@ -58,8 +61,11 @@ def timed_out(seconds: float) -> JSONResponse:
 
 def _error(status: int, message: str, code: str | None, param: str | None = None) -> Error:
     kind = "invalid_request_error" if status < 500 and status != 429 else "server_error"
-    message = message[:_MAX_MESSAGE].encode(errors="replace").decode()
-    return Error(message=message, type=kind, param=param, code=code)
+    return Error(message=_printable(message[:_MAX_MESSAGE]), type=kind, param=param, code=code)
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode()
 
 
 def _reply(status: int, error: Error, headers: Mapping[str, str] | None = None) -> JSONResponse:
@@ -81,7 +87,10 @@ async def _on_error(request: Request, error: Exception) -> JSONResponse:
 
 async def _on_invalid(request: Request, error: RequestValidationError) -> JSONResponse:
     problem = error.errors()[0]
-    param = next((part for part in problem["loc"][1:2] if isinstance(part, str)), None)
+    param = next(
+        (_printable(part[:_MAX_PARAM]) for part in problem["loc"][1:2] if isinstance(part, str)),
+        None,
+    )
     message = f"{param or 'The request body'}: {problem['msg']}."
     if param is None:
         message += " Send a JSON object, with Content-Type: application/json."
@@ -90,6 +99,12 @@ async def _on_invalid(request: Request, error: RequestValidationError) -> JSONRe
 
 
 async def _on_http_error(request: Request, error: HTTPException) -> JSONResponse:
+    """FastAPI calls whatever goes wrong while it reads a body a bad request."""
+    if isinstance(cause := error.__cause__, errors.CosyVoiceError):
+        return reply_to(cause)
+    if isinstance(cause, OSError):
+        _log.error("An upload cannot be kept in the temporary folder: %s", cause)
+        return reply_to(errors.UnavailableError(f"The upload cannot be kept: {cause.strerror}."))
     message = f"{request.method} {request.url.path}: {error.detail}"
     return _reply(error.status_code, _error(error.status_code, message, None), error.headers)
 

@@ -1,35 +1,54 @@
-"""Checks each HTTP request and WebSocket before any of its body is read."""
+"""Checks and counts each HTTP request and WebSocket before any of its body is read."""
 
 import base64
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cosyvoice_vllm.core.errors import CosyVoiceError
+from cosyvoice_vllm.core.errors import CosyVoiceError, OverloadedError
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 from cosyvoice_vllm.server.access import Access, bearer_key
+from cosyvoice_vllm.server.held_bytes import Claim
 from cosyvoice_vllm.server.http import errors
+from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.open_files import connections_per_port
 
 _PROBES = ("/health", "/health/live")
 # Static files. A browser cannot send a key for them, and they are the same on every server.
 _PAGES, _PAGE_FOLDERS = ("/", "/docs", "/openapi.json"), ("/page/", "/docs/static/")
 _KEY_PROTOCOL = "cosyvoice.key."
+_SPARE_CONNECTIONS = 16  # for probes and refusals, when all others carry a request
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, access: Access) -> None:
+    def __init__(self, app: ASGIApp, access: Access, intake: Intake) -> None:
         self._app, self._access = app, access
+        self._intake = intake
+        self._max_open = connections_per_port() - _SPARE_CONNECTIONS
+        self._num_open = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection = HTTPConnection(scope)
         try:
             self._check(connection)
+            self._check_room(connection)
         except CosyVoiceError as error:
             await errors.reply_to(error)(scope, receive, send)
-        else:
-            await self._app(scope, _limited(receive, connection), send)
+            return
+        self._num_open += 1
+        try:
+            with closing(self._intake.claim()) as claim:
+                await self._app(scope, _limited(receive, connection, claim), send)
+        finally:
+            self._num_open -= 1
+
+    def _check_room(self, connection: HTTPConnection) -> None:
+        if self._num_open >= self._max_open and connection.scope["path"] not in _PROBES:
+            raise OverloadedError(
+                f"The server is full: {self._max_open} HTTP requests and WebSockets are open."
+            )
 
     def _check(self, connection: HTTPConnection) -> None:
         path, headers = connection.scope["path"], connection.headers
@@ -50,21 +69,20 @@ def key_in_subprotocols(offered: list[str]) -> str | None:
     return None
 
 
-def _limited(receive: Receive, connection: HTTPConnection) -> Receive:
+def _limited(receive: Receive, connection: HTTPConnection, claim: Claim) -> Receive:
     """A stated length is refused before the body is read, and a chunked body once it is over."""
-    stated, received = int(connection.headers.get("content-length", 0)), 0
+    stated = int(connection.headers.get("content-length", 0))
 
     def check() -> None:
-        if max(stated, received) > MAX_MESSAGE_BYTES:
+        if max(stated, claim.size) > MAX_MESSAGE_BYTES:
             raise HTTPException(
                 413, f"The body is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB."
             )
 
     async def receive_within_limit() -> Message:
-        nonlocal received
         check()
         message = await receive()
-        received += len(message.get("body", b""))
+        claim.add(len(message.get("body", b"")))
         check()
         return message
 

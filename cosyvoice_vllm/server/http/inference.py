@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Form, Response, UploadFile
 
 from cosyvoice_vllm.core.options import Mode, Options
 from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.server.http.bodies import BoundedRoute
 from cosyvoice_vllm.server.http.streaming import UtteranceResponse, audio_chunks
 
 _MEDIA_TYPE = "audio/pcm"
@@ -50,6 +51,7 @@ _ROUTES: dict[str, Callable[..., Awaitable[Choices]]] = {
 def make_router(engine: Awaitable[Engine]) -> APIRouter:
     router = APIRouter(
         tags=["CosyVoice"],
+        route_class=BoundedRoute,
         default_response_class=Response,
         responses={200: {"content": {_MEDIA_TYPE: {}}}},
     )

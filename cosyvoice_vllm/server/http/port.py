@@ -10,8 +10,13 @@ from fastapi import FastAPI
 
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 from cosyvoice_vllm.server.addresses import CannotListenError, address_of
-from cosyvoice_vllm.server.http.connection import Connection
+from cosyvoice_vllm.server.held_bytes import HeldBytes
+from cosyvoice_vllm.server.http.acceptor import Acceptor
+from cosyvoice_vllm.server.http.connection import Connection, WebSocketConnection
+from cosyvoice_vllm.server.open_files import connections_per_port
 from cosyvoice_vllm.server.tls import Tls
+
+_BACKLOG = 2048
 
 
 class HttpServer:
@@ -25,26 +30,34 @@ class HttpServer:
         config = uvicorn.Config(
             app,
             lifespan="off",
-            http=cast(type[Connection], partial(Connection, idle_timeout)),
-            ws="websockets-sansio",
+            http="h11",
+            ws=cast(type[WebSocketConnection], partial(WebSocketConnection, HeldBytes())),
             ws_max_size=MAX_MESSAGE_BYTES,
             ws_per_message_deflate=False,  # audio hardly shrinks, and the loop would pay for it
             timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
             log_config=None,
             access_log=False,
             server_header=False,
-            ssl_context_factory=(lambda *_: tls.context) if tls else None,
         )
         self._server = uvicorn.Server(config)
+        state = self._server.server_state
+        connect = partial(Connection, idle_timeout, config=config, server_state=state, app_state={})
+        context = tls.context if tls else None
+        self._acceptor = Acceptor(connect, context, connections_per_port(), idle_timeout)
 
     async def start(self) -> None:
-        self._serving = asyncio.create_task(self._server.serve([self._socket]))
+        self._serving = asyncio.create_task(self._server.serve(sockets=[]))
+        self._accepting = asyncio.create_task(self._acceptor.accept(self._socket))
+        self._sweeping = asyncio.create_task(self._acceptor.drop_stalled())
 
     async def stop(self, grace: float) -> None:
+        self._accepting.cancel()
+        await asyncio.wait([self._accepting])
+        self._socket.close()
         self._server.should_exit = True
         await asyncio.wait([self._serving], timeout=grace)
-        for connection in list(self._server.server_state.connections):
-            connection.transport.abort()  # the handlers then end as they do on a hang-up
+        self._sweeping.cancel()
+        self._acceptor.drop_all()
         self._server.force_exit = True
         await self._serving
 
@@ -54,9 +67,12 @@ def _listen(host: str, port: int) -> socket.socket:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
         family, *_, address = min(found, key=lambda entry: entry[0])  # IPv4 if the name has both
         is_dual = address[0] == "::" and socket.has_dualstack_ipv6()
-        listener = socket.create_server(address, family=family, dualstack_ipv6=is_dual)
+        listener = socket.create_server(
+            address, family=family, backlog=_BACKLOG, dualstack_ipv6=is_dual
+        )
     except OSError as error:
         raise CannotListenError(host, port) from error
     # Connections inherit this. Without it, a small chunk waits for the last one's acknowledgement.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    listener.setblocking(False)
     return listener

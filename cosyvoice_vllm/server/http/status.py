@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
@@ -41,6 +42,8 @@ class AudioModelList(ModelList):
 
 def make_router(engine: ModelSlot) -> APIRouter:
     router = APIRouter(tags=["Status"])
+    # Its own thread, so that no other work can keep a probe waiting.
+    thread = ThreadPoolExecutor(1, "cosyvoice-status")
     started_at = int(time.time())
     registry = CollectorRegistry()
     ready = Gauge("cosyvoice_ready", "Whether the server is ready", registry=registry)
@@ -51,7 +54,7 @@ def make_router(engine: ModelSlot) -> APIRouter:
         """200 when the server can speak, and 503 when it cannot."""
         if cause := not_ready(engine):
             raise UnavailableError(cause)
-        info = await asyncio.to_thread(engine.present().info)
+        info = await asyncio.wrap_future(thread.submit(engine.present().info))
         return Health(model=info.model, backend=info.backend, device=info.device)
 
     @router.get("/health/live")
@@ -65,7 +68,9 @@ def make_router(engine: ModelSlot) -> APIRouter:
     async def metrics() -> Response:
         """In Prometheus's text format."""
         loaded = engine.engine
-        of_engine = b"" if loaded is None else await asyncio.to_thread(loaded.metrics)
+        of_engine = (
+            b"" if loaded is None else await asyncio.wrap_future(thread.submit(loaded.metrics))
+        )
         return Response(generate_latest(registry) + of_engine, media_type=CONTENT_TYPE_LATEST)
 
     @router.get("/v1/models")

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import dataclass
 
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -28,6 +30,20 @@ async def whole_file(utterance: Utterance) -> AsyncGenerator[bytes, None]:
     yield Speech.from_events([event async for event in utterance]).data
 
 
+@dataclass
+class Playback:
+    """What a reply has sent. Its connection finds it in the request's scope."""
+
+    began_at: float
+    seconds: float = 0.0
+    num_bytes: int = 0
+
+    def ends_at(self, num_unsent: int) -> float:
+        """When a listener has played the part that has reached them."""
+        share = max(0, self.num_bytes - num_unsent) / max(1, self.num_bytes)
+        return self.began_at + share * self.seconds
+
+
 class _HangUpError(Exception):
     pass
 
@@ -49,7 +65,7 @@ class UtteranceResponse(StreamingResponse):
         watcher = asyncio.create_task(self._cancel_on_hang_up(receive))
         try:
             async with aclosing(self._body):
-                self.body_iterator = self._body_from(await anext(self._body, b""))
+                self.body_iterator = self._body_from(await anext(self._body, b""), scope)
                 try:
                     await self.stream_response(send)
                 except CosyVoiceError as error:
@@ -60,10 +76,14 @@ class UtteranceResponse(StreamingResponse):
             watcher.cancel()
             self._utterance.cancel()
 
-    async def _body_from(self, first: bytes) -> AsyncGenerator[bytes, None]:
-        yield first
-        async for data in self._body:
+    async def _body_from(self, first: bytes, scope: Scope) -> AsyncGenerator[bytes, None]:
+        playback = scope["playback"] = Playback(time.monotonic())
+        data: bytes | None = first
+        while data is not None:
+            playback.seconds = self._utterance.mailbox.seconds_read
+            playback.num_bytes += len(data)
             yield data
+            data = await anext(self._body, None)
 
     async def _cancel_on_hang_up(self, receive: Receive) -> None:
         await self.listen_for_disconnect(receive)

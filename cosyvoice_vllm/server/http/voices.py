@@ -10,6 +10,7 @@ from fastapi import APIRouter, Form, Response, UploadFile
 from pydantic import BaseModel
 
 from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.server.http.bodies import BoundedRoute
 from cosyvoice_vllm.voices.voice_file import describe
 
 
@@ -47,7 +48,7 @@ class CheckedClip(BaseModel):
 
 
 def make_router(engine: Awaitable[Engine]) -> APIRouter:
-    router = APIRouter(prefix="/v1/audio/voices", tags=["Voices"])
+    router = APIRouter(prefix="/v1/audio/voices", tags=["Voices"], route_class=BoundedRoute)
 
     @router.get("", response_model=VoiceList)
     async def list_voices() -> Response:

@@ -10,6 +10,7 @@ from cosyvoice_vllm.core.errors import InvalidRequestError, UnavailableError
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.server.conversation import Command, converse
 from cosyvoice_vllm.server.http.conversation import error_json, event_json, to_command
+from cosyvoice_vllm.server.intake import Intake
 
 _PROTOCOL = "cosyvoice"  # a browser that offers its key as a subprotocol needs one chosen
 
@@ -37,9 +38,10 @@ class _Voices:
 
 
 async def _serve(engine: Awaitable[Engine], socket: WebSocket) -> None:
+    intake = socket.app.state.intake
     try:
         ready = await asyncio.shield(engine)
-        async with aclosing(converse(ready, _commands(ready, socket))) as reports:
+        async with aclosing(converse(ready, _commands(ready, socket, intake), intake)) as reports:
             async for report in reports:
                 await socket.send_text(event_json(*report))
     except InvalidRequestError as error:
@@ -50,9 +52,14 @@ async def _serve(engine: Awaitable[Engine], socket: WebSocket) -> None:
         await socket.close(status.WS_1013_TRY_AGAIN_LATER)
 
 
-async def _commands(engine: Engine, socket: WebSocket) -> AsyncIterator[Command]:
-    while (message := await socket.receive())["type"] == "websocket.receive":
-        if message.get("text") is None:
-            raise InvalidRequestError("Messages must be JSON in text frames, not binary frames.")
-        yield to_command(message["text"], _Voices(engine))
-    raise WebSocketDisconnect
+async def _commands(engine: Engine, socket: WebSocket, intake: Intake) -> AsyncIterator[Command]:
+    while True:
+        yield await _next_command(engine, socket, intake)
+
+
+async def _next_command(engine: Engine, socket: WebSocket, intake: Intake) -> Command:
+    if (message := await socket.receive())["type"] != "websocket.receive":
+        raise WebSocketDisconnect
+    if (text := message.get("text")) is None:
+        raise InvalidRequestError("Messages must be JSON in text frames, not binary frames.")
+    return await intake.parse(len(text), lambda: to_command(text, _Voices(engine)))

@@ -56,7 +56,9 @@ def test_endless_headers_are_not_collected(keyless):
 
 
 def test_a_form_field(keyless):
-    reply = keyless.http.post("/inference_sft", data={"spk_id": "slt", "tts_text": "a" * 2**21})
+    reply = keyless.http.post(
+        "/inference_sft", data={"spk_id": "slt", "tts_text": "a" * (2**20 + 1)}
+    )
     assert (reply.status_code, "1024KB" in reply.text) == (400, True)
 
 

@@ -1,11 +1,13 @@
 """The real OpenAI SDK against the server."""
 
 import base64
+import io
 import json
 
 import numpy as np
 import openai
 import pytest
+import soundfile
 
 from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.client import Client
@@ -130,7 +132,10 @@ def test_a_voice_added_under_an_openai_name_speaks_like_its_clip(sdk, expected):
 @pytest.mark.parametrize("stream", [True, False])
 def test_text_with_nothing_to_speak_gives_a_file_without_speech(sdk, name, stream):
     data = speak(sdk, {"stream": stream}, input="😀 .", response_format=name).content
-    samples = from_pcm(data, "pcm_s16") if name == "pcm" else decode_file(data)
+    if name == "pcm":
+        samples = from_pcm(data, "pcm_s16")
+    else:
+        samples = soundfile.read(io.BytesIO(data))[0] if name == "wav" else decode_file(data)
     assert len(samples) < RATE / 4
     assert np.abs(samples).max(initial=0) < 1e-3
 

@@ -112,11 +112,12 @@ def test_hanging_up_frees_the_engine(socket, torch_server):
     [
         (b"{}", "binary"),
         ("Hello", "Invalid JSON"),
-        ("[" * 100_000, "Invalid JSON"),
+        ("[" * 5000, "Invalid JSON"),
+        ("[" * 100_000, "10,000 values"),
         ('{"type": "open"}', "utterance_id"),
         (message("speak"), "'open'"),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_unreadable_message_closes_the_socket(socket, frame, reason):
     socket.send(frame)

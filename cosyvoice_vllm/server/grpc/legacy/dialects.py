@@ -69,7 +69,9 @@ def read_async(request: AsyncRequest) -> Call:
     if not (mode := request.WhichOneof("mode")):
         raise InvalidRequestError("The first request must set a mode.")
     if request.format not in (*_SAMPLE_FORMATS, *_FILE_FORMATS):
-        raise InvalidRequestError(f"format must be empty, pcm, wav or mp3, not {request.format!r}.")
+        raise InvalidRequestError(
+            f"format must be empty, pcm, wav or mp3, not {request.format[:20]!r}."
+        )
     if request.streaming and request.format in _FILE_FORMATS:
         raise InvalidRequestError("With stream set, format must be empty or pcm.")
     options = _options(

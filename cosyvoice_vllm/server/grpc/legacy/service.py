@@ -21,23 +21,25 @@ from cosyvoice_vllm.proto.legacy_pb2 import (
 )
 from cosyvoice_vllm.server.grpc.calls import Context, serving
 from cosyvoice_vllm.server.grpc.legacy.dialects import Call, parse, read_async, read_either
+from cosyvoice_vllm.server.intake import Intake
 
 _log = logging.getLogger(__name__)
 
 
-def make_handler(engine: Awaitable[Engine]) -> grpc.GenericRpcHandler:
+def make_handler(engine: Awaitable[Engine], intake: Intake) -> grpc.GenericRpcHandler:
     """The methods take and give bytes, because one path carries two kinds of message."""
 
     async def inference(data: bytes, context: Context) -> None:
         async with serving(engine, context) as ready:
-            call = read_either(data)
+            call = await intake.parse(len(data), lambda: read_either(data))
             await _send(ready.speak(call.options, call.text), call, context)
 
     async def stream_inference(messages: AsyncIterator[bytes], context: Context) -> None:
         async with serving(engine, context) as ready:
             if (first := await anext(messages, None)) is None:
                 return
-            call = read_async(parse(AsyncRequest, first))  # async_cosyvoice drops its text too
+            # async_cosyvoice drops the first message's text too.
+            call = await intake.parse(len(first), lambda: read_async(parse(AsyncRequest, first)))
             utterance = ready.speak(call.options)
             pieces = (parse(AsyncRequest, data).text async for data in messages)
             feeder = asyncio.create_task(utterance.feed(pieces))
@@ -49,7 +51,7 @@ def make_handler(engine: Awaitable[Engine]) -> grpc.GenericRpcHandler:
     async def register(data: bytes, context: Context) -> bytes:
         async with serving(engine, context) as ready:
             try:
-                name = await asyncio.to_thread(_register, ready, parse(RegisterRequest, data))
+                name = await asyncio.to_thread(_register, ready, data)
                 response = RegisterResponse(status=RegisterResponse.STATUS_OK, voice=name)
             except CosyVoiceError as error:  # its clients look for a failure in the body
                 _log.warning("RegisterSpk failed: %s", error)
@@ -66,7 +68,8 @@ def make_handler(engine: Awaitable[Engine]) -> grpc.GenericRpcHandler:
     )
 
 
-def _register(engine: Engine, request: RegisterRequest) -> str:
+def _register(engine: Engine, data: bytes) -> str:
+    request = parse(RegisterRequest, data)
     clip = clip_of_samples(from_pcm(request.clip, Encoding.PCM_F32), request.sample_rate)
     return engine.voices.add(request.voice, clip, request.transcript, replace=True).name
 

@@ -1,0 +1,73 @@
+"""Parses a caller's messages. Their fields are counted first, since each costs more than its bytes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import DecodeError
+
+from cosyvoice_vllm.core.errors import InvalidRequestError
+
+MAX_FIELDS = 20_000  # the most pronunciations take 15,000
+_UNCOUNTED_BYTES = 256 << 10  # parsing so much is quicker than counting
+_MAX_PACKED_BYTES = 4 << 20  # several times what the most speech tokens take
+_VARINT, _LENGTH = 0, 2
+_FIXED_SIZES = {1: 8, 5: 4}  # by wire type
+
+
+def read_message(data: bytes, kind: Descriptor | None, parse: Callable[[bytes], Any] | None) -> Any:
+    """Without `parse`, the bytes are only checked. Without `kind`, only the outer fields are."""
+    try:
+        if len(data) > _UNCOUNTED_BYTES:
+            _Census().count(memoryview(data), kind)
+        return data if parse is None else parse(data)
+    except DecodeError as error:
+        raise InvalidRequestError("The request cannot be decoded.") from error
+
+
+class _Census:
+    def __init__(self) -> None:
+        self._num_fields = 0
+        self._packed_bytes = 0
+
+    def count(self, data: memoryview, kind: Descriptor | None) -> None:
+        fields = {} if kind is None else kind.fields_by_number
+        while data:
+            self._num_fields += 1
+            if self._num_fields > MAX_FIELDS or self._packed_bytes > _MAX_PACKED_BYTES:
+                break
+            number, content, data = _next_field(data)
+            if (field := fields.get(number)) is None:
+                continue
+            if field.message_type is not None:
+                self.count(content, field.message_type)
+            elif field.type not in (field.TYPE_STRING, field.TYPE_BYTES):
+                self._packed_bytes += len(content)
+        if self._num_fields > MAX_FIELDS:
+            raise InvalidRequestError(f"The message holds more than {MAX_FIELDS:,} fields.")
+        if self._packed_bytes > _MAX_PACKED_BYTES:
+            raise InvalidRequestError(
+                f"The message holds more than {_MAX_PACKED_BYTES >> 20} MiB of tokens."
+            )
+
+
+def _next_field(data: memoryview) -> tuple[int, memoryview, memoryview]:
+    """Its number, its content, and what follows it."""
+    tag, data = _next_varint(data)
+    number, wire_type = divmod(tag, 8)
+    if wire_type == _VARINT:
+        return number, data[:0], _next_varint(data)[1]
+    if wire_type == _LENGTH:
+        size, data = _next_varint(data)
+    elif (size := _FIXED_SIZES.get(wire_type, 0)) == 0:
+        raise DecodeError
+    return number, data[:size], data[size:]
+
+
+def _next_varint(data: memoryview) -> tuple[int, memoryview]:
+    value = 0
+    for index, byte in enumerate(data[:10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, data[index + 1 :]
+    raise DecodeError
