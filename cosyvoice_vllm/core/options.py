@@ -98,7 +98,8 @@ class Options:
                 continue
             if not isinstance(value, Integral) or not low <= int(value) <= high:
                 raise InvalidRequestError(
-                    f"{name} must be a whole number from {low} to {high}, not {reprlib.repr(value)}."
+                    f"{name} must be a whole number from {low} to {high}, not "
+                    f"{reprlib.repr(value)}."
                 )
             object.__setattr__(self, name, int(value))
         for name, kinds in _TYPES.items():

@@ -54,7 +54,7 @@ class TextThreads(ThreadPoolExecutor):
 
 
 class _Lane(Executor):
-    """A batch request's work goes behind, and so does a live one's while it is over its allowance."""
+    """A batch request's work goes behind, as does a live one's while it has no credit."""
 
     def __init__(self, threads: TextThreads, is_live: bool) -> None:
         self._threads = threads

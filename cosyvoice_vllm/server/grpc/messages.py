@@ -1,4 +1,4 @@
-"""Parses a caller's messages. Their fields are counted first, since each costs more than its bytes."""
+"""Parses a caller's messages. Fields are counted first, since each costs more than its bytes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,6 @@ from google.protobuf.message import DecodeError
 from cosyvoice_vllm.core.errors import InvalidRequestError
 
 MAX_FIELDS = 20_000  # the most pronunciations take 15,000
-_UNCOUNTED_BYTES = 256 << 10  # parsing so much is quicker than counting
 _MAX_PACKED_BYTES = 4 << 20  # several times what the most speech tokens take
 _VARINT, _LENGTH = 0, 2
 _FIXED_SIZES = {1: 8, 5: 4}  # by wire type
@@ -18,7 +17,7 @@ _FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 def read_message(data: bytes, kind: Descriptor | None, parse: Callable[[bytes], Any] | None) -> Any:
     """Without `parse`, the bytes are only checked. Without `kind`, only the outer fields are."""
     try:
-        if len(data) > _UNCOUNTED_BYTES:
+        if len(data) > 2 * MAX_FIELDS:  # a field takes two bytes at least
             _Census().count(memoryview(data), kind)
         return data if parse is None else parse(data)
     except DecodeError as error:
