@@ -8,7 +8,7 @@ from enum import StrEnum
 from numbers import Integral, Real
 
 from cosyvoice_vllm.core.encoding import Encoding
-from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.errors import InvalidRequestError, VoiceNotFoundError
 
 MIN_SPEED, MAX_SPEED = 0.25, 4.0
 MAX_SEGMENT_TOKENS = 1000
@@ -113,6 +113,10 @@ class Options:
 
     def _check_sizes(self) -> None:
         """Before anything reads them: some work on text grows faster than its length."""
+        if isinstance(self.voice, str) and len(self.voice) > _MAX_VOICE_CHARACTERS:
+            raise VoiceNotFoundError(
+                f"there is no voice {self.voice[:20]!r}...; no name is so long"
+            )
         for name, most in _MAX_CHARACTERS.items():
             if isinstance(value := getattr(self, name), str) and len(value) > most:
                 raise InvalidRequestError(
@@ -163,8 +167,8 @@ class Options:
             raise InvalidRequestError(f"The mode {self.mode} takes no instruction.")
 
 
+_MAX_VOICE_CHARACTERS = 512  # a name has at most 128 once its accents are composed
 _MAX_CHARACTERS = {
-    "voice": 512,  # a name has 128 once its accents are composed
     "reference_text": 2000,
     "instruction": 16_384,
     "language": 100,

@@ -111,7 +111,7 @@ class Supervisor:
         async def run() -> Any:
             return await work()
 
-        self._counts[call.group] += 1
+        self._count(call, 1)
         if isinstance(call, Utterance):
             self._idle.add(call)
         call.task = asyncio.create_task(run())
@@ -123,7 +123,7 @@ class Supervisor:
             call.task.cancel()
 
     def _end(self, call: Call, task: asyncio.Task[Any]) -> None:
-        self._counts[call.group] -= 1
+        self._count(call, -1)
         call.task = None
         outcome = self._outcome(call, task)
         reason = reason_of(call.error or outcome)
@@ -132,6 +132,11 @@ class Supervisor:
             log_request(call.id, call.listener, call.kind, call.priority, reason)
         self._open.discard(call)
         call.deliver(outcome)
+
+    def _count(self, call: Call, change: int) -> None:
+        self._counts[call.group] += change
+        if call.priority == Priority.LIVE:
+            self._stages.text_threads.has_listeners = self._counts[call.group] > 0
 
     def _outcome(self, call: Call, task: asyncio.Task[Any]) -> object:
         """The result or the error for the caller. Either tells the watchdog something."""

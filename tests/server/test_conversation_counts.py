@@ -45,7 +45,9 @@ def talk(synthesizer, monkeypatch):
     """Runs `script(send, reports, opened)`, where `opened` lists the engine's utterances."""
     engine, opened = synthesizer._engine, []
     speak = engine.speak
-    monkeypatch.setattr(engine, "speak", lambda *args: opened.append(speak(*args)) or opened[-1])
+    monkeypatch.setattr(
+        engine, "speak", lambda *a, **k: opened.append(speak(*a, **k)) or opened[-1]
+    )
 
     async def run(script):
         queue = asyncio.Queue()

@@ -27,8 +27,8 @@ class WatchedEngine:
     def __getattr__(self, name):
         return getattr(self._engine, name)
 
-    def speak(self, *arguments):
-        self.utterances.append(utterance := self._engine.speak(*arguments))
+    def speak(self, *arguments, **flags):
+        self.utterances.append(utterance := self._engine.speak(*arguments, **flags))
         if self.failure:
             utterance.cancel(self.failure)
         return utterance
