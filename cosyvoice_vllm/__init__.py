@@ -1,4 +1,4 @@
-"""A fast, exact streaming server for CosyVoice2 text-to-speech.
+"""A fast, exact streaming server for CosyVoice text-to-speech.
 
 The names here and in the subpackages `client`, `cluster` and `compat` are the public API. Every
 other module is internal.
@@ -50,6 +50,7 @@ from cosyvoice_vllm.core.voice_info import VoiceInfo
 if TYPE_CHECKING:
     from cosyvoice_vllm.compat import AutoModel as AutoModel
     from cosyvoice_vllm.compat import CosyVoice2 as CosyVoice2
+    from cosyvoice_vllm.compat import CosyVoice3 as CosyVoice3
     from cosyvoice_vllm.compat import VllmQwen2LM as VllmQwen2LM
     from cosyvoice_vllm.engine.synthesizer import Synthesizer as Synthesizer
 
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "AutoModel": "compat",
     "CosyVoice2": "compat",
+    "CosyVoice3": "compat",
     "Synthesizer": "engine.synthesizer",
     "VllmQwen2LM": "compat",
 }

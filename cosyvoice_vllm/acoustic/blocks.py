@@ -59,7 +59,7 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.table)
 
-    @property
+    @cached_property
     def index(self) -> Tensor:
         """Each row's block number within its segment."""
         rows = self.table.new_ones(len(self)).cumsum(0) - 1

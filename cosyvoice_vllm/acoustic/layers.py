@@ -1,6 +1,6 @@
 """Weights in the shapes that the operations take. Every convolution becomes a matrix product."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -11,20 +11,34 @@ from cosyvoice_vllm.checkpoint.weights import Weights
 
 @dataclass(frozen=True)
 class Linear:
-    """With several taps, a centred convolution that keeps the length."""
+    """With several taps, a convolution that keeps the length."""
 
     weight: Tensor  # [outputs, taps * inputs]
     bias: Tensor
     taps: int = 1
     dilation: int = 1
+    taps_ahead: int | None = None  # of the output's position; None is half of them
 
     @property
     def num_outputs(self) -> int:
         return len(self.weight)
 
     @property
+    def num_inputs(self) -> int:
+        return self.weight.shape[1] // self.taps
+
+    @property
+    def ahead(self) -> int:
+        """How many positions after its own an output reads."""
+        return (self.taps // 2 if self.taps_ahead is None else self.taps_ahead) * self.dilation
+
+    @property
+    def behind(self) -> int:
+        return (self.taps - 1) * self.dilation - self.ahead
+
+    @property
     def reach(self) -> int:
-        return self.taps // 2 * self.dilation
+        return max(self.ahead, self.behind)
 
 
 @dataclass(frozen=True)
@@ -55,9 +69,10 @@ class Placement:
         weight = weights.weight()
         return self.layer(weight.transpose(1, -1), weights.bias())
 
-    def conv(self, weights: Weights, dilation: int = 1) -> Linear:
+    def conv(self, weights: Weights, dilation: int = 1, taps_ahead: int | None = None) -> Linear:
         weight = weights.weight()
-        return self.layer(weight.transpose(1, 2), weights.bias(), weight.shape[2], dilation)
+        layer = self.layer(weight.transpose(1, 2), weights.bias(), weight.shape[2], dilation)
+        return replace(layer, taps_ahead=taps_ahead)
 
     def norm(self, weights: Weights, scale: float = 1.0) -> Norm:
         return Norm(self.put(weights.weight() * scale), self.put(weights.bias() * scale))
@@ -72,9 +87,21 @@ class Placement:
         weight = phases.flip(2).permute(3, 1, 2, 0).flatten(0, 1)
         return self.layer(weight, bias.repeat(stride), phases.shape[2])
 
-    def downsampling(self, weight: Tensor, bias: Tensor, stride: int) -> Linear:
+    def repeating(self, weight: Tensor, bias: Tensor, stride: int) -> Linear:
+        """A causal convolution over each position repeated `stride` times, written side by side.
+
+        The taps that meet copies of the same position are summed.
+        """
+        width = weight.shape[2]
+        # The position that each tap reads for each of the outputs, from the earliest one on.
+        offsets = (torch.arange(stride)[:, None] + torch.arange(1 - width, 1)) // stride
+        reads = F.one_hot(offsets - offsets.min()).float()  # [stride, width, taps]
+        folded = torch.einsum("oiw,swt->soti", weight, reads).flatten(0, 1)
+        return replace(self.layer(folded, bias.repeat(stride), reads.shape[2]), taps_ahead=0)
+
+    def downsampling(self, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Linear:
         """A strided convolution that reads `stride` positions side by side."""
-        phases = _phases(weight, stride, stride // 2)  # [out, in, taps, stride]
+        phases = _phases(weight, stride, padding)  # [out, in, taps, stride]
         return self.layer(phases.permute(0, 2, 3, 1), bias, phases.shape[2])
 
 

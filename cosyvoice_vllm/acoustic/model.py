@@ -1,25 +1,29 @@
 """The flow and the vocoder, loaded on a device of this process."""
 
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from cosyvoice_vllm.acoustic.batching import Batcher, Facts
+from cosyvoice_vllm.acoustic.flow import Flow
 from cosyvoice_vllm.acoustic.graphs import Arrays, Chain, ChainResult, GraphRunner, Lane, Runner
+from cosyvoice_vllm.acoustic.hift.vocoder import Vocoder
 from cosyvoice_vllm.acoustic.layers import Placement
 from cosyvoice_vllm.acoustic.networks import Networks
 from cosyvoice_vllm.acoustic.onednn import cpu_ops
 from cosyvoice_vllm.acoustic.ops import Ops
+from cosyvoice_vllm.acoustic.stream import Geometry
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.checkpoint.weights import Weights
-from cosyvoice_vllm.core.errors import ConfigurationError, CosyVoiceError, ModelFolderError
+from cosyvoice_vllm.core.errors import ConfigurationError, CosyVoiceError
 
 _BLOCK_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 21, 24, 28, 32, 37, 42, 48, 55, 63)
 _FRAME_COUNTS = (32, 64, 96, 128, 192, 256, 384, 512, 640, 768, 1024, 1280, 1536)
 _CPU_FRAMES = 512  # longer timelines fall out of a CPU's caches and take more memory
-_FILES = ("flow.pt", "hift.pt")
 
 
 class AcousticModel(Batcher):
@@ -29,10 +33,12 @@ class AcousticModel(Batcher):
         device: torch.device,
         dtype: torch.dtype,
         max_blocks: int,
+        vocoder_dtype: torch.dtype | None = None,
         *,
         pad: bool = False,
     ) -> None:
-        """`max_blocks` bounds a segment, prompt included, and a batch.
+        """`max_blocks` bounds a segment, prompt included, and a batch. The vocoder has the
+        flow's `dtype` unless it is given one.
 
         `pad` gives a CPU the padded flow batches and long timelines that a GPU always has.
         """
@@ -41,18 +47,23 @@ class AcousticModel(Batcher):
         self._lane = Lane(device) if is_gpu else None
         ops = _triton_ops(device) if is_gpu else cpu_ops(dtype)
         reserved = torch.cuda.memory_reserved(device) if is_gpu else 0
-        try:
-            weights = (Weights(folder.path / name) for name in _FILES)
-            load = pkgutil.resolve_name(folder.family.load_networks)
-            networks: Networks = load(*weights, folder.config, max_blocks, self.placement, ops)
-        except (CosyVoiceError, torch.OutOfMemoryError):
-            raise
-        except (RuntimeError, ValueError, IndexError) as error:
-            raise ModelFolderError(
-                f"The weights in {folder.path} do not fit its configuration ({error})."
-            ) from error
-        self.flow, self._pages, self.vocoder, geometry = networks
-        weight_bytes = sum((folder.path / name).stat().st_size for name in _FILES)
+        networks: Networks = pkgutil.resolve_name(folder.family.networks)
+        _, flow_file, hift_file = folder.weight_files
+        with _reading(hift_file) as weights:
+            design = networks.vocoder_design(Placement(device, vocoder_dtype or dtype))
+            self.vocoder = Vocoder(weights, self.config.vocoder, design, ops)
+        with _reading(flow_file) as weights:
+            parts = networks.make_encoder, networks.make_estimator
+            self.flow = Flow(weights, self.config.flow, max_blocks, self.placement, ops, *parts)
+        self._pages = self.flow.pages
+        geometry = Geometry(
+            gap=self.vocoder.gap,
+            **networks.vocoder_context(self.vocoder)._asdict(),
+            pitch_reach=self.vocoder.source.pitch_behind,
+            frame_samples=self.config.vocoder.frame_samples,
+            num_mels=self.config.flow.num_mels,
+        )
+        weight_bytes = flow_file.stat().st_size + hift_file.stat().st_size
         block_counts = [*(n for n in _BLOCK_COUNTS if n < max_blocks), max_blocks]
         self.facts = Facts(
             geometry=geometry,
@@ -88,11 +99,23 @@ class AcousticModel(Batcher):
         return Runner(function, self.placement.device, sizes)
 
 
+@contextmanager
+def _reading(file: Path) -> Iterator[Weights]:
+    """The file's tensors. Whatever goes wrong with their shapes is then blamed on the file."""
+    weights = Weights(file)
+    try:
+        yield weights
+    except (CosyVoiceError, torch.OutOfMemoryError):
+        raise
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise weights.misfit(error) from error
+
+
 def _triton_ops(device: torch.device) -> Ops:
     try:
-        from cosyvoice_vllm.acoustic.kernels import TritonOps
+        from cosyvoice_vllm.acoustic.kernels.turing import ops_for
     except ImportError as error:
         raise ConfigurationError(
             f"Serving on a GPU needs Triton ({error}). Install it, or choose the device cpu."
         ) from error
-    return TritonOps(device)
+    return ops_for(device)

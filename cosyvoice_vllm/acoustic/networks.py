@@ -1,18 +1,24 @@
-"""What a model family's `load_networks` gives."""
+"""What a model family's `networks` names."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
-from torch import Tensor
+from cosyvoice_vllm.acoustic.flow import MakeEncoder, MakeEstimator
+from cosyvoice_vllm.acoustic.hift.vocoder import Design, Vocoder
 
-from cosyvoice_vllm.acoustic.pages import PageStore
-from cosyvoice_vllm.acoustic.stream import Geometry
+
+class Context(NamedTuple):
+    """The frames that a frame's samples depend on: see `stream.Geometry`."""
+
+    behind: int
+    ahead: int
+    eager_ahead: int
 
 
 class Networks(NamedTuple):
-    """Both are written against `ops.Ops`, with launches that depend on shapes alone."""
+    """All are written against `ops.Ops`, with launches that depend on shapes alone."""
 
-    flow: Callable[..., Tensor]  # the arrays of `blocks.pack` to [blocks, frames, mels]
-    pages: PageStore  # what the flow keeps of finished blocks
-    vocoder: Callable[..., tuple[Tensor, Tensor]]  # those of `timeline.pack` to samples and phases
-    geometry: Geometry
+    make_encoder: MakeEncoder
+    make_estimator: MakeEstimator
+    vocoder_design: type[Design]
+    vocoder_context: Callable[[Vocoder], Context]

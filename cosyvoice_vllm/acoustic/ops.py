@@ -3,6 +3,7 @@
 This class defines what each computes. `kernels.TritonOps` and `onednn.OneDnnOps` are faster.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -16,6 +17,7 @@ from cosyvoice_vllm.acoustic.layers import Linear, Norm
 Activation = Literal["gelu", "silu"] | None
 
 NORM_EPS = 1e-5
+MODULATION_EPS = 1e-6
 SNAKE_EPS = 1e-9
 TAIL = 2  # inputs that a causal convolution needs from the block before
 
@@ -52,19 +54,46 @@ class Ops:
         y = F.mish(F.layer_norm(x, x.shape[1:], norm.gain, norm.bias, NORM_EPS))
         return y if shift is None else y.add_(shift)
 
+    def modulate(self, x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
+        """LayerNorm of float32 rows with a float32 gain and bias. Only the result is rounded."""
+        return F.layer_norm(x, x.shape[1:], norm.gain, norm.bias, MODULATION_EPS).to(dtype)
+
+    def gelu_linear(self, x: Tensor, layer: Linear) -> Tensor:
+        """The layer, and GELU in its tanh form."""
+        return F.gelu(self._product(x, layer), approximate="tanh")
+
+    def rotated_linear(self, x: Tensor, layer: Linear, rotations: Tensor) -> Tensor:
+        """Queries, keys and values. The first channels of queries and keys turn, pair by pair.
+
+        `rotations` is [rows, pairs, cosine and sine], in float32.
+        """
+        y = self._product(x, layer)
+        turned = y.view(len(y), 3, -1)[:, :2, : 2 * rotations.shape[1]]
+        pairs = torch.view_as_complex(turned.float().unflatten(2, (-1, 2)))
+        turned[:] = torch.view_as_real(pairs * torch.view_as_complex(rotations)[:, None]).flatten(2)
+        return y
+
+    def add_gated(self, total: Tensor, x: Tensor, layer: Linear, gate: Tensor) -> None:
+        """Add the layer's output, times a gate for each channel. `total` and `gate` are float32."""
+        total.addcmul_(self._product(x, layer), gate)
+
     def causal_taps(self, x: Tensor, tails: Tensor, blocks: Blocks) -> Tensor:
         """Each position after its predecessors. `tails` is [pages, branches, TAIL, channels]."""
-        _, branches, _, channels = tails.shape
-        x = x.view(branches, len(blocks), -1, channels)
-        parts = []
-        for span in blocks.spans:
-            own = x[:, span.rows.start : span.rows.stop]
-            for row, page in enumerate(span.new_pages):
-                tails[page] = own[:, row, -TAIL:]
-            before = tails[span.past_pages[-1]] if span.past_pages else x.new_zeros(tails.shape[1:])
-            joined = torch.cat([before, own.flatten(1, 2)], 1)
-            parts.append(joined.unfold(1, TAIL + 1, 1).transpose(2, 3))
-        return torch.cat(parts, 1).reshape(-1, (TAIL + 1) * channels)
+        runs = _after_tails(x, tails, blocks)
+        parts = [run.unfold(1, TAIL + 1, 1).transpose(2, 3) for run in runs]
+        return torch.cat(parts, 1).reshape(-1, (TAIL + 1) * x.shape[1])
+
+    def grouped_mish(self, x: Tensor, layer: Linear, tails: Tensor, blocks: Blocks) -> Tensor:
+        """A causal convolution within groups of the layer's `num_inputs` channels, and Mish.
+
+        `tails` is [pages, branches, taps - 1, channels].
+        """
+        groups = x.shape[1] // layer.num_inputs
+        parts = [
+            F.conv2d(run.mT[:, :, None], _kernel(layer), layer.bias, groups=groups)[:, :, 0].mT
+            for run in _after_tails(x, tails, blocks)
+        ]
+        return F.mish(torch.cat(parts, 1).reshape(x.shape))
 
     def attention(
         self, qkv: Tensor, pages: Tensor, blocks: Blocks, relative: RelativePositions | None = None
@@ -100,14 +129,7 @@ class Ops:
         alpha: Tensor | None = None,
     ) -> Tensor:
         """The convolution, plus `residual`, through snake with `alpha`; zero outside `mask`."""
-        image = x[None, None].permute(0, 3, 1, 2)  # channels last, so nothing is copied
-        kernel = layer.weight.view(layer.num_outputs, 1, layer.taps, -1).permute(0, 3, 1, 2)
-        y = F.conv2d(image, kernel, layer.bias, 1, (0, layer.reach), (1, layer.dilation))
-        y = y[0, :, 0].T.contiguous()
-        if residual is not None:
-            y += residual
-        if alpha is not None:
-            y = self.snake(y, alpha)
+        y = self._convolve(x, layer, residual, alpha)
         return y.index_fill_(0, mask.logical_not().nonzero()[:, 0], 0)
 
     def snake(self, x: Tensor, alpha: Tensor) -> Tensor:
@@ -117,6 +139,36 @@ class Ops:
 
     def _product(self, x: Tensor, layer: Linear) -> Tensor:
         return F.linear(x, layer.weight, layer.bias)
+
+    def _convolve(
+        self, x: Tensor, layer: Linear, residual: Tensor | None, alpha: Tensor | None
+    ) -> Tensor:
+        image = x[None, None].permute(0, 3, 1, 2)  # channels last, so nothing is copied
+        y = F.conv2d(image, _kernel(layer), layer.bias, 1, (0, layer.reach), (1, layer.dilation))
+        y = y[0, :, 0].T[layer.reach - layer.behind :][: len(x)].contiguous()
+        if residual is not None:
+            y += residual
+        return y if alpha is None else self.snake(y, alpha)
+
+
+def _kernel(layer: Linear) -> Tensor:
+    """The weight as `conv2d` takes it."""
+    return layer.weight.view(layer.num_outputs, 1, layer.taps, -1).permute(0, 3, 1, 2)
+
+
+def _after_tails(x: Tensor, tails: Tensor, blocks: Blocks) -> Iterator[Tensor]:
+    """Each run's [branches, positions, channels], after the tail of the block before it.
+
+    The tails of the run's own blocks go to their pages.
+    """
+    _, branches, length, channels = tails.shape
+    x = x.view(branches, len(blocks), -1, channels)
+    for span in blocks.spans:
+        own = x[:, span.rows.start : span.rows.stop]
+        for row, page in enumerate(span.new_pages):
+            tails[page] = own[:, row, -length:]
+        before = tails[span.past_pages[-1]] if span.past_pages else x.new_zeros(tails.shape[1:])
+        yield torch.cat([before, own.flatten(1, 2)], 1)
 
 
 def _position_scores(query: Tensor, start: int, num_keys: int, by: RelativePositions) -> Tensor:

@@ -38,6 +38,7 @@ class RemoteModel(Batcher):
         device: torch.device,
         dtype: torch.dtype,
         max_blocks: int,
+        vocoder_dtype: torch.dtype | None = None,
     ) -> None:
         """`start_thread` runs a function and its argument in the other process."""
         # Only this user can enter the folder. It is not under TMPDIR, which may be too long.
@@ -51,7 +52,7 @@ class RemoteModel(Batcher):
             start_thread(serve, path)
             self._socket = listener.accept()[0]
         self.config = folder.config
-        self.facts = self._call("load", folder, device, dtype, max_blocks)
+        self.facts = self._call("load", folder, device, dtype, max_blocks, vocoder_dtype)
 
     def start(self, num_pages: int) -> None:
         self._call("start", num_pages)

@@ -1,1 +1,1 @@
-"""Finding, checking and reading a CosyVoice2 model folder. The folder is never written to."""
+"""Finding, checking and reading a CosyVoice model folder. The folder is never written to."""

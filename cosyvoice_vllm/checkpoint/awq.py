@@ -26,13 +26,15 @@ def convert_awq(folder: ModelFolder) -> Path:
         theirs = {name: value for file in files for name, value in read_tensors(file).items()}
         # Quantising leaves the last norm alone, and training does not.
         if _NORM not in theirs or not theirs[_NORM].equal(ours[_NORM].to(theirs[_NORM].dtype)):
-            raise ModelFolderError(f"{source} was not made from this llm.pt: make it again.")
+            raise ModelFolderError(
+                f"{source} was not made from this {folder.llm_file}: make it again."
+            )
         return {
             **{name: value for name, value in ours.items() if not name.startswith(_LAYERS)},
             **{name: value for name, value in theirs.items() if name.startswith(_LAYERS)},
         }
 
-    sources = [folder.path / "llm.pt", *files]
+    sources = [folder.llm_path, *files]
     return cached_for_vllm(folder, sources, join, quantization_config=settings)
 
 

@@ -87,11 +87,20 @@ class VocoderConfig:
 
 
 @dataclass(frozen=True)
+class SilenceConfig:
+    """Of each unbroken run of these speech tokens, only the first `max_run` are heard."""
+
+    tokens: frozenset[int] = frozenset()
+    max_run: int = 0
+
+
+@dataclass(frozen=True)
 class ModelConfig:
     lm: LmConfig
     flow: FlowConfig
     vocoder: VocoderConfig
     prompt_mel: dict[str, int]
+    silence: SilenceConfig = SilenceConfig()
 
     @property
     def sample_rate(self) -> int:

@@ -1,26 +1,24 @@
-"""CosyVoice2's configuration, special ids, prompt layout and LM tables."""
+"""CosyVoice2's configuration, special ids and LM tables."""
 
-import json
-import math
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from cosyvoice_vllm.checkpoint.config import (
-    QWEN_FOLDER,
-    FlowConfig,
-    LmConfig,
-    ModelConfig,
-    SamplingConfig,
-    Vocabulary,
-    VocoderConfig,
-)
+from cosyvoice_vllm.checkpoint import sections
+from cosyvoice_vllm.checkpoint.config import FlowConfig, LmConfig, ModelConfig, Vocabulary
 from cosyvoice_vllm.checkpoint.hyperparameters import Hyperparameters
+from cosyvoice_vllm.checkpoint.sections import ESTIMATOR
 from cosyvoice_vllm.checkpoint.weights import Weights
-from cosyvoice_vllm.core.errors import ModelFolderError
 
 YAML_FILE = "cosyvoice2.yaml"
+# Until April 2025 the file had CosyVoice 1's name, and these two values were in upstream's code.
+OLD_YAML_FILE = "cosyvoice.yaml"
+_OLD_MIX_RATIO = (5, 15)
+_OLD_BLOCK_TOKENS = 50
+
+_FLOW_CLASS = "CausalMaskedDiffWithXvec"
+_BLOCK_TOKENS = "flow.encoder.static_chunk_size"
 
 
 def vocabulary(num_speech: int, num_text: int) -> Vocabulary:
@@ -31,10 +29,6 @@ def vocabulary(num_speech: int, num_text: int) -> Vocabulary:
     sos = num_speech + 3 + num_text + 1
     ids = {"sos": sos, "task": sos + 1, "eos": num_speech, "fill": num_speech + 2}
     return Vocabulary(num_speech, num_speech + 3, num_text, size=sos + 3, **ids)
-
-
-def preamble(instruction: str | None) -> str | None:
-    return instruction
 
 
 def read_lm_tables(weights: Weights, config: LmConfig) -> tuple[Tensor, Tensor, Tensor]:
@@ -54,93 +48,31 @@ def read_lm_tables(weights: Weights, config: LmConfig) -> tuple[Tensor, Tensor, 
     return torch.cat(inputs), head, weights.take("llm_decoder.bias", num_outputs)
 
 
+def describes_cosyvoice2(yaml_file: Path) -> bool:
+    return Hyperparameters(yaml_file).is_class("flow", _FLOW_CLASS)
+
+
 def read_config(folder: Path) -> ModelConfig:
-    values = Hyperparameters(folder / YAML_FILE)
-    if not values.tag("flow").endswith(".CausalMaskedDiffWithXvec"):
-        raise values.invalid("flow", "CosyVoice2's CausalMaskedDiffWithXvec")
+    is_old = not (folder / YAML_FILE).exists()
+    values = Hyperparameters(folder / (OLD_YAML_FILE if is_old else YAML_FILE))
+    if not values.is_class("flow", _FLOW_CLASS):
+        raise values.invalid("flow", f"CosyVoice2's {_FLOW_CLASS}")
+    lacks_ratio = is_old and not values.has("llm.mix_ratio")
+    mix_ratio = _OLD_MIX_RATIO if lacks_ratio else sections.read_mix_ratio(values)
     return ModelConfig(
-        lm=_read_lm(values, folder / QWEN_FOLDER / "config.json"),
-        flow=_read_flow(values),
-        vocoder=_read_vocoder(values),
-        prompt_mel={
-            "sample_rate": values.count("feat_extractor.sampling_rate"),
-            "fmin": int(values.number("feat_extractor.fmin")),
-            **{
-                name: values.count(f"feat_extractor.{name}")
-                for name in ("n_fft", "hop_size", "win_size", "num_mels", "fmax")
-            },
-        },
+        lm=sections.read_lm(values, folder, vocabulary, mix_ratio),
+        flow=_read_flow(values, is_old),
+        vocoder=sections.read_vocoder(values),
+        prompt_mel=sections.read_prompt_mel(values),
     )
 
 
-def _read_lm(values: Hyperparameters, qwen_file: Path) -> LmConfig:
-    mix_ratio = values.counts("llm.mix_ratio")
-    if len(mix_ratio) != 2:
-        raise values.invalid("llm.mix_ratio", "two numbers")
-    num_speech = values.count("llm.speech_token_size")
-    window = values.count("llm.sampling.win_size")
-    sampling = SamplingConfig(
-        top_p=values.number("llm.sampling.top_p"),
-        top_k=values.count("llm.sampling.top_k"),
-        window=window,
-        min_repeats=max(1, math.ceil(window * min(values.number("llm.sampling.tau_r"), 2))),
-        num_speech=num_speech,
-        eos=num_speech,
-    )
-    try:
-        qwen = json.loads(qwen_file.read_bytes())
-        return LmConfig(
-            vocabulary=vocabulary(num_speech, int(qwen["vocab_size"])),
-            sampling=sampling,
-            mix_ratio=(mix_ratio[0], mix_ratio[1]),
-            width=int(qwen["hidden_size"]),
-            mlp_width=int(qwen["intermediate_size"]),
-            num_layers=int(qwen["num_hidden_layers"]),
-            num_heads=int(qwen["num_attention_heads"]),
-            num_kv_heads=int(qwen["num_key_value_heads"]),
-            norm_eps=float(qwen["rms_norm_eps"]),
-            rope_base=float(qwen.get("rope_parameters", qwen)["rope_theta"]),
-        )
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
-        raise ModelFolderError(f"{qwen_file} is not a Qwen2 configuration ({error!r}).") from error
-
-
-def _read_flow(values: Hyperparameters) -> FlowConfig:
-    solver, estimator = "flow.decoder.cfm_params.content", "flow.decoder.estimator"
-    for key, only in (
-        (f"{solver}.solver", "euler"),
-        (f"{solver}.t_scheduler", "cosine"),
-        (f"{estimator}.act_fn", "gelu"),
-    ):
-        if values.text(key) != only:
-            raise values.invalid(key, only)
-    flow = FlowConfig(
-        block_tokens=values.count("flow.encoder.static_chunk_size"),
-        lookahead_tokens=values.count("flow.pre_lookahead_len"),
-        frames_per_token=values.count("flow.token_mel_ratio"),
-        num_mels=values.count("flow.output_size"),
-        embedding_size=values.count("flow.spk_embed_dim"),
-        estimator_heads=values.count(f"{estimator}.num_heads"),
-        guidance=values.number(f"{solver}.inference_cfg_rate"),
-    )
-    if flow.frames_per_token != 2:
-        raise values.invalid("flow.token_mel_ratio", "2")
-    if values.count(f"{estimator}.static_chunk_size") != flow.block_frames:
-        raise values.invalid(f"{estimator}.static_chunk_size", "twice the encoder's")
+def _read_flow(values: Hyperparameters, is_old: bool) -> FlowConfig:
+    values.expect(f"{ESTIMATOR}.act_fn", "gelu")
+    heads = values.count(f"{ESTIMATOR}.num_heads")
+    if is_old and not values.has(_BLOCK_TOKENS):
+        return sections.read_flow(values, _OLD_BLOCK_TOKENS, heads)
+    flow = sections.read_flow(values, values.count(_BLOCK_TOKENS), heads)
+    if values.count(f"{ESTIMATOR}.static_chunk_size") != flow.block_frames:
+        raise values.invalid(f"{ESTIMATOR}.static_chunk_size", "twice the encoder's")
     return flow
-
-
-def _read_vocoder(values: Hyperparameters) -> VocoderConfig:
-    return VocoderConfig(
-        sample_rate=values.count("hift.sampling_rate"),
-        upsample_rates=values.counts("hift.upsample_rates"),
-        n_fft=values.count("hift.istft_params.n_fft"),
-        hop=values.count("hift.istft_params.hop_len"),
-        dilations=values.count_rows("hift.resblock_dilation_sizes"),
-        source_dilations=values.count_rows("hift.source_resblock_dilation_sizes"),
-        sine_amplitude=values.number("hift.nsf_alpha"),
-        noise_deviation=values.number("hift.nsf_sigma"),
-        voiced_threshold=values.number("hift.nsf_voiced_threshold"),
-        slope=values.number("hift.lrelu_slope"),
-        limit=values.number("hift.audio_limit"),
-    )

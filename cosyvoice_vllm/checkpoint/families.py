@@ -6,7 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from cosyvoice_vllm.checkpoint import cosyvoice2
+from cosyvoice_vllm.checkpoint import cosyvoice2, cosyvoice3
 from cosyvoice_vllm.checkpoint.config import LmConfig, ModelConfig
 from cosyvoice_vllm.checkpoint.weights import Weights
 
@@ -14,27 +14,43 @@ from cosyvoice_vllm.checkpoint.weights import Weights
 @dataclass(frozen=True)
 class Family:
     name: str
+    repository: str  # the official one on Hugging Face
+    revision: str  # of that repository, whose files' names and shapes this code is written for
     yaml_file: str  # which tells a folder's family
     clip_models: tuple[str, str]  # the ONNX files of the speech tokenizer and the speaker model
     # Sizes, special ids and the prompt's mel, from the folder.
     read_config: Callable[[Path], ModelConfig]
     # The one table of all inputs, the head and its bias, from llm.pt. The layers are all Qwen2's.
     read_lm_tables: Callable[[Weights, LmConfig], tuple[Tensor, Tensor, Tensor]]
-    # The text before <|endofprompt|> for a request's instruction, if any. None leaves both out.
-    preamble: Callable[[str | None], str | None]
-    # The function that builds the flow and the vocoder and states the vocoder's context: see
-    # `acoustic.networks`. It is given by name, since its package imports this one.
-    load_networks: str
+    has_system_prompt: bool  # before every text: see `core.system_prompt`
+    has_extended_text: bool  # phoneme tags, and five more languages
+    # The parts of the flow and the vocoder: see `acoustic.networks`. They are given by name,
+    # since their package imports this one.
+    networks: str
 
 
-FAMILIES = (
-    Family(
-        name="CosyVoice2",
-        yaml_file=cosyvoice2.YAML_FILE,
-        clip_models=("speech_tokenizer_v2.onnx", "campplus.onnx"),
-        read_config=cosyvoice2.read_config,
-        read_lm_tables=cosyvoice2.read_lm_tables,
-        preamble=cosyvoice2.preamble,
-        load_networks="cosyvoice_vllm.acoustic.cosyvoice2:load",
-    ),
+COSYVOICE2 = Family(
+    name="CosyVoice2",
+    repository="FunAudioLLM/CosyVoice2-0.5B",
+    revision="eec1ae6c79877dbd9379285cf8789c9e0879293d",
+    yaml_file=cosyvoice2.YAML_FILE,
+    clip_models=("speech_tokenizer_v2.onnx", "campplus.onnx"),
+    read_config=cosyvoice2.read_config,
+    read_lm_tables=cosyvoice2.read_lm_tables,
+    has_system_prompt=False,
+    has_extended_text=False,
+    networks="cosyvoice_vllm.acoustic.cosyvoice2:NETWORKS",
 )
+COSYVOICE3 = Family(
+    name="CosyVoice3",
+    repository="FunAudioLLM/Fun-CosyVoice3-0.5B-2512",
+    revision="29e01c4e8d000f4bcd70751be16fa94bf3d85a18",
+    yaml_file=cosyvoice3.YAML_FILE,
+    clip_models=("speech_tokenizer_v3.onnx", "campplus.onnx"),
+    read_config=cosyvoice3.read_config,
+    read_lm_tables=cosyvoice3.read_lm_tables,
+    has_system_prompt=True,
+    has_extended_text=True,
+    networks="cosyvoice_vllm.acoustic.cosyvoice3:NETWORKS",
+)
+FAMILIES = (COSYVOICE2, COSYVOICE3)

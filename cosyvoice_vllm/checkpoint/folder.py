@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cosyvoice_vllm.checkpoint.config import QWEN_FOLDER, ModelConfig
-from cosyvoice_vllm.checkpoint.families import FAMILIES, Family
+from cosyvoice_vllm.checkpoint.cosyvoice2 import OLD_YAML_FILE, describes_cosyvoice2
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2, FAMILIES, Family
 from cosyvoice_vllm.core.environment import keep_private
 from cosyvoice_vllm.core.errors import ModelFolderError
+from cosyvoice_vllm.core.settings import DEFAULT_LLM_FILE
 
 _log = logging.getLogger(__name__)
 
-_WEIGHTS = ("llm.pt", "flow.pt", "hift.pt")
+_ACOUSTIC_WEIGHTS = ("flow.pt", "hift.pt")
 _QWEN_FILES = ("config.json", "vocab.json", "merges.txt", "tokenizer_config.json")
-_REQUIRED = (*_WEIGHTS, *(f"{QWEN_FOLDER}/{name}" for name in _QWEN_FILES))
-_OTHER_VERSIONS = {"cosyvoice3.yaml": "CosyVoice 3", "cosyvoice.yaml": "CosyVoice 1"}
+_REQUIRED = (*_ACOUSTIC_WEIGHTS, *(f"{QWEN_FOLDER}/{name}" for name in _QWEN_FILES))
+_REVISIONS = {family.repository.lower(): family.revision for family in FAMILIES}
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -26,47 +28,54 @@ class ModelFolder:
     path: Path
     family: Family
     config: ModelConfig
+    llm_file: str = DEFAULT_LLM_FILE
 
     @property
     def weight_files(self) -> tuple[Path, ...]:
         """The LM's, the flow's and the vocoder's."""
-        return tuple(self.path / name for name in _WEIGHTS)
+        return tuple(self.path / name for name in (self.llm_file, *_ACOUSTIC_WEIGHTS))
+
+    @property
+    def llm_path(self) -> Path:
+        return self.path / self.llm_file
 
     @property
     def tokenizer_path(self) -> Path:
         return self.path / QWEN_FOLDER
 
 
-def open_folder(model_dir: str | os.PathLike[str]) -> ModelFolder:
+def open_folder(model_dir: str | os.PathLike[str], llm_file: str = DEFAULT_LLM_FILE) -> ModelFolder:
     """Check a local folder, or download the Hugging Face repository of that name."""
     path = Path(model_dir).expanduser()
     if not path.exists() and _is_repository_id(str(model_dir)):
-        path = _download(str(model_dir))
+        path = _download(str(model_dir), llm_file)
     try:
         family = _family_of(path)
-        _check_files(path, family)
+        _check_files(path, family, llm_file)
     except OSError as error:
         raise ModelFolderError(f"The model folder {path} cannot be read: {error}.") from error
-    return ModelFolder(path.resolve(), family, family.read_config(path))
+    return ModelFolder(path.resolve(), family, family.read_config(path), llm_file)
 
 
 def _is_repository_id(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) is not None
 
 
-def _download(repository: str) -> Path:
+def _download(repository: str, llm_file: str) -> Path:
+    """An official repository comes at its pinned revision, and any other at its latest."""
     keep_private()
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
+    revision = _REVISIONS.get(repository.lower())
     try:
-        wanted = ["spk2info.pt", *_OTHER_VERSIONS]
+        wanted = ["spk2info.pt", OLD_YAML_FILE]
         for family in FAMILIES:
-            wanted += (names := [family.yaml_file, *_REQUIRED, *family.clip_models])
-            cached = [try_to_load_from_cache(repository, name) for name in names]
+            wanted += (names := [family.yaml_file, llm_file, *_REQUIRED, *family.clip_models])
+            cached = [try_to_load_from_cache(repository, name, revision=revision) for name in names]
             if all(isinstance(file, str) for file in cached):
                 return Path(str(cached[0])).parent
         _log.info("%s is not a local folder; downloading it from Hugging Face", repository)
-        return Path(snapshot_download(repository, allow_patterns=wanted))
+        return Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
         raise ModelFolderError(
@@ -76,24 +85,36 @@ def _download(repository: str) -> Path:
 
 
 def _family_of(path: Path) -> Family:
-    """By its YAML file. Without any it is taken for the first, whose files it then lacks."""
+    """By its YAML file."""
     if not path.is_dir():
         problem = "is a file, not a folder" if path.exists() else "does not exist"
         raise ModelFolderError(f"The model folder {path} {problem}.")
-    for family in FAMILIES:
-        if (path / family.yaml_file).exists():
-            return family
-    for name, version in _OTHER_VERSIONS.items():
-        if (path / name).exists():
-            raise ModelFolderError(
-                f"{path} has {name} and no {FAMILIES[0].yaml_file}, so it holds a {version} model, "
-                f"and only {' and '.join(family.name for family in FAMILIES)} is supported."
-            )
-    return FAMILIES[0]
+    found = [family for family in FAMILIES if (path / family.yaml_file).exists()]
+    if found:
+        # A stray YAML file of another generation comes without that one's speech tokenizer.
+        family = max(found, key=lambda family: (path / family.clip_models[0]).exists())
+        if len(found) > 1:
+            _log.warning("%s describes several models; %s is used", path, family.yaml_file)
+        _check_file(path / family.yaml_file)
+        return family
+    if not (path / OLD_YAML_FILE).exists():
+        names = " or ".join(family.yaml_file for family in FAMILIES)
+        raise ModelFolderError(f"The model folder {path} lacks {names}.")
+    _check_file(path / OLD_YAML_FILE)
+    if not describes_cosyvoice2(path / OLD_YAML_FILE):
+        raise ModelFolderError(
+            f"{path / OLD_YAML_FILE} describes a CosyVoice 1 model, and only "
+            f"{' and '.join(family.name for family in FAMILIES)} are supported."
+        )
+    _log.warning(
+        "%s holds CosyVoice2 as it was before April 2025. Today's %s begins to speak sooner",
+        *(path, COSYVOICE2.repository),
+    )
+    return COSYVOICE2
 
 
-def _check_files(path: Path, family: Family) -> None:
-    required = family.yaml_file, *_REQUIRED
+def _check_files(path: Path, family: Family, llm_file: str) -> None:
+    required = llm_file, *_REQUIRED
     if missing := [name for name in required if not (path / name).is_file()]:
         raise ModelFolderError(f"The model folder {path} lacks {', '.join(missing)}.")
     for name in (*required, *family.clip_models, "spk2info.pt"):

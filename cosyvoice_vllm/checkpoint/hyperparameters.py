@@ -1,4 +1,4 @@
-"""Reads values out of cosyvoice2.yaml without constructing anything that it names."""
+"""Reads values out of the model's YAML file without constructing anything that it names."""
 
 import math
 import re
@@ -26,11 +26,19 @@ class Hyperparameters:
             cause = " ".join(str(error).split())
             raise ModelFolderError(f"{path} cannot be read as YAML: {cause}.") from error
 
-    def tag(self, key: str) -> str:
-        return self._require(key).tag
+    def has(self, key: str) -> bool:
+        return self._find(key) is not None
 
-    def text(self, key: str) -> str:
-        return str(self._require(key).value)
+    def is_class(self, key: str, name: str) -> bool:
+        """Whether the value's tag would construct the class of that name."""
+        return (node := self._find(key)) is not None and node.tag.endswith(f".{name}")
+
+    def is_null(self, key: str) -> bool:
+        return self._require(key).tag == "tag:yaml.org,2002:null"
+
+    def expect(self, key: str, text: str) -> None:
+        if self._require(key).value != text:
+            raise self.invalid(key, text)
 
     def number(self, key: str) -> float:
         return self._number(self._require(key), key)
@@ -50,13 +58,16 @@ class Hyperparameters:
     def invalid(self, key: str, expected: str) -> ModelFolderError:
         return ModelFolderError(f"In {self._path}, {key} must be {expected}.")
 
-    def _require(self, key: str) -> yaml.Node:
+    def _find(self, key: str) -> yaml.Node | None:
         node = self._root
         for name in key.split("."):
             pairs = node.value if isinstance(node, yaml.MappingNode) else []
             node = next((value for label, value in pairs if label.value == name), None)
-        if node is None:
-            raise ModelFolderError(f"{self._path} does not set {key}, which CosyVoice2 needs.")
+        return node
+
+    def _require(self, key: str) -> yaml.Node:
+        if (node := self._find(key)) is None:
+            raise ModelFolderError(f"{self._path} does not set {key}, which the model needs.")
         return node
 
     def _items(self, node: yaml.Node, key: str) -> list[yaml.Node]:

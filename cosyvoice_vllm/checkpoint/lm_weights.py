@@ -26,7 +26,7 @@ _LAYOUT_VERSION = 1  # part of the cache key
 
 def read_lm_weights(folder: ModelFolder) -> dict[str, Tensor]:
     """Qwen2's tensors under `model.`, with one input table, and the head under `lm_head.`."""
-    return _read(folder.path / "llm.pt", folder)
+    return _read(folder.llm_path, folder)
 
 
 def read_replacement(path: Path, folder: ModelFolder) -> dict[str, Tensor]:
@@ -62,7 +62,7 @@ def _read(file: Path, folder: ModelFolder) -> dict[str, Tensor]:
 
 
 def convert_for_vllm(folder: ModelFolder) -> Path:
-    return cached_for_vllm(folder, [folder.path / "llm.pt"], lambda: read_lm_weights(folder))
+    return cached_for_vllm(folder, [folder.llm_path], lambda: read_lm_weights(folder))
 
 
 def cached_for_vllm(
@@ -80,7 +80,7 @@ def cached_for_vllm(
     digest.update(f"{_LAYOUT_VERSION}{config}".encode())
 
     def write(target: Path) -> None:
-        _log.info("Converting llm.pt for vLLM, once, into %s", target.parent)
+        _log.info("Converting %s for vLLM, once, into %s", folder.llm_file, target.parent)
         save_for_vllm(read(), target)
         (target / "config.json").write_text(config)
 

@@ -46,7 +46,7 @@ class Weights:
         """The tensor in float32, checked against `shape` where one is given."""
         key = self._prefix + name
         if key not in self._tensors:
-            raise ModelFolderError(f"{self._path} lacks {key}, so it is not a CosyVoice2 file.")
+            raise ModelFolderError(f"{self._path} lacks {key}, so it belongs to another model.")
         tensor = self._tensors[key]
         if shape and tensor.shape != shape:
             raise ModelFolderError(
@@ -55,6 +55,9 @@ class Weights:
             )
         self._unused.discard(key)
         return tensor.float()
+
+    def misfit(self, cause: object) -> ModelFolderError:
+        return ModelFolderError(f"{self._path} does not fit the folder's configuration ({cause}).")
 
     def weight(self) -> Tensor:
         """This layer's weight, with weight norm multiplied out."""
@@ -74,7 +77,7 @@ class Weights:
         """A tensor that nothing reads belongs to another architecture, which would sound wrong."""
         if self._unused:
             raise ModelFolderError(
-                f"{self._path} holds {min(self._unused)}, which CosyVoice2 does not have."
+                f"{self._path} holds {min(self._unused)}, which this model does not have."
             )
 
 

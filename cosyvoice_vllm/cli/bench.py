@@ -49,13 +49,14 @@ def main() -> None:
             from cosyvoice_vllm.tools.bench.headline import Headline
             from cosyvoice_vllm.tools.bench.own_server import own_server
         common.resolve_seeded(args)
+        is_seeded = args.seeded is not None
         limits = {"--max-streams": args.max_streams, "--max-queue": args.max_queue}
         flags = common.engine_flags(args)
         flags += [f"{flag}={value}" for flag, value in limits.items() if value is not None]
         if args.report:
-            Headline(args.report, args.seconds, args.client_processes).run(flags, args.seeded)
+            Headline(args.report, args.seconds, args.client_processes).run(flags, is_seeded)
             return
-        with own_server(flags, args.seeded, args.mps) as target:
+        with own_server(flags, is_seeded, args.mps) as target:
             asyncio.run(_run(args, target))
 
 

@@ -1,6 +1,7 @@
 """Flags and error handling that the commands share."""
 
 import argparse
+import io
 import json
 import logging
 import sys
@@ -14,12 +15,20 @@ from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.settings import (
     BACKENDS,
+    DEFAULT_LLM_FILE,
     DEFAULT_MODEL,
     DEVICES,
     DTYPES,
     QUANTIZATIONS,
     Settings,
 )
+
+# The flags whose values go into `Settings` as they are.
+_PLAIN_FLAGS = (
+    *("model_dir", "llm_file", "backend", "device"),
+    *("dtype", "vocoder_dtype", "quantization", "memory_gib"),
+)
+_SEEDED = ("cosyvoice2", "cosyvoice3")
 
 
 def new_parser(prog: str, description: str | None) -> argparse.ArgumentParser:
@@ -38,6 +47,19 @@ def add_engine_flags(parser: argparse.ArgumentParser, dtype: str = "auto") -> No
         choices=DTYPES,
         default=dtype,
         help="auto is float32 on a CPU; on a GPU, bfloat16 for the LM and float16 for the rest "
+        "(default: %(default)s)",
+    )
+    group.add_argument(
+        "--vocoder-dtype",
+        choices=DTYPES,
+        default="auto",
+        help="the vocoder's own precision (default: auto, which is the flow's)",
+    )
+    group.add_argument(
+        "--llm-file",
+        default=DEFAULT_LLM_FILE,
+        metavar="NAME",
+        help="the LM's weights in the model folder, such as CosyVoice3's llm.rl.pt "
         "(default: %(default)s)",
     )
     group.add_argument(
@@ -73,7 +95,11 @@ def add_model_flag(parser: argparse._ActionsContainer) -> None:
 def add_model_or_seeded_flags(group: argparse._ActionsContainer) -> None:
     add_model_flag(group)
     group.add_argument(
-        "--seeded", action="store_true", help="the full-size model on seeded weights; no download"
+        "--seeded",
+        nargs="?",
+        const=_SEEDED[0],
+        choices=_SEEDED,
+        help="a full-size model on seeded weights; no download (alone: %(const)s)",
     )
 
 
@@ -81,13 +107,12 @@ def resolve_seeded(args: argparse.Namespace) -> None:
     if args.seeded:
         with needs_server():
             from cosyvoice_vllm.tools.seeded.folder import seeded_folder
-        args.model_dir = str(seeded_folder())
+        args.model_dir = str(seeded_folder(args.seeded))
 
 
 def engine_flags(args: argparse.Namespace) -> list[str]:
     """The model and engine flags again, for a server that this command starts."""
-    names = ("model_dir", "backend", "device", "dtype", "quantization", "memory_gib")
-    given = {name: value for name in names if (value := getattr(args, name)) is not None}
+    given = {name: value for name in _PLAIN_FLAGS if (value := getattr(args, name)) is not None}
     return [
         *(f"--{name.replace('_', '-')}={value}" for name, value in given.items()),
         *(f"--engine-arg={key}={json.dumps(value)}" for key, value in args.engine_arg),
@@ -95,16 +120,8 @@ def engine_flags(args: argparse.Namespace) -> list[str]:
 
 
 def engine_settings(args: argparse.Namespace, **others: Any) -> Settings:
-    return Settings(
-        model_dir=args.model_dir,
-        backend=args.backend,
-        device=args.device,
-        dtype=args.dtype,
-        quantization=args.quantization,
-        memory_gib=args.memory_gib,
-        engine_args=dict(args.engine_arg),
-        **others,
-    )
+    plain = {name: getattr(args, name) for name in _PLAIN_FLAGS}
+    return Settings(**plain, engine_args=dict(args.engine_arg), **others)
 
 
 def read_file(path: Path) -> bytes:
@@ -126,6 +143,8 @@ def read_pronunciations(path: Path | None) -> dict[str, str]:
 def command(prog: str, failure_status: int = 1) -> Iterator[None]:
     """Log to standard error, and end with one line instead of a traceback on our own errors."""
     keep_private()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that lacks a character
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("cosyvoice_vllm").setLevel(logging.INFO)
     try:

@@ -18,6 +18,7 @@ from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import AudioChunk, Finished, FinishReason, Segment
 from cosyvoice_vllm.core.options import Mode
+from cosyvoice_vllm.core.settings import DEFAULT_LLM_FILE
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.engine.synthesizer import Synthesizer
 from cosyvoice_vllm.voices import names
@@ -53,7 +54,7 @@ class CosyVoice2:
         if load_jit or load_trt or fp16:
             _log.warning("load_jit, load_trt and fp16 have no effect; dtype= sets the precision.")
         self.model_dir, self.fp16 = model_dir, fp16
-        self._folder = open_folder(model_dir)
+        self._folder = open_folder(model_dir, settings.get("llm_file", DEFAULT_LLM_FILE))
         self.sample_rate = self._folder.config.sample_rate
         self._added: dict[str, tuple[bytes, str]] = {}  # a clip and its transcript
         self._saving = threading.Lock()
@@ -194,11 +195,6 @@ class CosyVoice2:
         delivery = _delivery(stream, speed)
         events = self._synthesizer.stream(text, normalize=bool(normalize), **delivery, **voice)
         yield from _outputs(events, stream)
-
-
-def AutoModel(**arguments: Any) -> CosyVoice2:
-    """Takes the keywords of `CosyVoice2`. A folder of another CosyVoice version is refused."""
-    return CosyVoice2(**arguments)
 
 
 def _clip(*recordings: Recording | None) -> bytes:

@@ -18,6 +18,8 @@ from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.engine.loading import load_tokenizer
+from cosyvoice_vllm.engine.request.prompts import split_ids
 from cosyvoice_vllm.lm.backend import LmRequest
 from cosyvoice_vllm.lm.interleaver import Interleaver, LmPrompt
 
@@ -55,14 +57,16 @@ class VllmQwen2LM:
     ) -> None:
         if len(mix_ratio) != 2 or not all(isinstance(n, int) and n > 0 for n in mix_ratio):
             raise ConfigurationError(f"mix_ratio must be two positive integers, not {mix_ratio}.")
-        folder = open_folder(model_dir)
+        chosen = Settings(model_dir=model_dir, **settings)
+        folder = open_folder(model_dir, chosen.llm_file)
+        self._family, self._tokenizer = folder.family, load_tokenizer(folder)
         self._config = replace(folder.config.lm, mix_ratio=(mix_ratio[0], mix_ratio[1]))
         self._vocabulary = vocabulary = self._config.vocabulary
         self.mix_ratio, self.fp16 = list(mix_ratio), False
         self.speech_token_size, self.llm_token_size = vocabulary.num_outputs, vocabulary.num_text
         self.sos_eos_token_id, self.task_token_id = vocabulary.sos, vocabulary.task
         self.zero_token_id = vocabulary.task + 1
-        self._runner = LmRunner(folder, Settings(model_dir=model_dir, **settings))
+        self._runner = LmRunner(folder, chosen)
 
     def half(self) -> Self:
         """Does nothing: `dtype=` sets the precision when the model loads."""
@@ -121,7 +125,7 @@ class VllmQwen2LM:
         most = max_tokens or _DEFAULT_MAX_TOKENS
         if not prompt or most < 0:
             raise InvalidRequestError("The prompt must not be empty, nor max_tokens negative.")
-        speech = list(takewhile(lambda token: token < vocabulary.eos, reversed(prompt)))
+        speech = list(takewhile(lambda token: token < vocabulary.num_speech, reversed(prompt)))
         # As everywhere in this engine, a group ends by position, not by the model's prediction.
         is_group = vocabulary.fill in stops and vocabulary.task not in prompt
         wanted = min(most, max(0, self.mix_ratio[1] - len(speech))) if is_group else most
@@ -147,10 +151,9 @@ class VllmQwen2LM:
         self.close()
 
     def _prompt(self, text: Tensor, speech: Tensor) -> LmPrompt:
-        return LmPrompt(
-            transcript=_ids(text, self.llm_token_size, "prompt_text"),
-            speech=_ids(speech, self._vocabulary.num_speech, "prompt_speech_token"),
-        )
+        ids = _ids(text, self.llm_token_size, "prompt_text")
+        tokens = _ids(speech, self._vocabulary.num_speech, "prompt_speech_token")
+        return replace(split_ids(ids, self._tokenizer, self._family), speech=tokens)
 
     def _speak(self, layout: Interleaver, text: Iterable[Tensor]) -> Tokens:
         pieces = iter(text)

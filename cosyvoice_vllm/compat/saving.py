@@ -11,20 +11,18 @@ from cosyvoice_vllm.core.errors import VoiceStoreError
 from cosyvoice_vllm.core.files import write_atomically
 from cosyvoice_vllm.core.options import Mode, Options
 from cosyvoice_vllm.core.voice import Voice
+from cosyvoice_vllm.engine.loading import load_tokenizer
 from cosyvoice_vllm.engine.request.prompts import lm_prompt
-from cosyvoice_vllm.text import Tokenizer
 
 
 def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
     """The file's other entries stay as they are."""
-    path, tokenizer = folder.path / "spk2info.pt", Tokenizer(folder.tokenizer_path)
+    path, tokenizer = folder.path / "spk2info.pt", load_tokenizer(folder)
     try:
         entries = torch.load(path, map_location="cpu", weights_only=True) if path.exists() else {}
         for name, voice in voices.items():
-            transcript = lm_prompt(
-                Mode.ZERO_SHOT, voice, Options(), tokenizer, folder.family
-            ).transcript
-            entries[name] = _entry(voice, transcript)
+            prompt = lm_prompt(Mode.ZERO_SHOT, voice, Options(), tokenizer, folder.family)
+            entries[name] = _entry(voice, (*prompt.instruction, *prompt.transcript))
         torch.save(entries, file := io.BytesIO())
         write_atomically(path, file.getvalue())
     except OSError as error:

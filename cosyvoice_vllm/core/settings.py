@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from typing import Any
 from cosyvoice_vllm.core.errors import ConfigurationError
 
 DEFAULT_MODEL = "FunAudioLLM/CosyVoice2-0.5B"
+DEFAULT_LLM_FILE = "llm.pt"
 DEFAULT_MEMORY_GIB = 20.0
 BACKENDS = ("auto", "vllm", "torch")
 DEVICES = ("auto", "cuda", "cpu")
@@ -19,6 +21,8 @@ ADAPTER_RANKS = (8, 16, 32, 64, 128, 256)
 DEFAULT_ADAPTER_RANK = 64
 # The default queue: so many places for each stream of capacity, and at least so many in all.
 QUEUE_PER_STREAM, LEAST_QUEUE, LEAST_GPU_QUEUE = 4, 32, 256
+
+_CHOICES = {"backend": BACKENDS, "device": DEVICES, "dtype": DTYPES, "vocoder_dtype": DTYPES}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,13 +61,20 @@ class Settings:
     max_adapters: int = 0
     max_adapter_rank: int = DEFAULT_ADAPTER_RANK
     trim_silence: bool = False  # for requests that do not say
+    llm_file: str = DEFAULT_LLM_FILE  # in the model folder
+    vocoder_dtype: str = "auto"  # which is the flow's
 
     def __post_init__(self) -> None:
-        for name, choices in (("backend", BACKENDS), ("device", DEVICES), ("dtype", DTYPES)):
+        for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise ConfigurationError(
                     f"{name} must be one of {', '.join(choices)}, not {value!r}."
                 )
+        if not re.fullmatch(r"\w[\w. +-]*", self.llm_file):
+            raise ConfigurationError(
+                "llm_file must be the name of a file in the model folder, such as llm.rl.pt, "
+                f"not {self.llm_file!r}."
+            )
         if self.memory_gib is not None and not 0 < self.memory_gib < 2**20:
             raise ConfigurationError(f"The memory budget must be positive, not {self.memory_gib}.")
         if self.quantization not in (None, *QUANTIZATIONS):

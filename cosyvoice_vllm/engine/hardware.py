@@ -39,6 +39,7 @@ class Hardware:
     acoustic_dtype: torch.dtype
     memory_bytes: int
     has_vllms_worker: bool = False
+    vocoder_dtype: torch.dtype | None = None  # where it is not the flow's
 
     @property
     def is_gpu(self) -> bool:
@@ -96,11 +97,13 @@ def choose_hardware(settings: Settings) -> Hardware:
         raise ConfigurationError("The device cuda was asked for, but PyTorch finds no GPU.")
     is_gpu = has_gpu and settings.device != "cpu"
     device = torch.device("cuda", 0) if is_gpu else torch.device("cpu")
+    has_bfloat16 = not is_gpu or torch.cuda.is_bf16_supported(including_emulation=False)
+    if "bfloat16" in (settings.dtype, settings.vocoder_dtype) and not has_bfloat16:
+        raise ConfigurationError("This GPU has no bfloat16: use the dtype auto or float16.")
     if settings.dtype != "auto":
         lm_dtype = acoustic_dtype = getattr(torch, settings.dtype)
     elif is_gpu:
         # The flow is three times as exact in float16. The LM needs bfloat16's range.
-        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
         lm_dtype, acoustic_dtype = torch.bfloat16 if has_bfloat16 else torch.float16, torch.float16
     else:
         acoustic_dtype = torch.float32
@@ -108,7 +111,12 @@ def choose_hardware(settings: Settings) -> Hardware:
     backend = _choose_backend(settings, device)
     budget = _budget(settings, device)
     has_vllms_worker = backend == "vllm" and needs_vllms_worker(settings) is not None
-    return Hardware(device, backend, lm_dtype, acoustic_dtype, budget, has_vllms_worker)
+    vocoder_dtype = (
+        None if settings.vocoder_dtype == "auto" else getattr(torch, settings.vocoder_dtype)
+    )
+    return Hardware(
+        device, backend, lm_dtype, acoustic_dtype, budget, has_vllms_worker, vocoder_dtype
+    )
 
 
 def _choose_backend(settings: Settings, device: torch.device) -> str:

@@ -19,7 +19,12 @@ from cosyvoice_vllm.api.calls import (
 )
 from cosyvoice_vllm.core.info import EngineInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS, Rollout
-from cosyvoice_vllm.core.settings import DEFAULT_ADAPTER_RANK, DEFAULT_MODEL, Settings
+from cosyvoice_vllm.core.settings import (
+    DEFAULT_ADAPTER_RANK,
+    DEFAULT_LLM_FILE,
+    DEFAULT_MODEL,
+    Settings,
+)
 from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Utterance
@@ -48,6 +53,8 @@ class Synthesizer(BlockingCalls):
         max_adapters: int = 0,
         max_adapter_rank: int = DEFAULT_ADAPTER_RANK,
         trim_silence: bool = False,
+        llm_file: str = DEFAULT_LLM_FILE,
+        vocoder_dtype: str = "auto",
     ) -> None:
         self._engine = Engine(
             Settings(
@@ -64,6 +71,8 @@ class Synthesizer(BlockingCalls):
                 max_adapters=max_adapters,
                 max_adapter_rank=max_adapter_rank,
                 trim_silence=trim_silence,
+                llm_file=llm_file,
+                vocoder_dtype=vocoder_dtype,
             )
         )
         atexit.register(self._engine.close)

@@ -14,7 +14,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from cosyvoice_vllm.core.errors import ModelFolderError
 from cosyvoice_vllm.text.patterns import Pattern
-from cosyvoice_vllm.text.tags import CONTROL_TOKENS, END_OF_PROMPT, TAG_PATTERN, TAGS
+from cosyvoice_vllm.text.tags import CONTROL_TOKENS, END_OF_PROMPT, PHONEME_TAGS, TAGS
 
 T = TypeVar("T")
 
@@ -23,11 +23,7 @@ _PIECE = Pattern(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-_TAG = Pattern(f"({TAG_PATTERN})")
-_TAG_OR_CONTROL = Pattern(f"({TAG_PATTERN}|{'|'.join(map(re.escape, CONTROL_TOKENS))})")
-_TAG_PREFIXES = {tag[:length] for tag in TAGS for length in range(1, len(tag))}
-# A combining stroke would turn a tag's final > into ≯, so even a whole one is not yet certain.
-_TAG_PREFIXES |= {tag for tag in TAGS if tag.endswith(">")}
+_END_OF_SYSTEM = "<|endofsystem|>"  # no prompt uses it, but the ids after it depend on it
 _SURROGATE = Pattern(r"\p{Cs}")
 _LETTER = Pattern(r"\p{L}")
 _WIDE_LETTERS = Pattern(r"[\p{L}--\p{ASCII}]{2}", regex.V1)
@@ -37,16 +33,30 @@ _BYTE_LEVEL = ByteLevel(add_prefix_space=False, use_regex=False)
 class Tokenizer:
     """Reads a CosyVoice-BlankEN folder. Safe to share between threads."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, extended: bool = False) -> None:
+        """`extended` adds CosyVoice3's tags for phonemes and pinyin."""
         vocab = _read(folder / "vocab.json", _parse_vocab)
         merges = _read(folder / "merges.txt", lambda text: _parse_merges(text, vocab))
         self._special = _read(folder / "tokenizer_config.json", _parse_special)
         self.size: int = max(*vocab.values(), *self._special.values()) + 1
-        for token in (*CONTROL_TOKENS, *TAGS):
+        tags, controls = TAGS, CONTROL_TOKENS
+        added = (*controls, *tags)  # in the order of their ids
+        if extended:
+            tags += PHONEME_TAGS
+            controls += (_END_OF_SYSTEM,)
+            added += (_END_OF_SYSTEM, *PHONEME_TAGS)
+        for token in added:
             if token not in self._special:
                 self._special[token] = self.size
                 self.size += 1
         self.end_of_prompt_id: int = self._special[END_OF_PROMPT]
+        self._tag = _any_of(tags)
+        self._tag_or_control = _any_of(tags + controls)
+        self._tag_prefixes = {_bare(tag[:end]) for tag in tags for end in range(1, len(tag))}
+        # A combining stroke would turn a tag's final > into ≯, so even a whole one is not certain.
+        self._tag_prefixes |= {tag for tag in tags if tag.endswith(">")}
+        self._num_bytes = {id_: len(token) for token, id_ in vocab.items()}
+        self._num_bytes |= {id_: len(token.encode()) for token, id_ in self._special.items()}
         self._bpe = BPE(vocab, merges)
         # The merges that could join across the start of a non-ASCII character. UTF-8's lead
         # bytes stand for themselves in the byte-level alphabet.
@@ -56,9 +66,18 @@ class Tokenizer:
                 self._joins[left].append(right)
 
     def encode(self, text: str, *, control: bool = False) -> list[int]:
-        """Tags are always single tokens; `<|...|>` tokens are so only with `control`."""
-        special = _TAG_OR_CONTROL if control else _TAG
-        return self._encode_pieces(_split(_compose(text), special))
+        """Tags are always single tokens, however their accents are composed.
+
+        `control` reads the text as upstream does: `<|...|>` tokens are single tokens too, and all
+        of them are found before accents are composed.
+        """
+        if not control:
+            return self._encode_pieces(_split(_compose(text), self._tag))
+        return self._encode_pieces(_split(text, self._tag_or_control, _compose))
+
+    def num_bytes(self, token_id: int) -> int:
+        """The length of a token's text in UTF-8."""
+        return self._num_bytes[token_id]
 
     def stream(self) -> "TokenStream":
         return TokenStream(self)
@@ -92,8 +111,8 @@ class TokenStream:
     def push(self, text: str, *, is_word_end: bool = False) -> list[int]:
         """`is_word_end` promises that the next character is no letter or combining mark."""
         held = _compose(self._held + text)
-        settled = _settled_length(held)
-        pieces = _split(held[:settled], _TAG)
+        settled = _settled_length(held, self._tokenizer._tag_prefixes)
+        pieces = _split(held[:settled], self._tokenizer._tag)
         is_complete = is_word_end and settled == len(held) and _LETTER.match(held[-1:])
         if pieces and not is_complete:
             last = pieces.pop()
@@ -121,23 +140,33 @@ class TokenStream:
         return 0
 
 
-def _settled_length(text: str) -> int:
+def _settled_length(text: str, tag_prefixes: set[str]) -> int:
     """The length without final marks, which may be reordered, or what may become a tag."""
     length = len(text)
     while length and unicodedata.combining(text[length - 1]):
         length -= 1
     start = max(text.rfind("[", 0, length), text.rfind("<", 0, length))
-    return start if start >= 0 and text[start:length] in _TAG_PREFIXES else length
+    return start if start >= 0 and _bare(text[start:length]) in tag_prefixes else length
+
+
+def _bare(text: str) -> str:
+    """Without its accents, which may still be arriving."""
+    parts = unicodedata.normalize("NFD", text)
+    return "".join(part for part in parts if not unicodedata.combining(part))
 
 
 def _compose(text: str) -> str:
     return unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", text))
 
 
-def _split(text: str, special: Pattern) -> list[str]:
+def _any_of(tokens: Iterable[str]) -> Pattern:
+    return Pattern(f"({'|'.join(map(re.escape, tokens))})")
+
+
+def _split(text: str, special: Pattern, prepare: Callable[[str], str] = str) -> list[str]:
     pieces: list[str] = []
     for index, part in enumerate(special.split(text)):
-        pieces += [part] if index % 2 else _PIECE.findall(part)
+        pieces += [part] if index % 2 else _PIECE.findall(prepare(part))
     return pieces
 
 

@@ -39,7 +39,7 @@ class Frontend:
         self._mel = mel
         self._limits = limits
         self._tokenizer = OnnxModel(tokenizer, use_cuda=use_cuda)
-        self._speaker = OnnxModel(speaker, use_cuda=use_cuda)
+        self._speaker = OnnxModel(speaker, use_cuda=False)  # as upstream runs it
 
     @cached_property
     def key(self) -> str:
@@ -52,6 +52,10 @@ class Frontend:
         settings = [float(value) for value in (*sizes, mel.fmin, mel.fmax)]
         recipe = json.dumps([self._tokenizer.digest(), self._speaker.digest(), settings])
         return hashlib.sha256(recipe.encode()).hexdigest()
+
+    @property
+    def takes_clips(self) -> bool:
+        return self._tokenizer.path.exists() and self._speaker.path.exists()
 
     def warm_up(self) -> None:
         for model in (self._tokenizer, self._speaker):

@@ -20,6 +20,7 @@ from cosyvoice_vllm.core.errors import (
     VoiceNotFoundError,
     VoiceStoreError,
 )
+from cosyvoice_vllm.core.system_prompt import split_prompt
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.voices import names
@@ -34,7 +35,7 @@ from cosyvoice_vllm.voices.limits import (
     VoiceLimits,
 )
 from cosyvoice_vllm.voices.margins import with_margins
-from cosyvoice_vllm.voices.spk2info import read_spk2info
+from cosyvoice_vllm.voices.spk2info import COSYVOICE2_ORIGIN, Origin, has_lost_prompt, read_spk2info
 from cosyvoice_vllm.voices.store import VoiceStore
 from cosyvoice_vllm.voices.transcript import check_transcript
 from cosyvoice_vllm.voices.voice_file import Header, StoredVoice, describe
@@ -44,6 +45,7 @@ logger = logging.getLogger(__name__)
 # A voice takes at most 0.5 MB.
 STORED_CACHE_SIZE = 256
 CLIP_CACHE_SIZE = 64
+_MAX_SYSTEM_PROMPT = 512
 _FOREIGN = "it was imported for another model and has no clip to be rebuilt from; import it again"
 _HIDDEN = "a stored voice has the same name and is not used with this model"
 
@@ -61,17 +63,25 @@ class VoiceLibrary:
         num_speech_tokens: int,
         voice_dir: Path | None = None,
         use_cuda: bool = False,
+        origin: Origin = COSYVOICE2_ORIGIN,
+        has_system_prompt: bool = False,
     ) -> None:
         self._limits = VoiceLimits(embedding_size, num_speech_tokens, mel.num_mels)
         tokenizer, speaker = (model_dir / name for name in clip_models)
         self._frontend = Frontend(tokenizer, speaker, mel, self._limits, use_cuda=use_cuda)
         self._store = None if voice_dir is None else VoiceStore(voice_dir)
-        self._model_voices = _read_model_voices(model_dir / "spk2info.pt", self._limits)
-        self._default_name = next(iter(self._model_voices), DEFAULT_NAME)
+        self._origin = origin
+        self._has_system_prompt = has_system_prompt
+        self._model_voices = _read_model_voices(model_dir / "spk2info.pt", self._limits, origin)
+        self._default_name = self._choose_default()
         # Apart, so that a flood of one-off clips cannot push out the named voices.
         self._shipped: OnceCache[Voice] = OnceCache(1)
         self._stored: OnceCache[Voice] = OnceCache(STORED_CACHE_SIZE)
         self._clips: OnceCache[Voice] = OnceCache(CLIP_CACHE_SIZE)
+
+    @property
+    def has_store(self) -> bool:
+        return self._store is not None
 
     def warm_up(self) -> None:
         """Do now what would delay the first request with a clip or a stored voice."""
@@ -89,7 +99,7 @@ class VoiceLibrary:
             return self._shipped.get(name, lambda: self._frontend.make_voice(*default_clip()))
         if (store := self._store) and (stamp := store.stamp(name)):
             return self._stored.get((name, stamp), lambda: self._adapt(store.read(name)))
-        raise names.not_found(name, [info.name for info in self.list()])
+        raise self._not_found(name)
 
     def peek(self, name: str | None) -> Voice | None:
         """What `get` would return, if that takes no more than a stat."""
@@ -115,13 +125,9 @@ class VoiceLibrary:
 
     def list(self) -> builtins.list[VoiceInfo]:
         """The default voice, the model's others, then the stored ones by name."""
-        infos = {
-            name: describe(name, voice, "model", is_default=name == self._default_name)
-            for name, voice in self._model_voices.items()
-        }
-        if not infos:
-            clip, text = default_clip()
-            infos[DEFAULT_NAME] = VoiceInfo(DEFAULT_NAME, "package", text, clip.seconds, True)
+        infos = {self._default_name: self._describe_default()}
+        for name, voice in self._model_voices.items():
+            infos.setdefault(name, describe(name, voice, "model"))
         for header in self._store.headers() if self._store else ():
             name = header.info.name
             infos[name] = _warn(infos[name], _HIDDEN) if name in infos else self._describe(header)
@@ -143,13 +149,13 @@ class VoiceLibrary:
         try:
             store.remove(name)
         except VoiceNotFoundError:
-            raise names.not_found(name, [info.name for info in self.list()]) from None
+            raise self._not_found(name) from None
 
     def import_spk2info(self, data: bytes, *, replace: bool = False) -> builtins.list[VoiceInfo]:
         """Stores every voice of the file, or none if one is refused."""
         store = self._require_store()
         try:
-            voices = read_spk2info(data, self._limits)
+            voices = read_spk2info(data, self._limits, self._origin)
         except ValueError as error:
             raise InvalidRequestError(f"the spk2info file cannot be imported: {error}") from error
         if not voices:
@@ -159,10 +165,29 @@ class VoiceLibrary:
         store.write(stored, replace=replace)
         return [describe(name, voice, "store") for name, voice in voices.items()]
 
+    def _choose_default(self) -> str:
+        """The model's first whole voice. The bundled clip is better than a mere remnant of one."""
+        voices = self._model_voices
+        whole = [name for name in voices if not has_lost_prompt(voices[name])]
+        remnants = [] if self._frontend.takes_clips else [*voices]
+        return [*whole, *remnants, DEFAULT_NAME][0]
+
+    def _describe_default(self) -> VoiceInfo:
+        name = self._default_name
+        if name in self._model_voices:
+            return describe(name, self._model_voices[name], "model", is_default=True)
+        clip, text = default_clip()
+        return VoiceInfo(name, "package", text, clip.seconds, True)
+
     def _prepare(self, data: bytes, transcript: str) -> Voice:
         clip = _read_prompt(data)
         prompt = with_margins(clip)
-        check_transcript(transcript, min(clip, prompt, key=lambda either: either.seconds))
+        spoken = split_prompt(transcript)[1] if self._has_system_prompt else transcript
+        if len(transcript) - len(spoken) > _MAX_SYSTEM_PROMPT:
+            raise InvalidRequestError(
+                f"the transcript's system prompt is longer than {_MAX_SYSTEM_PROMPT} characters"
+            )
+        check_transcript(spoken, min(clip, prompt, key=lambda either: either.seconds))
         return self._frontend.make_voice(prompt, transcript)
 
     def _adapt(self, stored: StoredVoice) -> Voice:
@@ -194,6 +219,10 @@ class VoiceLibrary:
             return header.info
         return _warn(header.info, _FOREIGN)
 
+    def _not_found(self, name: str) -> VoiceNotFoundError:
+        built_in = [*dict.fromkeys([self._default_name, *self._model_voices])]
+        return (self._store or names).not_found(name, built_in)
+
     def _is_built_in(self, name: str) -> bool:
         return name in self._model_voices or name == self._default_name
 
@@ -213,15 +242,19 @@ def _read_prompt(data: bytes) -> Clip:
     return read_clip(data, max_seconds=MAX_PROMPT_SECONDS, spare_seconds=MAX_SILENT_SECONDS)
 
 
-def _read_model_voices(path: Path, limits: VoiceLimits) -> dict[str, Voice]:
+def _read_model_voices(path: Path, limits: VoiceLimits, origin: Origin) -> dict[str, Voice]:
     try:
-        return read_spk2info(path.read_bytes(), limits)
+        voices = read_spk2info(path.read_bytes(), limits, origin)
     except FileNotFoundError:
         return {}
     except OSError as error:
         raise ModelFolderError(f"{path} cannot be read: {error.strerror}") from error
     except ValueError as error:
         raise ModelFolderError(f"{path} cannot be used: {error}") from error
+    for name, voice in voices.items():
+        if has_lost_prompt(voice):
+            logger.warning("The voice %r of %s: %s", name, path, voice.warnings[0])
+    return voices
 
 
 def _warn(info: VoiceInfo, warning: str) -> VoiceInfo:

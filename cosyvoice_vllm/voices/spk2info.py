@@ -2,7 +2,8 @@
 
 import io
 import zipfile
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,28 +17,60 @@ from cosyvoice_vllm.voices.limits import (
     MAX_PROMPT_TOKENS,
     VoiceLimits,
 )
+from cosyvoice_vllm.voices.store import MAX_STORED_VOICES
 from cosyvoice_vllm.voices.transcript import NO_TRANSCRIPT
 
-# The flow's copy comes first: the LM of CosyVoice2 takes no embedding, and the flow's tokens
+# The flow's copy comes first: the LM takes no embedding, and the flow's tokens
 # are the ones that belong to the mel.
 _EMBEDDING = ("flow_embedding", "embedding", "llm_embedding")
 _TOKENS = ("flow_prompt_speech_token", "speech_token", "llm_prompt_speech_token")
 _MEL = ("prompt_speech_feat", "speech_feat")
 _TEXT_IDS = ("prompt_text_token", "prompt_text")
 
+# A list of the families that an entry's prompt is made for. Upstream's entries do not have it.
+MODELS_KEY = "models"
+
+_FIRST_FRAMES_PER_TOKEN = 22050 / 256 / 50  # CosyVoice 1's
 _SPARE_FRAMES = 4  # by which an untrimmed prompt's mel and tokens may differ
 _MAX_TEXT = 2000
 # A small file can describe huge tensors, through compression, strides or sharing.
 _MAX_TENSOR_VALUES = 1 << 20
 _MAX_EXPANSION = 1 << 28
+_MAX_PICKLE_BYTES = 1 << 24  # without the tensors; it is read in pure Python
 
 
-def read_spk2info(data: bytes, limits: VoiceLimits) -> dict[str, Voice]:
-    """The voices in the file's order. Raises ValueError with the reason."""
+_SPEAKER_ONLY = "only its speaker embedding is used"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Tells whose speech tokens an entry holds, since every generation has its own."""
+
+    family: str = "CosyVoice2"
+    is_own: Callable[[Voice], bool] = lambda voice: True  # for an entry that does not say
+
+
+COSYVOICE2_ORIGIN = Origin()
+
+
+def has_lost_prompt(voice: Voice) -> bool:
+    return any(_SPEAKER_ONLY in warning for warning in voice.warnings)
+
+
+def read_spk2info(
+    data: bytes, limits: VoiceLimits, origin: Origin = COSYVOICE2_ORIGIN
+) -> dict[str, Voice]:
+    """The voices in the file's order. Raises ValueError with the reason.
+
+    An entry with another generation's prompt becomes a speaker with a warning: all generations
+    share the speaker model.
+    """
     budget = 2 * len(data) + _MAX_EXPANSION
     entries = _unpickle(data, budget)
     if not isinstance(entries, dict):
         raise ValueError("it does not map names to voices")
+    if len(entries) > MAX_STORED_VOICES:
+        raise ValueError(f"it holds more than {MAX_STORED_VOICES:,} voices")
     voices = {}
     for key, entry in entries.items():
         if not isinstance(key, str | int):
@@ -46,7 +79,7 @@ def read_spk2info(data: bytes, limits: VoiceLimits) -> dict[str, Voice]:
         if name in voices:
             raise ValueError(f"two voices are named {name!r}")
         try:
-            voices[name] = _read_entry(entry, limits)
+            voices[name] = _read_entry(entry, limits, origin)
         except ValueError as error:
             raise ValueError(f"in voice {name!r}, {error}") from error
         budget -= voices[name].mel.nbytes + voices[name].embedding.nbytes
@@ -63,32 +96,52 @@ def _unpickle(data: bytes, max_bytes: int) -> Any:
             with zipfile.ZipFile(io.BytesIO(data)) as archive:
                 if sum(member.file_size for member in archive.infolist()) > max_bytes:
                     raise ValueError("the archive unpacks to too much")
+                pickles = (m for m in archive.infolist() if m.filename.lower().endswith(".pkl"))
+                if sum(member.file_size for member in pickles) > _MAX_PICKLE_BYTES:
+                    raise ValueError("the archive describes too much")
         return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise ValueError("it is damaged, or is not a PyTorch file of plain tensors") from error
 
 
-def _read_entry(entry: Any, limits: VoiceLimits) -> Voice:
+def _read_entry(entry: Any, limits: VoiceLimits, origin: Origin) -> Voice:
     if not isinstance(entry, dict):
         raise ValueError("the entry is not a dictionary")
     embedding = _array(entry, _EMBEDDING, rank=1)
     tokens, mel = _array(entry, _TOKENS, rank=1), _array(entry, _MEL, rank=2)
     if embedding is None:
         raise ValueError("there is no speaker embedding")
+    no_mel = np.empty((0, limits.num_mels), np.float32)
+    speaker = limits.make_voice(embedding, np.empty(0, np.int32), no_mel)
     if tokens is None and mel is None:
-        no_mel = np.empty((0, limits.num_mels), np.float32)
-        return limits.make_voice(embedding, np.empty(0, np.int32), no_mel)
+        return speaker
     if tokens is None or mel is None:
         raise ValueError("the prompt has only one of its speech tokens and its mel")
     if abs(len(mel) - FRAMES_PER_TOKEN * len(tokens)) > _SPARE_FRAMES:
+        if abs(len(mel) - _FIRST_FRAMES_PER_TOKEN * len(tokens)) <= _SPARE_FRAMES:
+            return _without_prompt(speaker, "was made by CosyVoice 1", origin)
         raise ValueError(
             f"the prompt has {len(mel)} mel frames for {len(tokens)} speech tokens, "
-            f"where CosyVoice2 has {FRAMES_PER_TOKEN} for each"
+            f"where {origin.family} has {FRAMES_PER_TOKEN} for each"
         )
     voice = limits.make_voice(embedding, tokens, mel)
     if len(voice.tokens) > MAX_PROMPT_TOKENS:
         raise ValueError(f"the prompt is longer than the limit of {MAX_PROMPT_SECONDS} s")
-    return _with_transcript(voice, entry) if voice.has_prompt else voice
+    if not voice.has_prompt:
+        return voice
+    voice = _with_transcript(voice, entry)
+    models = entry.get(MODELS_KEY)
+    if origin.family in models if isinstance(models, list) else origin.is_own(voice):
+        return voice
+    return _without_prompt(speaker, "seems to be another generation's", origin)
+
+
+def _without_prompt(speaker: Voice, cause: str, origin: Origin) -> Voice:
+    warning = (
+        f"its prompt {cause}, so {_SPEAKER_ONLY}; add the voice from its clip to clone it with "
+        f"{origin.family}"
+    )
+    return replace(speaker, warnings=(warning,))
 
 
 def _with_transcript(voice: Voice, entry: dict[Any, Any]) -> Voice:

@@ -1,5 +1,7 @@
 """Each Triton kernel against the plain operation: on a GPU, or else in Triton's interpreter."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ import torch
 from cosyvoice_vllm.acoustic import blocks as layout
 from cosyvoice_vllm.acoustic.blocks import Blocks, Run
 from cosyvoice_vllm.acoustic.kernels import TritonOps, tiles
+from cosyvoice_vllm.acoustic.kernels.turing import TuringOps
 from cosyvoice_vllm.acoustic.layers import Linear, Norm
 from cosyvoice_vllm.acoustic.ops import Ops, RelativePositions
 from cosyvoice_vllm.core.voice import Voice
@@ -100,10 +103,46 @@ def test_snake(kernels, rand):
     check(kernels, "snake", rand(70, 48), rand(48).float())
 
 
-def test_conv(kernels, rand):
+@pytest.mark.parametrize("kind", [TritonOps, TuringOps])
+@pytest.mark.parametrize("taps_ahead", [None, 0, 6])
+def test_conv(kind, rand, taps_ahead):
     mask = torch.arange(75, device=DEVICE) % 30 < 22
     alpha = rand(32).float()
-    check(kernels, "conv", rand(75, 16), layer(rand, 32, 16, 7, 3), mask, rand(75, 32), alpha)
+    conv = replace(layer(rand, 32, 16, 7, 3), taps_ahead=taps_ahead)
+    check(kind(DEVICE), "conv", rand(75, 16), conv, mask, rand(75, 32), alpha)
+
+
+def test_gelu_linear(kernels, rand):
+    check(kernels, "gelu_linear", rand(50, 96) * 3, layer(rand, 80, 96))
+
+
+def test_rotated_linear(kernels, rand):
+    angles = rand(50, 8).float() * 9
+    rotations = torch.stack([angles.cos(), angles.sin()], 2)
+    check(kernels, "rotated_linear", rand(50, 48), layer(rand, 3 * 80, 48), rotations)
+
+
+def test_add_gated_keeps_a_sum_that_half_precision_could_not(kernels, rand, dtype):
+    x, product, gate = rand(50, 96), layer(rand, 80, 96), rand(80).float()
+    start = rand(50, 80).float() + 1400
+    total, expected = start.clone(), exact(start)
+    kernels.add_gated(total, x, product, gate)
+    Ops().add_gated(expected, exact(x), exact(product), exact(gate))
+    torch.testing.assert_close(exact(total), expected, atol=3e-4, rtol=0)
+
+
+def test_modulate_takes_values_whose_squares_overflow_half_precision(kernels, rand, dtype):
+    x, norm = rand(21, 160).float() * 1400, Norm(rand(160).float(), rand(160).float())
+    expected = Ops().modulate(exact(x), exact(norm), dtype).to(DEVICE)
+    tolerance = TOLERANCE[dtype]
+    result = kernels.modulate(x, norm, dtype)
+    torch.testing.assert_close(result, expected, atol=tolerance, rtol=tolerance)
+
+
+def test_grouped_mish(kernels, rand, blocks):
+    tails = rand(4, 2, 30, 48)
+    tails[[0, 2]] = torch.nan  # pages that this batch must not read
+    check(kernels, "grouped_mish", rand(2 * 5 * 50, 48), layer(rand, 48, 24, 31), tails, blocks)
 
 
 def test_causal_taps(kernels, rand, blocks):

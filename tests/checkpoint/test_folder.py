@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from cosyvoice_vllm import ModelFolderError, Synthesizer
 from cosyvoice_vllm.checkpoint import lm_weights
 from cosyvoice_vllm.checkpoint.cosyvoice2 import read_config
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3, FAMILIES
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.checkpoint.weights import Weights
 from cosyvoice_vllm.core.errors import ConfigurationError
@@ -41,6 +43,12 @@ def cut(path):
     path.write_bytes(path.read_bytes()[:10_000])
 
 
+def age(folder, settings):
+    """Give the YAML file the name that it had until April 2025."""
+    (folder / "cosyvoice2.yaml").unlink()
+    (folder / "cosyvoice.yaml").write_text(settings)
+
+
 DAMAGE = {
     "does not exist": shutil.rmtree,
     "lacks hift.pt": lambda f: (f / "hift.pt").unlink(),
@@ -50,8 +58,11 @@ DAMAGE = {
     "Git LFS pointer": lambda f: (f / "llm.pt").write_text(
         "version https://git-lfs.github.com/spec/v1"
     ),
-    "CosyVoice 1": lambda f: (f / "cosyvoice2.yaml").rename(f / "cosyvoice.yaml"),
-    "CosyVoice 3": lambda f: (f / "cosyvoice2.yaml").rename(f / "cosyvoice3.yaml"),
+    "CosyVoice 1": lambda f: age(f, YAML.replace("CausalMaskedDiff", "MaskedDiff")),
+    "lacks cosyvoice2.yaml or cosyvoice3.yaml": lambda f: (f / "cosyvoice2.yaml").unlink(),
+    "cosyvoice3.yaml, flow must be CosyVoice3's": lambda f: (f / "cosyvoice2.yaml").rename(
+        f / "cosyvoice3.yaml"
+    ),
     "cannot be read as YAML": lambda f: (f / "cosyvoice2.yaml").write_text("a: [1,\n b: }"),
     "does not set llm.mix_ratio": lambda f: (f / "cosyvoice2.yaml").write_text(
         YAML.replace("mix_", "")
@@ -74,6 +85,33 @@ def test_a_bad_folder_gets_one_line_that_names_the_cause(folder, cause):
     with pytest.raises(ModelFolderError, match=cause) as caught:
         Synthesizer(folder, backend="torch", device="cpu")
     assert "\n" not in str(caught.value)
+
+
+def test_a_folder_from_before_april_2025_speaks_with_the_blocks_of_its_time(folder, caplog):
+    age(folder, re.sub(r".*(chunk|mix_ratio).*\n", "", YAML))
+    opened = open_folder(folder)
+    assert (opened.family.name, opened.config.flow.block_tokens) == ("CosyVoice2", 50)
+    assert opened.config.lm == open_folder(DEMO).config.lm
+    assert "before April 2025" in caplog.text
+    with Synthesizer(folder, backend="torch", device="cpu") as synthesizer:
+        assert synthesizer.synthesize("Good morning.", seed=0).seconds > 0.5
+
+
+@pytest.mark.parametrize(("family", "kit"), [(COSYVOICE2, "reference"), (COSYVOICE3, "reference3")])
+def test_the_pinned_revision_is_the_one_that_the_goldens_describe(family, kit):
+    official = json.loads(external(f"{kit}/manifest/official_folder.json").read_text())
+    assert (family.repository, family.revision) == (official["repository"], official["revision"])
+
+
+@pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
+def test_an_official_id_is_pinned_and_brings_only_the_chosen_lm(family, monkeypatch):
+    def download(repository, revision, allow_patterns):
+        raise OSError(f"{revision} {[name for name in set(allow_patterns) if 'llm' in name]}")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_, revision: None)
+    with pytest.raises(ModelFolderError, match=rf"{family.revision} \['llm.rl.pt'\]"):
+        open_folder(family.repository, "llm.rl.pt")
 
 
 def test_nothing_in_the_folder_is_executed(folder, tmp_path):
@@ -135,7 +173,8 @@ def test_any_damaged_value_gives_our_error_or_a_configuration(tmp_path_factory, 
 
 
 def test_an_id_is_downloaded_and_a_refusal_is_one_line(monkeypatch):
-    def download(repository, allow_patterns):
+    def download(repository, revision, allow_patterns):
+        assert revision is None
         if repository != "owner/demo":
             raise OSError("403 Forbidden.\nRequest id 1")
         assert "llm.pt" in allow_patterns

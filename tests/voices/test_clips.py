@@ -133,5 +133,6 @@ def test_the_provider_is_logged_and_missing_cuda_is_a_warning(caplog, use_cuda):
     assert len(caplog.records) == 2
     for entry in caplog.records:
         assert "ExecutionProvider" in entry.message
-        lacks_cuda = use_cuda and "CUDAExecutionProvider" not in entry.message
+        wants_cuda = use_cuda and "campplus" not in entry.message  # which stays on the CPU
+        lacks_cuda = wants_cuda and "CUDAExecutionProvider" not in entry.message
         assert entry.levelno == (logging.WARNING if lacks_cuda else logging.INFO)

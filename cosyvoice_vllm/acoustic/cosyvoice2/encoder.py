@@ -1,4 +1,4 @@
-"""The flow's encoder: speech tokens to two hidden frames each."""
+"""The flow's encoder: speech tokens to two frames of mu each."""
 
 import math
 
@@ -6,15 +6,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosyvoice_vllm.acoustic.blocks import NO_TOKEN, Blocks
+from cosyvoice_vllm.acoustic.blocks import Blocks
 from cosyvoice_vllm.acoustic.layers import Placement
+from cosyvoice_vllm.acoustic.lookahead import Lookahead
 from cosyvoice_vllm.acoustic.ops import NORM_EPS, TAIL, Ops, RelativePositions
 from cosyvoice_vllm.acoustic.pages import PageStore
 from cosyvoice_vllm.checkpoint.config import FlowConfig
 from cosyvoice_vllm.checkpoint.weights import Weights
 
 _LAYER_EPS = 1e-12
-_LOOKAHEAD_SLOPE = 0.01
 
 
 class Encoder:
@@ -24,18 +24,14 @@ class Encoder:
         weights = flow / "encoder"
         self._pages = pages
 
-        # The embedding, its projection and its norm depend on the token alone. The last row is
-        # what NO_TOKEN selects.
+        # The embedding, its projection and its norm depend on the token alone.
         table = flow.take("input_embedding.weight")
         width = table.shape[1]
         project, norm = (weights / "embed.out").children()
         table = F.linear(table, project.weight(), project.bias())
         table = F.layer_norm(table, (width,), norm.weight(), norm.bias(), NORM_EPS)
-        self._table = at.put(F.pad(table * math.sqrt(width), (0, 0, 0, -NO_TOKEN)))
-
-        self._lookahead = at.linear(weights / "pre_lookahead_layer.conv1")
-        self._lookback = at.linear(weights / "pre_lookahead_layer.conv2")
-        self._lookback_slot = pages.reserve(1, TAIL, width)
+        table *= math.sqrt(width)
+        self._lookahead = Lookahead(weights / "pre_lookahead_layer", table, at, pages)
         self._token_layers = [
             _Layer(layer, config.block_tokens, max_blocks, at, pages)
             for layer in (weights / "encoders").children()
@@ -53,17 +49,15 @@ class Encoder:
             for layer in (weights / "up_encoders").children()
         ]
         self._out_norm = at.norm(weights / "after_norm")
+        self._project = at.linear(flow / "encoder_proj")
 
     def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
+        return ops.linear(self.hidden(ops, tokens, blocks), self._project)
+
+    def hidden(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
         """[blocks, tokens with look-ahead] to [blocks * frames, width]."""
-        size, width = blocks.block_tokens, self._table.shape[1]
-        embedded = self._table[tokens]
-        ahead = embedded.unfold(1, tokens.shape[1] - size + 1, 1).transpose(2, 3)
-        x = ops.linear(ahead.reshape(len(blocks) * size, -1).contiguous(), self._lookahead)
-        x = ops.causal_taps(
-            F.leaky_relu(x, _LOOKAHEAD_SLOPE), self._pages[self._lookback_slot], blocks
-        )
-        x = ops.linear(x, self._lookback, embedded[:, :size].reshape(-1, width))
+        x = self._lookahead(ops, tokens, blocks)
+        width = x.shape[1]
         for layer in self._token_layers:
             x = layer(ops, x, blocks)
 

@@ -5,13 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosyvoice_vllm.acoustic.blocks import Blocks
+from cosyvoice_vllm.acoustic.flow import NUM_BRANCHES
 from cosyvoice_vllm.acoustic.layers import Placement
 from cosyvoice_vllm.acoustic.ops import TAIL, Ops
 from cosyvoice_vllm.acoustic.pages import PageStore
 from cosyvoice_vllm.checkpoint.config import FlowConfig
 from cosyvoice_vllm.checkpoint.weights import Weights
-
-NUM_BRANCHES = 2
 
 
 class _Context:
@@ -28,7 +27,6 @@ class Estimator:
     def __init__(
         self, weights: Weights, config: FlowConfig, times: Tensor, at: Placement, pages: PageStore
     ) -> None:
-        """`times` are the solver's, which are fixed, so all that depends on time is done here."""
         context = _Context(config, _embed_times(weights / "time_mlp", times), at, pages)
         down, up = weights / "down_blocks.0", weights / "up_blocks.0"
         self._down, self._down_conv = _Stage(down, context), _CausalConv(down / 2, context)
@@ -38,7 +36,6 @@ class Estimator:
         self._project = at.linear(weights / "final_proj")
 
     def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
-        """[branches * blocks * frames, state, mu, speaker and prompt] to [the same, mels]."""
         skip = self._down(ops, x, step, blocks)
         x = self._down_conv(ops, skip, step, blocks)
         for stage in self._middle:

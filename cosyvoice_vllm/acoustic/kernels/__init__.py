@@ -13,6 +13,7 @@ from triton import cdiv, next_power_of_2
 from cosyvoice_vllm.acoustic.blocks import Blocks
 from cosyvoice_vllm.acoustic.kernels import tiles
 from cosyvoice_vllm.acoustic.kernels.attention import attention_kernel
+from cosyvoice_vllm.acoustic.kernels.grouped import grouped_mish_kernel
 from cosyvoice_vllm.acoustic.kernels.products import (
     conv_kernel,
     feed_forward_kernel,
@@ -20,11 +21,12 @@ from cosyvoice_vllm.acoustic.kernels.products import (
 )
 from cosyvoice_vllm.acoustic.kernels.rowwise import (
     causal_taps_kernel,
-    norm_mish_kernel,
+    norm_kernel,
     snake_kernel,
 )
 from cosyvoice_vllm.acoustic.layers import Linear, Norm
 from cosyvoice_vllm.acoustic.ops import (
+    MODULATION_EPS,
     NORM_EPS,
     SNAKE_EPS,
     TAIL,
@@ -37,6 +39,11 @@ _BLOCK_ROWS = 100  # 50 frames in two guidance branches
 # The rows that `feed_forward_kernel` is tuned for, and the shared memory that it then needs.
 _FUSED_WIDTH, _FUSED_BYTES = 256, 224 * 1024
 _ROW_ELEMENTS = 2048  # that one program of a row-wise kernel handles
+_NOTHING_FUSED = {
+    **dict.fromkeys(["rotations", "gate", "residual", "alpha", "mask"]),
+    "TURNED": 0,
+    "TANH_GELU": False,
+}
 
 
 class TritonOps(Ops):
@@ -50,38 +57,30 @@ class TritonOps(Ops):
                 self._launch = {"OVERLAP": True, "launch_pdl": True}
 
     def linear(self, x: Tensor, layer: Linear, residual: Tensor | None = None) -> Tensor:
-        return self.conv(x, layer, None, residual)
+        tile = tiles.choose(tiles.LINEAR, len(x) / _BLOCK_ROWS)
+        return self._multiply(x, layer, tile, residual=residual)
 
     def conv(
         self,
         x: Tensor,
         layer: Linear,
-        mask: Tensor | None,
+        mask: Tensor,
         residual: Tensor | None = None,
         alpha: Tensor | None = None,
     ) -> Tensor:
-        (num_rows, num_inputs), num_outputs = x.shape, layer.num_outputs
-        if x.itemsize == 4:
-            tile = tiles.FLOAT32
-        elif mask is None:
-            tile = tiles.choose(tiles.LINEAR, num_rows / _BLOCK_ROWS)
-        else:
-            tile = tiles.choose(tiles.CONV, num_rows * num_outputs / 1000)
-        columns = min(tile.columns, _padded(num_outputs))
-        depth = min(tile.depth, _padded(num_inputs))
-        out = x.new_empty(num_rows, num_outputs)
-        conv_kernel[cdiv(num_rows, tile.rows) * cdiv(num_outputs, columns),](
-            *(x, layer.weight, layer.bias, residual, alpha, mask, out),
-            *(num_rows, num_inputs, num_outputs, layer.taps, layer.dilation, SNAKE_EPS),
-            ROWS=tile.rows,
-            COLUMNS=columns,
-            DEPTH=depth,
-            num_warps=tile.warps,
-            num_stages=self._stages(tile, (tile.rows + columns) * depth * x.itemsize),
-            PREFETCH=self._prefetches(tile),
-            **self._launch,
-        )
-        return out
+        tile = _by_outputs(tiles.CONV, x, layer)
+        return self._multiply(x, layer, tile, residual=residual, alpha=alpha, mask=mask)
+
+    def gelu_linear(self, x: Tensor, layer: Linear) -> Tensor:
+        return self._multiply(x, layer, _by_outputs(tiles.DENSE, x, layer), TANH_GELU=True)
+
+    def rotated_linear(self, x: Tensor, layer: Linear, rotations: Tensor) -> Tensor:
+        tile = _by_outputs(tiles.DENSE, x, layer)
+        return self._multiply(x, layer, tile, rotations=rotations, TURNED=2 * rotations.shape[1])
+
+    def add_gated(self, total: Tensor, x: Tensor, layer: Linear, gate: Tensor) -> None:
+        tile = _by_outputs(tiles.DENSE, x, layer)
+        self._multiply(x, layer, tile, total, gate=gate, residual=total)
 
     def norm_linear(
         self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
@@ -127,11 +126,11 @@ class TritonOps(Ops):
         return out
 
     def norm_mish(self, x: Tensor, norm: Norm, shift: Tensor | None = None) -> Tensor:
-        out, (rows, columns) = torch.empty_like(x), _row_tile(x)
-        norm_mish_kernel[cdiv(len(x), rows),](
-            x, norm.gain, norm.bias, shift, out, *x.shape, NORM_EPS, rows, columns, **self._launch
-        )
-        return out
+        return self._norm(x, norm, shift, torch.empty_like(x), NORM_EPS, has_mish=True)
+
+    def modulate(self, x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
+        out = torch.empty_like(x, dtype=dtype)
+        return self._norm(x, norm, None, out, MODULATION_EPS, has_mish=False)
 
     def snake(self, x: Tensor, alpha: Tensor) -> Tensor:
         out, (rows, columns) = torch.empty_like(x), _row_tile(x)
@@ -146,6 +145,27 @@ class TritonOps(Ops):
         out, (rows, columns) = x.new_empty(len(x), (TAIL + 1) * width), _row_tile(x)
         causal_taps_kernel[cdiv(length, rows), len(blocks), branches](
             *(x, tails, blocks.table, out, *blocks.table.shape, length, width, TAIL, rows, columns),
+            **self._launch,
+        )
+        return out
+
+    def grouped_mish(self, x: Tensor, layer: Linear, tails: Tensor, blocks: Blocks) -> Tensor:
+        _, branches, tail, width = tails.shape
+        length = len(x) // branches // len(blocks)
+        tile = tiles.FLOAT32 if x.itemsize == 4 else tiles.GROUPED
+        columns = _padded(layer.num_inputs)
+        out = torch.empty_like(x)
+        grid = len(blocks) * cdiv(length, tile.rows), width // layer.num_inputs, branches
+        grouped_mish_kernel[grid](
+            *(x, layer.weight, layer.bias, tails, blocks.table, out, *blocks.table.shape),
+            WIDTH=width,
+            GROUP=layer.num_inputs,
+            LENGTH=length,
+            TAIL=tail,
+            ROWS=tile.rows,
+            COLUMNS=columns,
+            num_warps=tile.warps,
+            num_stages=self._stages(tile, (tile.rows + columns) * columns * x.itemsize),
             **self._launch,
         )
         return out
@@ -177,12 +197,49 @@ class TritonOps(Ops):
         )
         return out
 
+    def _multiply(
+        self, x: Tensor, layer: Linear, tile: tiles.Tile, out: Tensor | None = None, **fused: Any
+    ) -> Tensor:
+        """`fused` are the arguments of `conv_kernel` for what is to follow the product."""
+        (num_rows, num_inputs), num_outputs = x.shape, layer.num_outputs
+        tile = tiles.FLOAT32 if x.itemsize == 4 else tile
+        columns = min(tile.columns, _padded(num_outputs))
+        depth = min(tile.depth, _padded(num_inputs))
+        out = x.new_empty(num_rows, num_outputs) if out is None else out
+        conv_kernel[cdiv(num_rows, tile.rows) * cdiv(num_outputs, columns),](
+            *(x, layer.weight, layer.bias, out, num_rows, num_inputs, num_outputs),
+            *(layer.taps, layer.dilation, layer.behind, SNAKE_EPS),
+            **{**_NOTHING_FUSED, **fused},
+            ROWS=tile.rows,
+            COLUMNS=columns,
+            DEPTH=depth,
+            num_warps=tile.warps,
+            num_stages=self._stages(tile, (tile.rows + columns) * depth * x.itemsize),
+            PREFETCH=self._prefetches(tile),
+            **self._launch,
+        )
+        return out
+
+    def _norm(
+        self, x: Tensor, norm: Norm, shift: Tensor | None, out: Tensor, eps: float, has_mish: bool
+    ) -> Tensor:
+        rows, columns = _row_tile(x)
+        norm_kernel[cdiv(len(x), rows),](
+            *(x, norm.gain, norm.bias, shift, out, *x.shape, eps, has_mish, rows, columns),
+            **self._launch,
+        )
+        return out
+
     def _prefetches(self, tile: tiles.Tile) -> bool:
         return tile.prefetches and self._launch["OVERLAP"]
 
     def _stages(self, tile: tiles.Tile, stage_bytes: int, other_bytes: int = 0) -> int:
         """As many of the tile's pipeline stages as this GPU's shared memory holds."""
         return max(1, min(tile.stages, (self._shared_bytes - other_bytes) // stage_bytes))
+
+
+def _by_outputs(table: dict[int, tiles.Tile], x: Tensor, layer: Linear) -> tiles.Tile:
+    return tiles.choose(table, len(x) * layer.num_outputs / 1000)
 
 
 def _padded(size: int) -> int:

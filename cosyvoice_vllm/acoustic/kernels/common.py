@@ -37,6 +37,14 @@ def gelu(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def mish(x: tl.tensor) -> tl.tensor:
+    """tanh(softplus(x)) = n / (n + 2) with n = e^x (e^x + 2). From 20 on it is 1 in float32."""
+    power = tl.exp(tl.minimum(x, 20.0))
+    power *= power + 2
+    return x * (power / (power + 2))
+
+
+@triton.jit
 def normalise(x: tl.tensor, is_channel: tl.tensor, width: tl.tensor, eps: tl.tensor) -> tl.tensor:
     """LayerNorm without gain or bias. `x` is float32, and zero outside `is_channel`."""
     centred = tl.where(is_channel, x - tl.sum(x, 1)[:, None] / width, 0.0)

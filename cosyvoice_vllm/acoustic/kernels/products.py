@@ -6,28 +6,60 @@ import triton.language as tl
 from cosyvoice_vllm.acoustic.kernels.common import gelu, normalise, prefetch, snake, wait_for_inputs
 
 
-@triton.jit(do_not_specialize=["num_rows", "taps", "dilation"])
+@triton.jit
+def _rotated(
+    y: tl.tensor,
+    rotations: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    num_rows: tl.tensor,
+    width: tl.tensor,
+    TURNED: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> tl.tensor:
+    """A tile of queries, keys and values, each `width` wide. Most tiles have nothing to turn."""
+    is_turned = (columns % width < TURNED) & (columns < 2 * width)
+    if tl.max(is_turned.to(tl.int32)) > 0:
+        own = rotations + rows[:, None] * TURNED + (columns % width)[None, :]
+        rotation = tl.load(own, (rows < num_rows)[:, None] & is_turned[None, :], 0.0)
+        cosine, sine = tl.split(tl.reshape(rotation, (ROWS, COLUMNS // 2, 2)))
+        even, odd = tl.split(tl.reshape(y, (ROWS, COLUMNS // 2, 2)))
+        pairs = tl.join(even * cosine - odd * sine, odd * cosine + even * sine)
+        y = tl.where(is_turned[None, :], tl.reshape(pairs, (ROWS, COLUMNS)), y)
+    return y
+
+
+@triton.jit(do_not_specialize=["num_rows", "taps", "dilation", "behind"])
 def conv_kernel(
     x: tl.tensor,
     weight: tl.tensor,
     bias: tl.tensor,
-    residual: tl.tensor,
-    alpha: tl.tensor,
-    mask: tl.tensor,
     out: tl.tensor,
     num_rows: tl.tensor,
     num_inputs: tl.tensor,
     num_outputs: tl.tensor,
     taps: tl.tensor,
     dilation: tl.tensor,
+    behind: tl.tensor,
     snake_eps: tl.tensor,
+    rotations: tl.tensor,
+    gate: tl.tensor,
+    residual: tl.tensor,
+    alpha: tl.tensor,
+    mask: tl.tensor,
+    TURNED: tl.constexpr,
+    TANH_GELU: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
     PREFETCH: tl.constexpr,
 ) -> None:
-    """A centred convolution along the rows; with one tap, a linear layer."""
+    """A convolution along the rows; with one tap, a linear layer.
+
+    Each of the tensors from `rotations` to `mask` may be None. They apply in that order.
+    """
     column_tiles = tl.cdiv(num_outputs, COLUMNS)
     rows = tl.program_id(0) // column_tiles * ROWS + tl.arange(0, ROWS)
     columns = tl.program_id(0) % column_tiles * COLUMNS + tl.arange(0, COLUMNS)
@@ -45,7 +77,7 @@ def conv_kernel(
     for index in range(taps * depth_tiles):
         tap = index // depth_tiles
         inputs = (index - tap * depth_tiles) * DEPTH + tl.arange(0, DEPTH)
-        source = (rows + (tap - taps // 2) * dilation)[:, None]
+        source = (rows + (tap * dilation - behind))[:, None]
         is_read = (source >= 0) & (source < num_rows) & (inputs < num_inputs)[None, :]
         a = tl.load(x + source * num_inputs + inputs[None, :], is_read, 0.0)
         is_weight = is_column & (inputs < num_inputs)[:, None]
@@ -55,6 +87,13 @@ def conv_kernel(
     where = rows[:, None] * num_outputs + columns[None, :]
     is_written = (rows < num_rows)[:, None] & is_column
     total += offset
+    if TANH_GELU:
+        total *= tl.sigmoid(total * (1.5957691216057308 + 0.07135481627260025 * total * total))
+    if rotations is not None:
+        width = num_outputs // 3
+        total = _rotated(total, rotations, rows, columns, num_rows, width, TURNED, ROWS, COLUMNS)
+    if gate is not None:
+        total *= tl.load(gate + columns[None, :], is_column, 0.0)
     if residual is not None:
         total += tl.load(residual + where, is_written, 0.0).to(tl.float32)
     if alpha is not None:

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from cosyvoice_vllm.acoustic import blocks
-from cosyvoice_vllm.acoustic.kernels.common import normalise, snake, wait_for_inputs
+from cosyvoice_vllm.acoustic.kernels.common import mish, normalise, snake, wait_for_inputs
 
 NUM_PAST = tl.constexpr(blocks.NUM_PAST)
 FIRST_ROW = tl.constexpr(blocks.FIRST_ROW)
@@ -13,7 +13,7 @@ PAGES = tl.constexpr(blocks.PAGES)
 
 
 @triton.jit(do_not_specialize=["num_rows"])
-def norm_mish_kernel(
+def norm_kernel(
     x: tl.tensor,
     gain: tl.tensor,
     bias: tl.tensor,
@@ -22,6 +22,7 @@ def norm_mish_kernel(
     num_rows: tl.tensor,
     width: tl.tensor,
     eps: tl.tensor,
+    MISH: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
@@ -36,10 +37,8 @@ def norm_mish_kernel(
     wait_for_inputs(OVERLAP)
     y = tl.load(x + rows * width + columns, is_used, 0.0).to(tl.float32)
     y = normalise(y, is_column, width, eps) * scale + offset
-    # tanh(softplus(y)) = n / (n + 2) with n = e^y (e^y + 2). From 20 on it is 1 in float32.
-    power = tl.exp(tl.minimum(y, 20.0))
-    power *= power + 2
-    y *= power / (power + 2)
+    if MISH:
+        y = mish(y)
     if shift is not None:
         y += tl.load(shift + columns, is_column, 0.0).to(tl.float32)
     tl.store(out + rows * width + columns, y.to(out.dtype.element_ty), is_used)

@@ -45,6 +45,15 @@ CONV = {
     1400: Tile(64, 128, 64, 4, 4),
     8192: Tile(128, 128, 64, 8, 3),
 }
+# The diffusion transformer's products, by thousands of output values, and its grouped
+# convolution. They follow the vocoder's, and have not been timed.
+DENSE = {
+    110: Tile(32, 32, 256, 4, 4),
+    420: Tile(64, 32, 128, 4, 4),
+    1400: Tile(64, 128, 64, 4, 4),
+    8192: Tile(128, 128, 64, 8, 3),
+}
+GROUPED = Tile(64, 64, 1, 4, 3)
 
 
 def choose(table: Mapping[int, _T], size: float) -> _T:

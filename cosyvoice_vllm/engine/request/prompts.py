@@ -11,9 +11,11 @@ from cachetools import LRUCache
 from cosyvoice_vllm.checkpoint.families import Family
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.options import Mode, Options
+from cosyvoice_vllm.core.system_prompt import split_prompt, with_style
 from cosyvoice_vllm.core.voice import Voice
+from cosyvoice_vllm.engine.request.prompted_text import PromptedText
 from cosyvoice_vllm.lm.interleaver import LmPrompt
-from cosyvoice_vllm.text import Tokenizer, clean_instruction, normalize_transcript
+from cosyvoice_vllm.text import TextStream, Tokenizer, clean_instruction, normalize_transcript
 from cosyvoice_vllm.voices import VoiceLibrary
 
 MAX_PROMPT_TEXT_TOKENS = 1024
@@ -48,20 +50,48 @@ def lm_prompt(
     mode: Mode, voice: Voice, options: Options, tokenizer: Tokenizer, family: Family
 ) -> LmPrompt:
     """What the LM reads before each segment. May block on the normaliser."""
-    prompt = LmPrompt()
-    instruction = clean_instruction(options.instruction) if mode == Mode.INSTRUCT else None
-    if (preamble := family.preamble(instruction)) is not None:
-        ids = encode_text(preamble, "instruction", tokenizer)
-        prompt = LmPrompt(instruction=(*ids, tokenizer.end_of_prompt_id))
-    if mode != Mode.ZERO_SHOT:
-        return prompt
-    ids = voice.transcript_ids
-    if voice.transcript:
-        clean = normalize_transcript if options.normalize else clean_instruction
-        ids = encode_text(clean(voice.transcript), "transcript", tokenizer)
-    elif len(ids) > MAX_PROMPT_TEXT_TOKENS or max(ids) >= tokenizer.size:
+    if mode == Mode.ZERO_SHOT:
+        return _zero_shot_prompt(voice, options, tokenizer, family)
+    if mode == Mode.INSTRUCT:
+        return _instructed(options.instruction, tokenizer, family)
+    return _instructed("", tokenizer, family) if family.has_system_prompt else LmPrompt()
+
+
+def split_ids(ids: tuple[int, ...], tokenizer: Tokenizer, family: Family) -> LmPrompt:
+    """A transcript's ids, which may begin with a system prompt and its delimiter."""
+    if not family.has_system_prompt:
+        return LmPrompt(transcript=ids)
+    if tokenizer.end_of_prompt_id not in ids:
+        return replace(_instructed("", tokenizer, family), transcript=ids)
+    end = ids.index(tokenizer.end_of_prompt_id) + 1
+    return LmPrompt(ids[:end], ids[end:], is_system_prompt=True)
+
+
+def _instructed(instruction: str, tokenizer: Tokenizer, family: Family) -> LmPrompt:
+    text = clean_instruction(instruction)
+    ids = encode_text(
+        with_style(text) if family.has_system_prompt else text, "instruction", tokenizer
+    )
+    return LmPrompt((*ids, tokenizer.end_of_prompt_id), is_system_prompt=family.has_system_prompt)
+
+
+def _zero_shot_prompt(
+    voice: Voice, options: Options, tokenizer: Tokenizer, family: Family
+) -> LmPrompt:
+    if text := voice.transcript:
+        prompt = LmPrompt()
+        if family.has_system_prompt:
+            style, text = split_prompt(text)
+            prompt = _instructed(style, tokenizer, family)
+        text = normalize_transcript(text) if options.normalize else clean_instruction(text)
+        prompt = replace(prompt, transcript=encode_text(text, "transcript", tokenizer))
+    elif len(ids := voice.transcript_ids) > MAX_PROMPT_TEXT_TOKENS or max(ids) >= tokenizer.size:
         raise InvalidRequestError("This voice's transcript was tokenised for another model.")
-    return replace(prompt, transcript=ids, speech=tuple(voice.tokens.tolist()))
+    else:
+        prompt = split_ids(ids, tokenizer, family)
+    if prompt.is_system_prompt and not prompt.transcript:  # it does not say what the clip says
+        return prompt
+    return replace(prompt, speech=tuple(voice.tokens.tolist()))
 
 
 def encode_text(text: str, what: str, tokenizer: Tokenizer) -> tuple[int, ...]:
@@ -110,6 +140,16 @@ class Prompts:
         if mode == Mode.ZERO_SHOT:
             self._zero_shot[key] = prompt
         return prompt
+
+    def with_opening(self, prompt: LmPrompt, stream: TextStream) -> LmPrompt:
+        """The prompt with the style that the text opens with, unless it has a style already."""
+        if not (isinstance(stream, PromptedText) and stream.opening):
+            return prompt
+        plain, styled = (
+            _instructed(style, self._tokenizer, self._family).instruction
+            for style in ("", stream.opening)
+        )
+        return replace(prompt, instruction=styled) if prompt.instruction == plain else prompt
 
     async def _with_clips(self, work: Callable[[], _T]) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._clip_threads, work)

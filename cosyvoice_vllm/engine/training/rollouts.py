@@ -15,7 +15,7 @@ from cosyvoice_vllm.core.tokens import checked_segment
 from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, encode_text, resolve_mode
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.lm.backend import LmRequest, Trace, speech_only
-from cosyvoice_vllm.lm.interleaver import Interleaver
+from cosyvoice_vllm.lm.interleaver import Interleaver, LmPrompt
 from cosyvoice_vllm.text import SegmentEnd
 
 _UNSPACED = ("zh", "yue", "ja")
@@ -64,7 +64,8 @@ class Sampling:
         stages, options = self._stages, self._options
         voice = await stages.prompts.voice(options)
         prompt = await stages.prompts.lm_prompt(resolve_mode(options, voice), voice, options)
-        ids = await asyncio.get_running_loop().run_in_executor(stages.text_threads, self._text_ids)
+        loop = asyncio.get_running_loop()
+        ids, prompt = await loop.run_in_executor(stages.text_threads, self._read_text, prompt)
         limits = options.min_tokens, options.max_tokens
         requests = []
         for index in range(count):
@@ -79,7 +80,8 @@ class Sampling:
             requests.append(request)
         return requests
 
-    def _text_ids(self) -> tuple[int, ...]:
+    def _read_text(self, prompt: LmPrompt) -> tuple[tuple[int, ...], LmPrompt]:
+        """The text's ids, and the prompt as the text leaves it."""
         stream = self._stages.text_stream(self._options)
         text = "".join(
             event.text + ("" if event.language in _UNSPACED else " ")
@@ -88,7 +90,7 @@ class Sampling:
         )
         if not (ids := encode_text(text.rstrip(), "text", self._stages.tokenizer)):
             raise InvalidRequestError("The text holds nothing to speak.")
-        return ids
+        return ids, self._stages.prompts.with_opening(prompt, stream)
 
     async def _run(self, requests: Sequence[LmRequest]) -> Rollout:
         trace = self._trace

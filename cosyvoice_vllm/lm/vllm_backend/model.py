@@ -1,4 +1,4 @@
-"""CosyVoice2's LM in vLLM's own layers, which take adapters and quantised weights.
+"""The LM of either generation in vLLM's own layers, which take adapters and quantised weights.
 
 It is Qwen2 with one input table and a head over speech tokens.
 """

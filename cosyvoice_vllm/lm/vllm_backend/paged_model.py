@@ -1,4 +1,4 @@
-"""CosyVoice2's LM in our fused layers, as the model that vLLM loads for `worker.BurstWorker`."""
+"""The LM in our fused layers, as the model that vLLM loads for `worker.BurstWorker`."""
 
 from typing import Any
 

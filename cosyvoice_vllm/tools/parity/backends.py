@@ -48,7 +48,7 @@ def compare_backends(settings: Settings, question: Question) -> Iterator[Compari
             info = subject.info()
             kind = " with ".join(filter(None, [info.lm_dtype, settings.quantization]))
             yield f"vllm in {kind} against torch in float32, on {info.device}"
-            yield _conversion(open_folder(settings.model_dir))
+            yield _conversion(open_folder(settings.model_dir, settings.llm_file))
             yield from compare_engines(subject, reference, expected, question, listener)
 
 

@@ -1,7 +1,7 @@
 """The flow: its constants, one estimator call, and whole and incremental runs."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -9,12 +9,12 @@ import torch.nn.functional as F
 
 from cosyvoice_vllm.acoustic.batching import Mel
 from cosyvoice_vllm.acoustic.blocks import Blocks, Run
-from cosyvoice_vllm.acoustic.cosyvoice2.estimator import NUM_BRANCHES, Estimator
-from cosyvoice_vllm.acoustic.cosyvoice2.flow import solver_times, start_noise
+from cosyvoice_vllm.acoustic.cosyvoice2.encoder import Encoder
+from cosyvoice_vllm.acoustic.flow import NUM_BRANCHES, solver_times, start_noise
 from cosyvoice_vllm.acoustic.pages import PageStore
 from cosyvoice_vllm.checkpoint.weights import Weights
 from cosyvoice_vllm.core.voice import Voice
-from cosyvoice_vllm.tools.parity.gates import CONSTANTS, MEL, Comparison, compare
+from cosyvoice_vllm.tools.parity.gates import CONSTANTS, Comparison, compare
 from cosyvoice_vllm.tools.parity.golden import Golden
 from cosyvoice_vllm.tools.parity.subject import Subject
 
@@ -62,8 +62,11 @@ def check_flow(subject: Subject, golden: Golden) -> Iterator[Comparison]:
             continue
         if case.has("offline.mel"):
             ours = offline_mel(subject, *inputs).T
-            yield compare(case.name("offline.mel"), ours, case["offline.mel"], MEL, dtype)
+            yield compare(
+                case.name("offline.mel"), ours, case["offline.mel"], subject.gates.mel, dtype
+            )
         yield from _check_streaming(subject, case, *inputs)
+        yield from _check_encoder(subject, case, whole_run(subject, *inputs, True))
         for mask, streaming in (("offline", False), ("stream_final", True)):
             yield from _check_encoder(subject, case / mask, whole_run(subject, *inputs, streaming))
 
@@ -81,19 +84,24 @@ def _check_streaming(
     if fields := [field for field in lengths if case.has(field)]:
         mel, dtype = incremental_mel(subject, voice, tokens), subject.hardware.acoustic_dtype
         for field in fields:
-            yield compare(case.name(field), mel[: lengths[field]].T, case[field], MEL, dtype)
+            yield compare(
+                case.name(field), mel[: lengths[field]].T, case[field], subject.gates.mel, dtype
+            )
 
 
 def _check_encoder(subject: Subject, case: Golden, run: Run) -> Iterator[Comparison]:
     if not (case.has("mu") or case.has("encoder_out")):
         return
-    flow, dtype = subject.flow, subject.hardware.acoustic_dtype
+    flow, dtype = subject.acoustic.flow, subject.hardware.acoustic_dtype
     table, tokens, *_ = map(subject.tensor, subject.acoustic.pack_runs(run.num_blocks, [run]))
-    hidden = flow.encoder(flow.ops, tokens, Blocks(table, flow.config.block_tokens))
-    for field, ours in (("encoder_out", hidden), ("mu", flow.ops.linear(hidden, flow.project))):
+    outputs: dict[str, Callable[..., torch.Tensor]] = {"mu": flow.encoder}
+    if isinstance(flow.encoder, Encoder):
+        outputs = {"encoder_out": flow.encoder.hidden, **outputs}
+    for field, encode in outputs.items():
         if case.has(field):
+            ours = encode(flow.ops, tokens, Blocks(table, flow.config.block_tokens))
             ours = ours[: run.num_tokens * flow.config.frames_per_token].float().cpu()
-            yield compare(case.name(field), ours, case[field], MEL, dtype)
+            yield compare(case.name(field), ours, case[field], subject.gates.mu, dtype)
 
 
 def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
@@ -104,7 +112,9 @@ def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     # The server's own estimator has the solver's times built in, so this one gets the golden's.
     pages, weights = PageStore(model.placement), Weights(subject.folder.path / "flow.pt")
     times = torch.from_numpy(golden["t"])
-    estimator = Estimator(weights / "decoder.estimator", config, times, model.placement, pages)
+    estimator = model.flow.make_estimator(
+        weights / "decoder.estimator", config, times, model.placement, pages
+    )
     pages.allocate(1)
 
     x = golden["x"]
@@ -121,11 +131,15 @@ def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
             subject.tensor(model.pack_runs(run.num_blocks, [run])[0]), config.block_tokens
         )
         ours = [
-            estimator(subject.flow.ops, row.repeat(NUM_BRANCHES, 1), step, blocks)[:num_frames].T
+            estimator(subject.acoustic.flow.ops, row.repeat(NUM_BRANCHES, 1), step, blocks)[
+                :num_frames
+            ].T
             for step, row in enumerate(inputs)
         ]
         result = torch.stack(ours).float().cpu()
-        yield compare(golden.name(mask), result, golden[mask], MEL, model.placement.dtype)
+        yield compare(
+            golden.name(mask), result, golden[mask], subject.gates.mel, model.placement.dtype
+        )
 
 
 def check_noise(subject: Subject, golden: Golden) -> Iterator[Comparison]:

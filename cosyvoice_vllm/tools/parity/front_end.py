@@ -4,15 +4,17 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from cosyvoice_vllm.text import Tokenizer
 from cosyvoice_vllm.tools.parity.gates import EXACT, FEATURES, Comparison, compare
 from cosyvoice_vllm.tools.parity.golden import Golden
 from cosyvoice_vllm.tools.parity.subject import Subject
 from cosyvoice_vllm.voices import MelSettings, prompt_mel, speaker_features, tokenizer_features
 
+# CosyVoice3's frontend.npz has no samples. They are in CosyVoice2's, here from the former's folder.
+_CLIPS = Path("../../reference/golden/frontend.npz")
+
 
 def check_tokenizer(subject: Subject, path: Path) -> Iterator[Comparison]:
-    golden, tokenizer = json.loads(path.read_bytes()), Tokenizer(subject.folder.tokenizer_path)
+    golden, tokenizer = json.loads(path.read_bytes()), subject.tokenizer
     if special := golden.get("special_tokens"):
         ours = tokenizer.encode("".join(special), control=True)
         yield compare(f"{path.name} special_tokens", ours, [*special.values()], EXACT)
@@ -22,13 +24,18 @@ def check_tokenizer(subject: Subject, path: Path) -> Iterator[Comparison]:
             yield compare(f"{path.name} case {index}", ours, case["ids"], EXACT)
 
 
-def check_features(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+def check_features(subject: Subject, golden: Golden) -> Iterator[Comparison | str]:
     settings = MelSettings(**subject.folder.config.prompt_mel)
+    clips = golden
+    if not any(key.endswith("wav_24k") for key in golden.keys):
+        if (file := golden.path.parent / _CLIPS).exists():
+            clips = Golden(file)
+        else:
+            yield f"{golden.path.name}: its mels need the clips of {_CLIPS}"
     for case in golden.cases():
-        if case.has("wav_24k", "mel"):
-            yield compare(
-                case.name("mel"), prompt_mel(case["wav_24k"], settings), case["mel"], FEATURES
-            )
+        if case.has("mel") and (clip := clips / case.case_name).has("wav_24k"):
+            ours = prompt_mel(clip["wav_24k"], settings)
+            yield compare(case.name("mel"), ours, case["mel"], FEATURES)
         for field, features in (
             ("whisper_log_mel", tokenizer_features),
             ("fbank", speaker_features),

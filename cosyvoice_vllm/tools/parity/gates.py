@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3
+
 
 @dataclass(frozen=True)
 class Gate:
@@ -25,12 +27,32 @@ PROBABILITIES = Gate(1e-6)
 CONSTANTS = Gate(1e-5)
 FEATURES = Gate(2e-3)
 LOGITS = Gate(5e-4, _halves(0.011, 0.091))
-MEL = Gate(2e-4, _halves(0.019, 0.060))
 PITCH = Gate(2e-3)
-SOURCE = Gate(3e-3)
+PITCH_FROM_TOKENS = Gate(2e-2)
 WAVE_FROM_SOURCE = Gate(1e-5, _halves(4.6e-5, 3.5e-4))
 WAVE_FROM_MEL = Gate(2e-3, _halves(0.023, 0.032))
 WAVE_FROM_TOKENS = Gate(1e-2)
+
+
+@dataclass(frozen=True)
+class FamilyGates:
+    mu: Gate
+    mel: Gate
+    source: Gate
+    short_wave: Gate  # from the mel of hift.npz
+
+
+_SECOND_MEL = Gate(2e-4, _halves(0.019, 0.060))
+_THIRD_HALVES = _halves(0.0035, 0.030)  # upstream's, once its time is kept in float32
+BY_FAMILY = {
+    COSYVOICE2: FamilyGates(_SECOND_MEL, _SECOND_MEL, Gate(3e-3), WAVE_FROM_MEL),
+    COSYVOICE3: FamilyGates(
+        mu=Gate(1e-4, _THIRD_HALVES),
+        mel=Gate(4e-4, _THIRD_HALVES),
+        source=Gate(1e-3),
+        short_wave=Gate(1e-3, WAVE_FROM_MEL.upstream_rms),
+    ),
+}
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ class Golden:
                 self._arrays = dict(file)
         except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
             raise InvalidRequestError(f"{path} is not a NumPy archive ({error}).") from error
-        self._file, self._prefix = path.name, ""
+        self.path, self._prefix = path, ""
         self._unread = set(self._arrays) - {"seed"}
 
     def __truediv__(self, name: str) -> Self:
@@ -36,11 +36,15 @@ class Golden:
         return all(self._prefix + field in self._arrays for field in fields)
 
     def name(self, field: str) -> str:
-        return f"{self._file} {self._prefix}{field}"
+        return f"{self.path.name} {self._prefix}{field}"
 
     def cases(self) -> list[Self]:
         names = dict.fromkeys(key.split(".")[0] for key in self._arrays if "." in key)
         return [self / name for name in names]
+
+    @property
+    def case_name(self) -> str:
+        return self._prefix.removesuffix(".")
 
     @property
     def keys(self) -> list[str]:

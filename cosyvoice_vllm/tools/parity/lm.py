@@ -1,13 +1,19 @@
-"""The LM's layout and logits, and the sampler."""
+"""The LM's layout and logits, the sampler, and the cut of silences."""
 
+import json
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from cosyvoice_vllm.core.options import Interleaving
+from cosyvoice_vllm.engine.request.prompts import split_ids
+from cosyvoice_vllm.lm.backend import LmRequest
 from cosyvoice_vllm.lm.interleaver import Interleaver, LmPrompt
 from cosyvoice_vllm.lm.sampling import probabilities, recent_tokens
+from cosyvoice_vllm.lm.silence import SilenceCut
 from cosyvoice_vllm.tools.parity.gates import EXACT, LOGITS, PROBABILITIES, Comparison, compare
 from cosyvoice_vllm.tools.parity.golden import Golden
 from cosyvoice_vllm.tools.parity.subject import Subject
@@ -20,27 +26,33 @@ def check_lm(subject: Subject, golden: Golden) -> Iterator[Comparison]:
         if case.has("input_table", "input_id"):
             offsets = np.array([config.vocabulary.sos, config.vocabulary.text_offset, 0])
             layout = (offsets[case["input_table"]] + case["input_id"]).tolist()
-        if case.has("text_ids", "prompt_text_ids", "prompt_speech_token"):
-            prompt = LmPrompt(
-                transcript=tuple(case["prompt_text_ids"].tolist()),
-                speech=tuple(case["prompt_speech_token"].tolist()),
-            )
-            interleaver = Interleaver(config, prompt, Interleaving.SENTENCE, seed=0)
-            interleaver.add_text(case["text_ids"].tolist())
-            interleaver.end_text()
-            if request := interleaver.next_request():
-                if layout is not None:
-                    yield compare(case.name("input_id"), request.prompt, layout, EXACT)
-                for field, ours in (
-                    ("min_len", request.min_tokens),
-                    ("max_len", request.max_tokens),
-                ):
-                    if case.has(field):
-                        yield compare(case.name(field), ours, case[field], EXACT)
-                layout = layout or list(request.prompt)
+        if request := _our_request(subject, case):
+            if layout is not None:
+                yield compare(case.name("input_id"), request.prompt, layout, EXACT)
+            for field, ours in (("min_len", request.min_tokens), ("max_len", request.max_tokens)):
+                if case.has(field):
+                    yield compare(case.name(field), ours, case[field], EXACT)
+            layout = layout or list(request.prompt)
         if layout:
             yield from _check_steps(subject, case, layout)
             yield from _check_prefill(subject, case, layout)
+
+
+def _our_request(subject: Subject, case: Golden) -> LmRequest | None:
+    """A case with `speech_token` is a training example, in the interleaved layout."""
+    is_example = case.has("speech_token")
+    speech = "speech_token" if is_example else "prompt_speech_token"
+    if not case.has("text_ids", "prompt_text_ids", speech):
+        return None
+    prompt = LmPrompt()  # where there is no prompt text, the text holds any system prompt
+    if ids := tuple(case["prompt_text_ids"].tolist()):
+        prompt = split_ids(ids, subject.tokenizer, subject.folder.family)
+    prompt = replace(prompt, speech=tuple(case[speech].tolist()))
+    mode = Interleaving.INTERLEAVE if is_example else Interleaving.SENTENCE
+    interleaver = Interleaver(subject.folder.config.lm, prompt, mode, seed=0)
+    interleaver.add_text(case["text_ids"].tolist())
+    interleaver.end_text()
+    return interleaver.next_request()
 
 
 def _check_steps(subject: Subject, case: Golden, layout: list[int]) -> Iterator[Comparison]:
@@ -82,10 +94,21 @@ def check_sampler(subject: Subject, golden: Golden) -> Iterator[Comparison]:
             continue
         logits = subject.tensor(case["logits"].copy())
         if case["ban_eos"]:
-            logits[config.vocabulary.eos] = -torch.inf
+            logits[config.vocabulary.num_speech] = -torch.inf  # the id that upstream bans
         if case.has("history", "probs"):
             ours = distribution(logits, case["history"].tolist())
             yield compare(case.name("probs"), ours, case["probs"], PROBABILITIES)
         if case.has("nucleus_size"):
             size = distribution(logits, []).count_nonzero()
             yield compare(case.name("nucleus_size"), size, case["nucleus_size"], EXACT)
+
+
+def check_silence(subject: Subject, path: Path) -> Iterator[Comparison]:
+    golden, config = json.loads(path.read_bytes()), subject.folder.config.silence
+    for field, ours in (("silent_tokens", sorted(config.tokens)), ("max_run", config.max_run)):
+        if field in golden:
+            yield compare(f"{path.name} {field}", np.array(ours), golden[field], EXACT)
+    for index, case in enumerate(golden.get("cases", ())):
+        if "sampled" in case and "kept" in case:
+            kept = SilenceCut(config).keep(case["sampled"])
+            yield compare(f"{path.name} case {index}", kept, case["kept"], EXACT)

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from cosyvoice_vllm.checkpoint.families import COSYVOICE3
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
-from cosyvoice_vllm.tools.parity import flow, front_end, lm, vocoder
+from cosyvoice_vllm.tools.parity import causal_vocoder, flow, front_end, lm, vocoder
 from cosyvoice_vllm.tools.parity.gates import Comparison
 from cosyvoice_vllm.tools.parity.golden import Golden
 from cosyvoice_vllm.tools.parity.subject import Subject
 
-_ARCHIVES: dict[str, Callable[[Subject, Golden], Iterator[Comparison]]] = {
+_ARCHIVES: dict[str, Callable[[Subject, Golden], Iterator[Comparison | str]]] = {
     "cfm_noise.npz": flow.check_noise,
     "flow.npz": flow.check_flow,
     "flow_estimator.npz": flow.check_estimator,
@@ -19,6 +20,12 @@ _ARCHIVES: dict[str, Callable[[Subject, Golden], Iterator[Comparison]]] = {
     "ras.npz": lm.check_sampler,
     "token2wav.npz": vocoder.check_tokens_to_samples,
 }
+_THIRD_ARCHIVES = {
+    **_ARCHIVES,
+    "hift.npz": causal_vocoder.check_vocoder,
+    "token2wav.npz": causal_vocoder.check_tokens_to_samples,
+}
+_DOCUMENTS = {"silence.json": lm.check_silence, "tokenizer.json": front_end.check_tokenizer}
 _DIFFERENT_ON_PURPOSE = {
     "bistream.json": "streamed text follows the training layout, not upstream's decoder",
     "text_normalize.json": "our text rules replace upstream's",
@@ -39,11 +46,12 @@ def check_folder(subject: Subject, folder: Path) -> Iterator[Comparison | str]:
 
 
 def _check_file(subject: Subject, path: Path) -> Iterator[Comparison | str]:
-    if path.name == "tokenizer.json":
-        yield from front_end.check_tokenizer(subject, path)
-    elif path.name in _ARCHIVES:
+    archives = _THIRD_ARCHIVES if subject.folder.family == COSYVOICE3 else _ARCHIVES
+    if path.name in _DOCUMENTS:
+        yield from _DOCUMENTS[path.name](subject, path)
+    elif path.name in archives:
         golden = Golden(path)
-        yield from _ARCHIVES[path.name](subject, golden)
+        yield from archives[path.name](subject, golden)
         if golden.unread:
             yield f"{path.name}: not used: {', '.join(golden.unread)}"
     else:

@@ -8,8 +8,6 @@ from typing import Any, Protocol, TypeVar, cast
 
 import torch
 
-from cosyvoice_vllm.acoustic.cosyvoice2.flow import Flow
-from cosyvoice_vllm.acoustic.cosyvoice2.vocoder import Vocoder
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.core.settings import Settings
@@ -17,6 +15,8 @@ from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.hardware import choose_hardware
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.lm.vllm_backend.backend import REPORT_LOGITS
+from cosyvoice_vllm.text import Tokenizer
+from cosyvoice_vllm.tools.parity import gates
 
 _T = TypeVar("_T")
 
@@ -37,7 +37,8 @@ class Subject(ExitStack):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._settings = settings
-        self.folder = open_folder(settings.model_dir)
+        self.folder = open_folder(settings.model_dir, settings.llm_file)
+        self.gates = gates.BY_FAMILY[self.folder.family]
         self.hardware = choose_hardware(settings)
 
     @cached_property
@@ -57,13 +58,9 @@ class Subject(ExitStack):
         model.start(self.num_pages)
         return model
 
-    @property
-    def flow(self) -> Flow:
-        return cast(Flow, self.acoustic.flow)
-
-    @property
-    def vocoder(self) -> Vocoder:
-        return cast(Vocoder, self.acoustic.vocoder)
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        return loading.load_tokenizer(self.folder)
 
     def tensor(self, array: Any) -> torch.Tensor:
         return torch.as_tensor(array).contiguous().to(self.hardware.device)

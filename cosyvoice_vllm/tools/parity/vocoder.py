@@ -24,12 +24,16 @@ _OVERLAP_FRAMES = 8
 _SPEED_TOKENS = 20
 
 
-def check_vocoder(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+def check_vocoder(
+    subject: Subject, golden: Golden, has_noise: bool = False
+) -> Iterator[Comparison]:
+    """`has_noise` says that the vocoder's own noise is upstream's."""
     if not golden.has("mel"):
         return
-    mel, dtype = golden["mel"].T, subject.hardware.acoustic_dtype
-    if has_noise := golden.has("noise"):
-        subject.vocoder.source.set_noise(torch.from_numpy(golden["noise"]))
+    mel, dtype = golden["mel"].T, subject.acoustic.vocoder.dtype
+    if golden.has("noise"):
+        subject.acoustic.vocoder.source.set_noise(torch.from_numpy(golden["noise"]))
+        has_noise = True
     yield from _check_stages(subject, golden, has_noise)
     for field, note, pieces in (
         ("wav", " from mel", [mel]),
@@ -37,15 +41,15 @@ def check_vocoder(subject: Subject, golden: Golden) -> Iterator[Comparison]:
         ("wav_first_frame_only", "", [mel[:1]]),
     ):
         if has_noise and golden.has(field):
-            ours = _samples(subject, pieces)
+            ours = decode(subject, pieces)
             yield compare(
-                golden.name(field + note), ours, golden[field], gates.WAVE_FROM_MEL, dtype
+                golden.name(field + note), ours, golden[field], subject.gates.short_wave, dtype
             )
 
 
 def check_tokens_to_samples(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     seed = int(golden["seed"]) if golden.has("seed") else 0
-    subject.vocoder.source.set_noise(torch.from_numpy(noise(*_NOISE, seed)))
+    subject.acoustic.vocoder.source.set_noise(torch.from_numpy(noise(*_NOISE, seed)))
     inputs = read_inputs(golden)
     yield from _check_calls(subject, golden, inputs)
     for speed, case in _speed_cases(golden):
@@ -67,10 +71,10 @@ def _check_speed(
     dtype = subject.hardware.acoustic_dtype
     mel = Stretcher(speed, is_whole=True).push(offline_mel(subject, voice, tokens), is_last=True)
     if case.has("mel"):
-        yield compare(case.name("mel"), mel.T, case["mel"], gates.MEL, dtype)
+        yield compare(case.name("mel"), mel.T, case["mel"], subject.gates.mel, dtype)
     # Any error in the mel builds up in the phase, so half precision is compared by stage only.
-    if dtype == torch.float32 and case.has("wav"):
-        ours = _samples(subject, [mel])
+    if dtype == subject.acoustic.vocoder.dtype == torch.float32 and case.has("wav"):
+        ours = decode(subject, [mel])
         yield compare(case.name("wav from tokens"), ours, case["wav"], gates.WAVE_FROM_TOKENS)
 
 
@@ -98,17 +102,16 @@ def _check_calls(
                     subject, *inputs
                 )
             ours = mels[is_streaming][first + skip : first + call["mel"].shape[1]]
-            yield compare(call.name("mel"), ours.T, call["mel"][:, skip:], gates.MEL, dtype)
+            yield compare(call.name("mel"), ours.T, call["mel"][:, skip:], subject.gates.mel, dtype)
 
 
 def _check_stages(
     subject: Subject, case: Golden, has_noise: bool, position: int = 0, skip: int = 0, held: int = 0
 ) -> Iterator[Comparison]:
     """Each stage gets the golden's input. `skip` and `held` are frames at the start and the end."""
-    model, window = subject.acoustic, Window(case["mel"].T, position)
-    vocoder, num_frames = subject.vocoder, len(window.mel)
-    mel, table = map(subject.tensor, model.pack_windows(num_frames + vocoder.gap, [window]))
-    timeline, size = Timeline(table), vocoder.config.frame_samples
+    vocoder, num_frames = subject.acoustic.vocoder, case["mel"].shape[1]
+    mel, timeline = lay_out(subject, Window(case["mel"].T, position))
+    size = vocoder.config.frame_samples
     start, end = skip * size, num_frames * size
 
     def padded(field: str, per_frame: int) -> torch.Tensor:
@@ -119,16 +122,23 @@ def _check_stages(
         yield compare(case.name("f0"), pitch, case["f0"], gates.PITCH)
     if has_noise and case.has("f0", "source"):
         source = vocoder.source(padded("f0", 1), timeline)[0][start:end].cpu()
-        yield compare(case.name("source"), source, case["source"][start:], gates.SOURCE)
+        yield compare(case.name("source"), source, case["source"][start:], subject.gates.source)
     if case.has("source", "wav"):
         samples = vocoder.decode(mel, padded("source", size), timeline)[start : end - held * size]
         name, expected = case.name("wav from source"), case["wav"][start:]
-        yield compare(name, samples.cpu(), expected, gates.WAVE_FROM_SOURCE, model.placement.dtype)
+        yield compare(name, samples.cpu(), expected, gates.WAVE_FROM_SOURCE, vocoder.dtype)
 
 
-def _samples(subject: Subject, pieces: list[Mel]) -> Samples:
+def lay_out(subject: Subject, window: Window) -> tuple[torch.Tensor, Timeline]:
+    model = subject.acoustic
+    mel, table = model.pack_windows(len(window.mel) + model.vocoder.gap, [window])
+    return subject.tensor(mel), Timeline(subject.tensor(table))
+
+
+def decode(subject: Subject, pieces: list[Mel], is_whole: bool = True) -> Samples:
+    """As a stream. Unless the pieces are the whole mel, it holds their end back."""
     stream, chunks = subject.acoustic.new_stream(), []
     for index, piece in enumerate(pieces):
-        stream.push(piece, is_last=index == len(pieces) - 1)
+        stream.push(piece, is_last=is_whole and index == len(pieces) - 1)
         chunks += [samples for _, samples in subject.acoustic.samples([stream])]
     return np.concatenate(chunks)

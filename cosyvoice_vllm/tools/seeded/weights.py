@@ -1,16 +1,16 @@
-"""Seeded stand-in weights with the names and shapes of the official CosyVoice2-0.5B.
+"""Seeded stand-in weights with the names and shapes of the official models.
 
-A tensor depends only on (seed, name, shape). The bits come from SHAKE-128 and pass through single
-IEEE float32 multiplications and additions, so no library version or platform can change them.
+A tensor depends only on (model, seed, name, shape). The bits come from SHAKE-128 and pass through
+single IEEE float32 multiplications and additions, so no library or platform can change them.
 The scales keep every layer well-conditioned and visible in the output. The audio is not speech.
-Any change to the numbers in this file invalidates tests/golden/.
+Any change to the numbers in this file invalidates tests/golden/ and tests/golden3/.
 """
 
 import hashlib
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 PARTS = ("llm", "flow", "hift")
 TIED = {"llm.model.lm_head.weight": "llm.model.model.embed_tokens.weight"}
-EOS = 6561
+NUM_SPEECH = 6561
 
 Array = NDArray[np.float32]
 
@@ -78,6 +78,21 @@ _GAIN: tuple[tuple[str, float], ...] = (
     (r"", 1.0),
 )
 
+# CosyVoice3 tries these before the tables above.
+_THIRD_ABSOLUTE: tuple[tuple[str, float, float], ...] = (
+    (r"^input_embedding", 0.0, 2.0),
+    (r"proj_out\.bias", -5.0, 1.0),
+    (r"condnet\.0\.bias", 7.15, 0.1),
+    (r"^ups\..*original0", 0.9, 0.13),
+)
+_THIRD_GAIN: tuple[tuple[str, float], ...] = (
+    (r"input_embed\.proj", 0.5),
+    (r"time_mlp\.2", 2.0),
+    (r"to_out", 1.0),
+    (r"ff\.ff\.2", 0.8),
+    (r"proj_out", 2.0),
+)
+
 
 def noise(name: str, shape: Sequence[int], seed: int = 0) -> Array:
     """Return uniform values with mean 0 and variance 1."""
@@ -89,34 +104,46 @@ def noise(name: str, shape: Sequence[int], seed: int = 0) -> Array:
     return values
 
 
-def _moments(name: str, shape: Sequence[int]) -> tuple[float, float]:
-    for pattern, mean, deviation in _ABSOLUTE:
+def _moments(name: str, shape: Sequence[int], is_third: bool) -> tuple[float, float]:
+    for pattern, mean, deviation in (*(_THIRD_ABSOLUTE if is_third else ()), *_ABSOLUTE):
         if re.search(pattern, name):
             return mean, deviation
-    gain = next(gain for pattern, gain in _GAIN if re.search(pattern, name))
+    gains = (*(_THIRD_GAIN if is_third else ()), *_GAIN)
+    gain = next(gain for pattern, gain in gains if re.search(pattern, name))
     return 0.0, gain / math.sqrt(math.prod(shape[1:]))
 
 
-def tensor(name: str, shape: Sequence[int], seed: int = 0) -> torch.Tensor:
-    """Return the float32 checkpoint tensor of this name."""
-    name = TIED.get(name, name)
-    mean, deviation = _moments(name, shape)
+def tensor(name: str, shape: Sequence[int], seed: int = 0, is_third: bool = False) -> torch.Tensor:
+    """Return the float32 checkpoint tensor of this name, for CosyVoice2 or else CosyVoice3."""
+    if name.endswith("rotary_embed.inv_freq"):  # a constant, and no weight
+        return torch.tensor([10000.0 ** (-pair / shape[0]) for pair in range(shape[0])])
+    mean, deviation = _moments(name, shape, is_third)
     values = noise(name, shape, seed)
     values *= np.float32(deviation)
     values += np.float32(mean)
+    # Sampling ends by itself now and then, and does not draw the other ids above speech.
     if name == "llm_decoder.weight":
-        values[EOS:] *= np.float32(0.25)
+        values[NUM_SPEECH:] *= np.float32(0.25)
+        if is_third:  # whose head has no bias: a constant first channel stands in for one
+            values[NUM_SPEECH:, 0] = -4.0
+            values[NUM_SPEECH + 1, 0] = 4.0
+    elif name == "speech_embedding.weight" and is_third:
+        values[:, 0] = 0.4
     elif name == "llm_decoder.bias":
-        # Sampling ends by itself now and then, and does not draw the two ids above EOS.
-        values[EOS:] = (10.0, -10.0, -10.0)
-    elif name.endswith("final_proj.weight"):
+        values[NUM_SPEECH:] = (10.0, -10.0, -10.0)
+    elif name.endswith(("final_proj.weight", "proj_out.weight")):
         # A part common to all mel bins makes loudness, and with it pitch, vary over time.
-        values += noise(name, (1, *shape[1:]), seed) * np.float32(0.08)
+        values += noise(name, (1, *shape[1:]), seed) * np.float32(0.04 if is_third else 0.08)
     return torch.from_numpy(values)
 
 
-def state_dict(part: str, seed: int = 0) -> dict[str, torch.Tensor]:
-    """Return the content of `<part>.pt`. Tied tensors share storage, as in the official file."""
-    shapes = json.loads((Path(__file__).parent / "shapes" / f"{part}.json").read_bytes())
-    own = {name: tensor(name, shape, seed) for name, shape in shapes.items() if name not in TIED}
+def state_dict(
+    shapes: Mapping[str, Sequence[int]], seed: int = 0, is_third: bool = False
+) -> dict[str, torch.Tensor]:
+    """Return the content of a checkpoint. Tied tensors share storage, as in the official file."""
+    own = {name: tensor(name, shapes[name], seed, is_third) for name in shapes if name not in TIED}
     return {name: own[TIED.get(name, name)] for name in shapes}
+
+
+def cosyvoice2_shapes(part: str) -> dict[str, list[int]]:
+    return json.loads((Path(__file__).parent / "shapes" / f"{part}.json").read_bytes())

@@ -1,22 +1,39 @@
 """Flow matching: a batch of token blocks to mel blocks."""
 
 import math
+from collections.abc import Callable
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from cosyvoice_vllm.acoustic.blocks import Blocks
-from cosyvoice_vllm.acoustic.cosyvoice2.encoder import Encoder
-from cosyvoice_vllm.acoustic.cosyvoice2.estimator import NUM_BRANCHES, Estimator
 from cosyvoice_vllm.acoustic.layers import Placement
 from cosyvoice_vllm.acoustic.ops import Ops
 from cosyvoice_vllm.acoustic.pages import PageStore
 from cosyvoice_vllm.checkpoint.config import FlowConfig
 from cosyvoice_vllm.checkpoint.weights import Weights
 
+NUM_BRANCHES = 2  # of the guidance
 _NUM_STEPS = 10
 _NOISE_FRAMES = 15000
+
+
+class Encoder(Protocol):
+    def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
+        """[blocks, tokens with look-ahead] to mu, [blocks * frames, mels]."""
+
+
+class Estimator(Protocol):
+    def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
+        """[branches * blocks * frames, state, mu, speaker and prompt] to [the same, mels]."""
+
+
+# The number is the most blocks in a segment.
+MakeEncoder = Callable[[Weights, FlowConfig, int, Placement, PageStore], Encoder]
+# The tensor holds the steps' times. They are fixed, so all that depends on them is done once.
+MakeEstimator = Callable[[Weights, FlowConfig, Tensor, Placement, PageStore], Estimator]
 
 
 def start_noise(num_mels: int) -> Tensor:
@@ -32,13 +49,20 @@ def solver_times() -> Tensor:
 
 class Flow:
     def __init__(
-        self, weights: Weights, config: FlowConfig, max_blocks: int, at: Placement, ops: Ops
+        self,
+        weights: Weights,
+        config: FlowConfig,
+        max_blocks: int,
+        at: Placement,
+        ops: Ops,
+        make_encoder: MakeEncoder,
+        make_estimator: MakeEstimator,
     ) -> None:
         self.config, self.ops, self.pages = config, ops, PageStore(at)
-        self.encoder = Encoder(weights, config, max_blocks, at, self.pages)
-        self.project = at.linear(weights / "encoder_proj")
+        self.make_estimator = make_estimator
+        self.encoder = make_encoder(weights, config, max_blocks, at, self.pages)
         times = solver_times()
-        self._estimator = Estimator(
+        self._estimator = make_estimator(
             weights / "decoder.estimator", config, times[:-1], at, self.pages
         )
         self._step_sizes = times.diff().tolist()
@@ -50,7 +74,7 @@ class Flow:
     def __call__(self, table: Tensor, tokens: Tensor, prompt: Tensor, speakers: Tensor) -> Tensor:
         """The arrays of `blocks.pack` to [blocks, frames, mels], in float32."""
         blocks = Blocks(table, self.config.block_tokens)
-        mu = self.ops.linear(self.encoder(self.ops, tokens, blocks), self.project)
+        mu = self.encoder(self.ops, tokens, blocks)
         speakers = F.linear(F.normalize(speakers), self._speaker.weight, self._speaker.bias)
         conditions = [mu.view_as(prompt), speakers[:, None].expand_as(prompt), prompt]
 

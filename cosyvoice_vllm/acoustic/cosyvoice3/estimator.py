@@ -1,0 +1,130 @@
+"""The flow's estimator, a diffusion transformer: the mel's velocity at one solver step.
+
+The trained model's activations are reported to reach 1,400, whose square overflows float16. So the
+running sum and its norms stay in float32, and only the products' inputs are in half precision.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cosyvoice_vllm.acoustic.blocks import Blocks
+from cosyvoice_vllm.acoustic.flow import NUM_BRANCHES
+from cosyvoice_vllm.acoustic.layers import Norm, Placement
+from cosyvoice_vllm.acoustic.ops import Ops
+from cosyvoice_vllm.acoustic.pages import PageStore
+from cosyvoice_vllm.checkpoint.config import FlowConfig
+from cosyvoice_vllm.checkpoint.weights import Weights
+
+
+class Estimator:
+    def __init__(
+        self, weights: Weights, config: FlowConfig, times: Tensor, at: Placement, pages: PageStore
+    ) -> None:
+        embedded = _embed_times(weights / "time_embed.time_mlp", times)  # [steps, width]
+        inputs = weights / "input_embed"
+        state, prompt, mu, speaker = (inputs / "proj").weight().chunk(4, 1)
+        self._in = at.layer(torch.cat([state, mu, speaker, prompt], 1), (inputs / "proj").bias())
+        self._convs = [
+            _PositionConv(inputs / f"conv_pos_embed.{name}.0", config, len(times), at, pages)
+            for name in ("conv1", "conv2")
+        ]
+        self._layers = [
+            _Layer(layer, config, embedded, at, pages)
+            for layer in (weights / "transformer_blocks").children()
+        ]
+        scales, shifts = _modulations(weights / "norm_out.linear", embedded, 2, at)
+        self._out_norms = _norms(scales, shifts)
+        self._out = at.linear(weights / "proj_out")
+        pairs = self._in.num_outputs // config.estimator_heads // 2
+        self._frequencies = at.exact.put(weights.take("rotary_embed.inv_freq", pairs))
+        self._frames = torch.arange(config.block_frames, device=at.device)
+
+    def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
+        projected = positions = ops.linear(x, self._in)
+        for conv in self._convs:
+            positions = conv(ops, positions, step, blocks)
+        h = projected.float() + positions
+        rotations = self._rotations(blocks)
+        for layer in self._layers:
+            layer.add_to(ops, h, step, blocks, rotations)
+        return ops.linear(ops.modulate(h, self._out_norms[step], x.dtype), self._out)
+
+    def _rotations(self, blocks: Blocks) -> Tensor:
+        """[rows, pairs, cosine and sine], by each frame's place in its segment."""
+        frames = blocks.index[:, None] * len(self._frames) + self._frames
+        angles = frames.view(-1, 1).repeat(NUM_BRANCHES, 1) * self._frequencies
+        return torch.stack([angles.cos(), angles.sin()], 2)
+
+
+def _embed_times(weights: Weights, times: Tensor) -> Tensor:
+    """The angles are rounded to float32 just as upstream's are, since that moves the mel."""
+    first, second = weights / 0, weights / 2
+    half = first.weight().shape[1] // 2
+    frequencies = torch.exp(torch.arange(half).float() * -(math.log(10000) / (half - 1)))
+    angles = 1000 * times[:, None] * frequencies
+    x = F.linear(torch.cat([angles.sin(), angles.cos()], 1), first.weight(), first.bias())
+    return F.silu(F.linear(F.silu(x), second.weight(), second.bias()))
+
+
+def _modulations(weights: Weights, embedded: Tensor, count: int, at: Placement) -> list[Tensor]:
+    """`count` tables of [steps, width]. They take the place of the layer, which is not kept."""
+    tables = F.linear(embedded, weights.weight(), weights.bias()).chunk(count, 1)
+    return [at.exact.put(table) for table in tables]
+
+
+def _norms(scales: Tensor, shifts: Tensor) -> list[Norm]:
+    return [Norm(gain, shift) for gain, shift in zip(1 + scales, shifts, strict=True)]
+
+
+class _PositionConv:
+    def __init__(
+        self, weights: Weights, config: FlowConfig, num_steps: int, at: Placement, pages: PageStore
+    ) -> None:
+        self._layer = at.conv(weights, taps_ahead=0)
+        if self._layer.behind > config.block_frames:
+            raise weights.misfit("a convolution reaches across more than one block")
+        shape = NUM_BRANCHES, self._layer.behind, self._layer.num_outputs
+        self._pages = pages
+        self._slots = [pages.reserve(*shape) for _ in range(num_steps)]
+
+    def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
+        return ops.grouped_mish(x, self._layer, self._pages[self._slots[step]], blocks)
+
+
+class _Layer:
+    def __init__(
+        self,
+        weights: Weights,
+        config: FlowConfig,
+        embedded: Tensor,
+        at: Placement,
+        pages: PageStore,
+    ) -> None:
+        tables = _modulations(weights / "attn_norm.linear", embedded, 6, at)
+        self._attention_norms = _norms(scales=tables[1], shifts=tables[0])
+        self._attention_gates = tables[2]
+        self._forward_norms = _norms(scales=tables[4], shifts=tables[3])
+        self._forward_gates = tables[5]
+        parts = [weights / f"attn.to_{name}" for name in "qkv"]
+        self._qkv = at.layer(
+            torch.cat([part.weight() for part in parts]), torch.cat([part.bias() for part in parts])
+        )
+        self._out = at.linear(weights / "attn.to_out.0")
+        self._widen = at.linear(weights / "ff.ff.0.0")
+        self._narrow = at.linear(weights / "ff.ff.2")
+        heads = config.estimator_heads
+        shape = NUM_BRANCHES, heads, 2, config.block_frames, self._out.num_inputs // heads
+        self._pages = pages
+        self._slots = [pages.reserve(*shape) for _ in embedded]
+        self._dtype = at.dtype
+
+    def add_to(self, ops: Ops, h: Tensor, step: int, blocks: Blocks, rotations: Tensor) -> None:
+        x = ops.modulate(h, self._attention_norms[step], self._dtype)
+        qkv = ops.rotated_linear(x, self._qkv, rotations)
+        x = ops.attention(qkv, self._pages[self._slots[step]], blocks)
+        ops.add_gated(h, x, self._out, self._attention_gates[step])
+        x = ops.modulate(h, self._forward_norms[step], self._dtype)
+        ops.add_gated(h, ops.gelu_linear(x, self._widen), self._narrow, self._forward_gates[step])

@@ -1,0 +1,167 @@
+"""The HiFT vocoder: a timeline of mel windows to their waveforms."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cosyvoice_vllm.acoustic.hift.source import Source
+from cosyvoice_vllm.acoustic.hift.spectrum import Spectrum
+from cosyvoice_vllm.acoustic.layers import Linear, Placement
+from cosyvoice_vllm.acoustic.ops import Ops
+from cosyvoice_vllm.acoustic.timeline import Timeline
+from cosyvoice_vllm.checkpoint.config import VocoderConfig
+from cosyvoice_vllm.checkpoint.weights import Weights
+
+_LAST_SLOPE = 0.01
+
+
+class Design(ABC):
+    """Builds the parts of the vocoder in which the generations differ."""
+
+    taps_ahead: int | None  # of the residual blocks' convolutions and of the last one
+
+    def __init__(self, at: Placement) -> None:
+        self.at = at
+
+    @abstractmethod
+    def source(self, weights: Weights, config: VocoderConfig) -> Source: ...
+
+    @abstractmethod
+    def first(self, weights: Weights) -> Linear:
+        """The convolution that reads the mel."""
+
+    @abstractmethod
+    def up(self, weights: Weights, stride: int) -> Linear: ...
+
+    @abstractmethod
+    def down_padding(self, stride: int) -> int:
+        """The zeros before the source's spectrum, for the convolution that shortens it."""
+
+
+class Vocoder:
+    def __init__(self, weights: Weights, config: VocoderConfig, design: Design, ops: Ops) -> None:
+        at = design.at
+        self.config, self._ops, self.dtype = config, ops, at.dtype
+        self.source = design.source(weights, config)
+        self._spectrum = Spectrum(config, at)
+        self.pre = design.first(weights / "conv_pre")
+        self._levels = [
+            _Level(weights, index, config, self._spectrum.padding, design)
+            for index in range(len(config.upsample_rates))
+        ]
+        # The generations' files have the same names, and tell each other apart only here.
+        if self._levels[0].up.num_inputs != self.pre.num_outputs:
+            raise weights.misfit("ups.0 has the shape of another generation's")
+        post, padding = weights / "conv_post", self._spectrum.padding
+        kernel = F.pad(post.weight().transpose(1, 2), (0, 0, 0, 0, 0, padding))
+        layer = at.layer(kernel, F.pad(post.bias(), (0, padding)), kernel.shape[1])
+        self._post = replace(layer, taps_ahead=design.taps_ahead)
+        weights.check_all_taken()
+
+        # Frames of silence that keep any one layer from reading across to the next window.
+        widest = (math.ceil((level.widest + 1) / level.per_frame) for level in self._levels)
+        self.gap = max(self.pre.reach, *widest)
+
+    def __call__(self, mel: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
+        """The arrays of `timeline.pack` to the samples and each frame's phase."""
+        timeline = Timeline(table)
+        source, phase = self.source(self.source.pitch(mel, timeline), timeline)
+        return self.decode(mel, source, timeline), phase
+
+    def decode(self, mel: Tensor, source: Tensor, timeline: Timeline) -> Tensor:
+        ops, columns = self._ops, self._spectrum.mask(timeline)
+        spectrum = self._spectrum.analyse(source, timeline, columns).to(self.dtype)
+        mask = timeline.mask(1)
+        x = ops.conv(mel.to(self.dtype), self.pre, mask)
+        for level in self._levels:
+            x = ops.conv(F.leaky_relu(x, self.config.slope), level.up, mask)
+            x = x.view(len(timeline) * level.per_frame, -1)
+            if level is self._levels[-1]:
+                x, mask = _reflect_first_column(x, timeline), columns
+            else:
+                mask = timeline.mask(level.per_frame)
+            x = level(ops, x, spectrum, mask)
+        y = ops.conv(F.leaky_relu(x, _LAST_SLOPE), self._post, mask)
+        return self._spectrum.synthesise(y, mask).clamp(-self.config.limit, self.config.limit)
+
+    def frames_behind(self, source_spread: int) -> int:
+        """How many frames before its own a frame's samples depend on, given the phase.
+
+        It is summed in samples, from the output back to the mel and the source. A frame's pitch
+        reaches `source_spread` samples past that frame.
+        """
+        config, frame = self.config, self.config.frame_samples
+        reach = config.n_fft // 2 + self._post.behind * config.hop
+        farthest = 0
+        for level, rate in zip(self._levels[::-1], config.upsample_rates[::-1], strict=True):
+            column = frame // level.per_frame
+            reach += max(block.behind for block in level.blocks) * column
+            source = (level.source_block.behind + 1) * column + config.n_fft // 2
+            farthest = max(farthest, reach + source + source_spread)
+            reach += level.up.behind * rate * column
+        decoder = math.ceil(max(farthest, reach + self.pre.behind * frame) / frame)
+        return decoder + self.source.pitch_behind
+
+
+def _reflect_first_column(x: Tensor, timeline: Timeline) -> Tensor:
+    """Put a copy of each window's second column in front of it."""
+    columns, start, _ = timeline.bounds(len(x) // len(timeline))
+    return x.index_select(0, torch.where(columns == start, columns + 1, columns - 1).flatten())
+
+
+class _ResidualBlock:
+    def __init__(self, weights: Weights, dilations: Sequence[int], design: Design) -> None:
+        at = design.at
+        self._units = [
+            (
+                at.exact.put(weights.take(f"activations1.{index}.alpha")),
+                at.conv(weights / "convs1" / index, dilation, design.taps_ahead),
+                at.exact.put(weights.take(f"activations2.{index}.alpha")),
+                at.conv(weights / "convs2" / index, 1, design.taps_ahead),
+            )
+            for index, dilation in enumerate(dilations)
+        ]
+        self.behind = sum(first.behind + second.behind for _, first, _, second in self._units)
+        self.widest = max(first.reach for _, first, _, _ in self._units)
+
+    def __call__(self, ops: Ops, x: Tensor, mask: Tensor) -> Tensor:
+        for first_alpha, first, second_alpha, second in self._units:
+            h = ops.conv(ops.snake(x, first_alpha), first, mask, alpha=second_alpha)
+            x = ops.conv(h, second, mask, residual=x)
+        return x
+
+
+class _Level:
+    def __init__(
+        self, weights: Weights, index: int, config: VocoderConfig, padding: int, design: Design
+    ) -> None:
+        rates = config.upsample_rates
+        self.per_frame = math.prod(rates[: index + 1])
+        up, down = weights / "ups" / index, weights / "source_downs" / index
+        self.up = design.up(up, rates[index])
+        kernel = F.pad(down.weight(), (0, 0, 0, padding))
+        stride = math.prod(rates[index + 1 :])
+        zeros = design.down_padding(stride)
+        self._down = design.at.downsampling(kernel, down.bias(), stride, zeros)
+        self.source_block = _ResidualBlock(
+            weights / "source_resblocks" / index, config.source_dilations[index], design
+        )
+        first = index * len(config.dilations)
+        self.blocks = [
+            _ResidualBlock(weights / "resblocks" / (first + offset), dilations, design)
+            for offset, dilations in enumerate(config.dilations)
+        ]
+        self.widest = max(block.widest for block in (self.source_block, *self.blocks))
+
+    def __call__(self, ops: Ops, x: Tensor, spectrum: Tensor, mask: Tensor) -> Tensor:
+        source = ops.conv(spectrum.view(len(x), -1), self._down, mask)
+        x = x + self.source_block(ops, source, mask)
+        total = self.blocks[0](ops, x, mask)
+        for block in self.blocks[1:]:
+            total += block(ops, x, mask)
+        return total.div_(len(self.blocks))
