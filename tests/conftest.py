@@ -35,7 +35,7 @@ def pytest_collection_modifyitems(items):
 
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
-    first = ["server", "tools", "cluster", "health", "training", "torch_server"]
+    first = ["server", "tools", "integrations", "cluster", "health", "training", "torch_server"]
     items.sort(key=lambda item: first.index(group(item)) if group(item) in first else len(first))
 
 

@@ -14,6 +14,7 @@ _KEPT_BEFORE_CODEC = {Encoding.MP3: 0.005, Encoding.AAC: 0.005}
 _SURE_DBFS, _SOFT_DBFS, _FAINT_DBFS = -45, -55, -62
 _ABOVE_BACKGROUND = 8  # dB
 _BACKGROUND_FRAMES = 15
+_PAUSE_FRAMES = 12
 _GAP_FRAMES = 4  # a dip within an onset, as between a plosive and its breath
 
 
@@ -24,12 +25,32 @@ def frame_levels(samples: Samples, rate: int) -> NDArray[np.float32]:
     return 10 * np.log10(power + _LEAST_POWER)
 
 
+def sound_onsets(samples: Samples, rate: int) -> NDArray[np.float64]:
+    """The seconds at which sound returns after a pause. The first sound does not count."""
+    loud = np.flatnonzero(frame_levels(samples, rate) > _SURE_DBFS)
+    return loud[1:][np.diff(loud) > _PAUSE_FRAMES] * FRAME_SECONDS
+
+
+def num_silent_at_start(samples: Samples, rate: int) -> int:
+    """How many samples come before the first sound, however softly that begins."""
+    frame = _onset(frame_levels(samples, rate))
+    return len(samples) if frame < 0 else frame * round(FRAME_SECONDS * rate)
+
+
+def num_silent_at_end(samples: Samples, rate: int) -> int:
+    return num_silent_at_start(samples[::-1], rate)
+
+
+def kept_lead(encoding: Encoding) -> float:
+    """The seconds before the first sound that `trim_silence` leaves."""
+    return _KEPT_BEFORE_CODEC.get(encoding, _KEPT_SECONDS)
+
+
 class LeadTrimmer:
     """Drops the silence before a stream's first sound. What it returns is otherwise unchanged."""
 
-    def __init__(self, rate: int, encoding: Encoding) -> None:
-        self._rate = rate
-        self._kept = round(rate * _KEPT_BEFORE_CODEC.get(encoding, _KEPT_SECONDS))
+    def __init__(self, rate: int, kept_seconds: float) -> None:
+        self._rate, self._kept = rate, round(rate * kept_seconds)
         self._held: Samples = np.zeros(0, np.float32)
         self._start: int | None = None
 
@@ -41,6 +62,11 @@ class LeadTrimmer:
     @property
     def seconds_in_hand(self) -> float:
         return len(self._held) / self._rate - self.seconds_dropped
+
+    @property
+    def num_dropped(self) -> int:
+        """Of the samples, by `take`."""
+        return self._start or 0
 
     def push(self, samples: Samples) -> None:
         self._held = np.concatenate([self._held, samples])

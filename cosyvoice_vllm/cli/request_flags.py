@@ -1,4 +1,4 @@
-"""The request options that cosyvoice-say and cosyvoice-batch both take as flags."""
+"""The request options that the commands which speak all take as flags."""
 
 import argparse
 from pathlib import Path
@@ -20,7 +20,12 @@ def add_flags(group: argparse._ActionsContainer, seed_help: str) -> None:
     add("--reference-text", metavar="T", help="what the clip says")
     add("--mode", choices=[*map(str, Mode)], help="(default: auto)")
     add("--instruction", metavar="T", help='how to speak, such as "Speak slowly."')
-    add("--lang", dest="language", metavar="L", help="zh, yue, en, ja or ko (default: detected)")
+    add(
+        "--lang",
+        dest="language",
+        metavar="L",
+        help="zh, yue, en, ja, ko, de, fr, es, it or ru (default: detected)",
+    )
     add(
         "--no-normalize",
         dest="normalize",
@@ -29,6 +34,11 @@ def add_flags(group: argparse._ActionsContainer, seed_help: str) -> None:
         help="leave numbers, symbols and Markdown alone",
     )
     add("--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line")
+    add(
+        "--input-encoding",
+        metavar="NAME",
+        help="of text files that are not Unicode, such as cp1252 (default: detected)",
+    )
     add("--speed", type=float, help="from 0.25 to 4")
     add("--volume", type=float, help="a factor on the samples, from 0 to 4")
     add(

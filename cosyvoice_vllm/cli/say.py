@@ -2,10 +2,12 @@
 
 import argparse
 import codecs
+import json
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,9 @@ from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.events import AudioChunk, Finished, FinishReason
+from cosyvoice_vllm.core.events import AudioChunk, Finished, FinishReason, Word, WordTimes
 from cosyvoice_vllm.core.extras import needs_server
+from cosyvoice_vllm.core.files import write_atomically
 from cosyvoice_vllm.core.options import Interleaving
 
 _BY_SUFFIX = {
@@ -36,6 +39,8 @@ def main() -> None:
         parser.error("--dry-run needs TEXT")
     if not args.dry_run and args.output is None:
         parser.error("give the file to write with -o")
+    if args.word_times and (args.convert or args.word_times == args.output):
+        parser.error("--word-times needs TEXT, and a file other than -o's")
     with common.command(parser.prog):
         if args.dry_run:
             _print_segments(args)
@@ -53,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     where("--model-dir", metavar="D", help="load this folder or Hugging Face id instead")
     add("--stream-text", action="store_true", help="send word by word, and interleave")
     add("--dry-run", action="store_true", help="print the segments, one a line; needs no model")
+    add("--word-times", metavar="FILE", help="write each word's time as JSON; - is stdout")
 
     add("--convert", type=Path, metavar="RECORDING", help="say what this says, instead of TEXT")
     add("--voice-dir", type=Path, metavar="V", help="stored voices, with --model-dir")
@@ -62,41 +68,63 @@ def _parser() -> argparse.ArgumentParser:
     add = request.add_argument
     add("--encoding", choices=[*map(str, Encoding)], help="(default: from the file's ending)")
     add("--sample-rate", type=int, metavar="HZ")
+    add(
+        "--flush-after",
+        type=float,
+        metavar="SECONDS",
+        help="with --stream-text, speak a clause after which the text stops for so long",
+    )
     access_flags.add_client_flags(parser)
     common.add_engine_flags(parser)
     return parser
 
 
 def _print_segments(args: argparse.Namespace) -> None:
-    with needs_server():
+    with needs_server("[text]"):
         from cosyvoice_vllm.text import split_text
     given = request_flags.given_options(args)
     options = {name: given[name] for name in given.keys() & _TEXT_OPTIONS}
-    for segment in split_text("".join(_read_text(args.text)), **options):
+    extended = args.model_dir is not None and _has_extended_text(args.model_dir)
+    for segment in split_text("".join(_read_text(args)), **options, extended=extended):
         print(" ".join(segment.text.splitlines()))
+
+
+def _has_extended_text(model_dir: str) -> bool:
+    with needs_server():
+        from cosyvoice_vllm.checkpoint.folder import open_folder
+    return open_folder(model_dir).family.has_extended_text
 
 
 def _say(args: argparse.Namespace) -> None:
     options = _options(args)
     make_options(options)  # so that a mistake is reported before the model loads
     recording = args.convert and common.read_file(args.convert)
-    path = None if args.output == "-" else Path(args.output)
-    if path is not None and (path.is_dir() or not path.absolute().parent.is_dir()):
-        raise InvalidRequestError(f"{path} cannot be written: it is a folder, or in a missing one.")
+    path, words_path = _target(args.output), _target(args.word_times or "-")
     with _connect(args) as speaker:
         if args.convert:
             stream = speaker.stream_convert(recording, **options)
         elif args.stream_text:
-            stream = speaker.stream(_words(_read_text(args.text)), **options)
+            stream = speaker.stream(_words(_read_text(args)), **options)
         else:
-            stream = speaker.stream("".join(_read_text(args.text)), **options)
-        finished = _write(stream, path)
+            stream = speaker.stream("".join(_read_text(args)), **options)
+        finished, words = _write(stream, path)
+    if args.word_times:
+        _write_words(words, finished.sample_rate, words_path)
     for warning in finished.warnings:
         print(f"warning: {warning}", file=sys.stderr)
     if finished.reason != FinishReason.STOP:
         print(f"warning: a segment was cut short ({finished.reason})", file=sys.stderr)
     seconds = finished.num_samples / finished.sample_rate
     print(f"Wrote {seconds:.1f} s to {path or 'stdout'} (seed {finished.seed})", file=sys.stderr)
+
+
+def _target(name: str) -> Path | None:
+    """None is standard output."""
+    if name == "-":
+        return None
+    if (path := Path(name)).is_dir() or not path.absolute().parent.is_dir():
+        raise InvalidRequestError(f"{path} cannot be written: it is a folder, or in a missing one.")
+    return path
 
 
 def _connect(args: argparse.Namespace) -> BlockingCalls:
@@ -114,7 +142,8 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
             f"The ending {suffix} names no format: choose one with --encoding."
         )
     return {
-        **request_flags.given_options(args),
+        **request_flags.given_options(args, "flush_after"),
+        "word_times": bool(args.word_times),
         "reference_audio": args.reference_audio and common.read_file(args.reference_audio),
         "interleaving": Interleaving.INTERLEAVE if args.stream_text else Interleaving.AUTO,
         "streaming": args.stream_text or args.output == "-",
@@ -123,19 +152,23 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
     }
 
 
-def _read_text(text: str) -> Iterator[str]:
+def _read_text(args: argparse.Namespace) -> Iterator[str]:
     """Standard input is passed on as it arrives."""
-    if text != "-":
-        yield text
+    if args.text != "-":
+        yield args.text
         return
     # Unbuffered: a thread that waits in sys.stdin would hold its lock when the program ends.
     rest = iter(lambda: os.read(sys.stdin.fileno(), 65536), b"")
     start = next(rest, b"")
     is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    encoding = args.input_encoding or ("utf-16" if is_utf16 else "utf-8-sig")
     try:
-        yield from codecs.iterdecode(chain([start], rest), "utf-16" if is_utf16 else "utf-8-sig")
-    except UnicodeError as error:
-        raise InvalidRequestError(f"Standard input is not UTF-8 or UTF-16: {error}.") from error
+        yield from codecs.iterdecode(chain([start], rest), encoding)
+    except (UnicodeError, LookupError) as error:
+        expected = args.input_encoding or "UTF-8 or UTF-16"
+        raise InvalidRequestError(
+            f"Standard input is not {expected}: {error}. Name its encoding with --input-encoding."
+        ) from error
 
 
 def _words(pieces: Iterable[str]) -> Iterator[str]:
@@ -143,18 +176,30 @@ def _words(pieces: Iterable[str]) -> Iterator[str]:
         yield from re.findall(r"\S+\s*|\s+", piece)
 
 
-def _write(stream: SpeechStream, path: Path | None) -> Finished:
+def _write(stream: SpeechStream, path: Path | None) -> tuple[Finished, Sequence[Word]]:
     if path is not None:
         speech = stream.collect()
         speech.save(path)
-        return speech.finished
+        return speech.finished, speech.words
+    words: list[Word] = []
     with stream:
         for event in stream:
             if isinstance(event, AudioChunk):
                 sys.stdout.buffer.write(event.data)
                 sys.stdout.buffer.flush()
+            elif isinstance(event, WordTimes):
+                words += event.words
     assert isinstance(event, Finished)
-    return event
+    return event, words
+
+
+def _write_words(words: Sequence[Word], sample_rate: int, path: Path | None) -> None:
+    content = {"version": 1, "sample_rate": sample_rate, "words": [*map(asdict, words)]}
+    data = json.dumps(content, indent=1).encode() + b"\n"
+    if path is None:
+        sys.stdout.buffer.write(data)
+    else:
+        write_atomically(path.resolve(), data)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class VoiceStoreError(CosyVoiceError):
 
 
 class ModelFolderError(CosyVoiceError):
-    """The model folder is missing, damaged or not a CosyVoice2 model."""
+    """The model folder is missing, damaged or of a kind that is not served."""
 
 
 class ConfigurationError(CosyVoiceError):

@@ -12,6 +12,8 @@ def checked_segment(tokens: Sequence[int], num_speech: int, least: int = 1) -> l
         raise InvalidRequestError(
             f"A segment must have {least} to {MAX_SEGMENT_TOKENS} tokens, not {len(tokens)}."
         )
+    if set(map(type, tokens)) == {int} and min(tokens) >= 0 and max(tokens) < num_speech:
+        return list(tokens)  # without a loop in Python, since callers share this thread
     for token in tokens:
         if not isinstance(token, int | Integral) or not 0 <= token < num_speech:
             raise InvalidRequestError(

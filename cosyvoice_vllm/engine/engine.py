@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -28,11 +29,14 @@ from cosyvoice_vllm.engine.health.stalls import FlowWatch, LmWatch
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
+from cosyvoice_vllm.engine.request.prompted_text import new_text_stream
 from cosyvoice_vllm.engine.request.prompts import Prompts
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.engine.request.utterance import Utterance, checked_text
+from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.engine.supervisor import STOPPED, Supervisor
+from cosyvoice_vllm.engine.text_threads import TextThreads
 from cosyvoice_vllm.engine.training.calls import Training
+from cosyvoice_vllm.engine.words.heads import HeadFinder
 from cosyvoice_vllm.lm.backend import MAX_REQUESTS
 from cosyvoice_vllm.lm.versions import Versions
 from cosyvoice_vllm.scheduler.admission import BATCH_SHARE, Admission
@@ -54,6 +58,8 @@ class Engine:
         with ExitStack() as stack:
             self._load(stack)
             self._loop.run(self._supervisor.start())
+            if limits != IN_PROCESS:  # a program that wants no word times need not wait for this
+                self._loop.run(self._stages.heads.head(weights_version=0))
             self._resources = stack.pop_all()
 
     @property
@@ -92,8 +98,9 @@ class Engine:
         return utterance
 
     def fingerprint(self, options: Options, text: str) -> Future[str]:
-        call, text = UnaryCall[str](self._loop, "fingerprint"), checked_text(text)
-        self._supervisor.submit(call, lambda: self._fingerprints.of(options, text))
+        call = UnaryCall[str](self._loop, "fingerprint")
+        utterance = Utterance(self._loop, call.kind, replace(options, priority=call.priority), text)
+        self._supervisor.submit(call, lambda: self._fingerprints.of(utterance))
         return call.future
 
     def info(self) -> EngineInfo:
@@ -119,15 +126,15 @@ class Engine:
 
     def _load(self, stack: ExitStack) -> None:
         settings = self._settings
-        folder = open_folder(settings.model_dir)
+        folder = open_folder(settings.model_dir, settings.llm_file)
         hardware = self._hardware = choose_hardware(settings)
         hardware.use_cores()
         config = folder.config
-        tokenizer = text_rules.Tokenizer(folder.tokenizer_path)
-        text_rules.TextStream(pronunciations=settings.pronunciations)  # refuses a bad list now
+        tokenizer = loading.load_tokenizer(folder)
+        new_text_stream(folder.family, pronunciations=settings.pronunciations)  # refuses a bad list
         voice_dir = None if settings.voice_dir is None else Path(settings.voice_dir)
         self.voices = loading.load_voices(folder, voice_dir, hardware.is_gpu)
-        text_threads = stack.enter_context(ThreadPoolExecutor(4, "cosyvoice-text"))
+        text_threads = stack.enter_context(TextThreads())
         clip_threads = stack.enter_context(ThreadPoolExecutor(2, "cosyvoice-clips"))
         self.voices.warm_up()
         warming, renderer = [text_threads.submit(text_rules.warm_up)], None
@@ -151,16 +158,19 @@ class Engine:
             future.result()
         lm_costs = Costs() if renderer is None else renderer.scheduler.admission.lm_costs
         num_spare = int(MAX_REQUESTS * BATCH_SHARE)
+        prompts = Prompts(folder.family, self.voices, tokenizer, clip_threads, text_threads)
+        lm_watch = LmWatch(lm_costs, self._limits.stall_timeout)
         self._stages = Stages(
             folder=folder,
             tokenizer=tokenizer,
             pronunciations=dict(settings.pronunciations),
             text_threads=text_threads,
-            prompts=Prompts(folder.family, self.voices, tokenizer, clip_threads, text_threads),
+            prompts=prompts,
             backend=backend,
             versions=Versions(backend, config.lm.sampling, settings.max_adapters),
             renderer=renderer,
-            lm_watch=LmWatch(lm_costs, self._limits.stall_timeout),
+            lm_watch=lm_watch,
+            heads=HeadFinder(config, tokenizer, prompts, backend, lm_watch, renderer),
             spare_lm=nullcontext() if renderer is None else asyncio.Semaphore(num_spare),
         )
         self._supervisor = Supervisor(self._stages, self._loop, self._limits, self._metrics)

@@ -5,12 +5,9 @@ import hashlib
 import secrets
 from functools import cached_property
 
-from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.engine.request.progress import Progress
+from cosyvoice_vllm.engine.request.prompts import resolve_mode
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.engine.request.text_input import TextInput
-
-_WEIGHTS = ("llm.pt", "flow.pt", "hift.pt")
+from cosyvoice_vllm.engine.request.utterance import Utterance
 
 
 class Fingerprints:
@@ -20,22 +17,20 @@ class Fingerprints:
         self._stages = stages
         self._run = secrets.token_hex()  # stands for weights that were loaded while it ran
 
-    async def of(self, options: Options, text: str) -> str:
+    async def of(self, utterance: Utterance) -> str:
         """A digest of the weights, the voice, and the text as the model would be given it."""
-        stages = self._stages
+        stages, options = self._stages, utterance.options
         digest = hashlib.sha256(await asyncio.shield(self._folder_digest))
         async with stages.versions.hold(options) as policy:
             if policy.adapter or policy.weights_version:
                 digest.update(repr((self._run, policy.adapter, policy.weights_version)).encode())
         voice = await stages.prompts.voice(options)
-        digest.update(repr((voice.key, voice.transcript, voice.transcript_ids)).encode())
-        source = TextInput(Progress())
-        source.append(text)
-        source.end()
-        reader = await stages.segment_reader(source, options)
-        while await reader.has_segment():
-            ids, _ = await reader.take()
-            digest.update(repr(ids).encode())
+        prompt = await stages.prompts.lm_prompt(resolve_mode(options, voice), voice, options)
+        reader = await stages.segment_reader(utterance)
+        while await reader.has_more():
+            digest.update(repr(reader.take_pause() or (await reader.take()).ids).encode())
+        prompt = stages.prompts.with_opening(prompt, reader.stream)
+        digest.update(repr((voice.key, prompt.instruction, prompt.transcript)).encode())
         return digest.hexdigest()
 
     @cached_property
@@ -45,7 +40,7 @@ class Fingerprints:
 
     def _read_weights(self) -> bytes:
         digest = hashlib.sha256()
-        for name in _WEIGHTS:
-            with (self._stages.folder.path / name).open("rb") as file:
+        for path in self._stages.folder.weight_files:
+            with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
         return digest.digest()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from cosyvoice_vllm.checkpoint.config import Vocabulary
@@ -29,6 +29,18 @@ class Rule(NamedTuple):
     min_repeats: int  # above the window's size, nothing is drawn again
 
 
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Asks which of some positions of the prompt each head attends to most, as each token is made.
+
+    Before it yields a token, the backend adds a row to `peaks`: an index of `positions` a head.
+    """
+
+    heads: tuple[int, ...]  # counted through all layers
+    positions: tuple[int, ...]
+    peaks: list[list[int]] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class LmRequest:
     """Generate until the model ends or `max_tokens` exist. Every backend draws the same tokens."""
@@ -47,6 +59,7 @@ class LmRequest:
     # The flow is behind, so no token is needed sooner than this after the one before. The latest
     # request's figure holds for all.
     least_token_seconds: float = 0.0
+    probe: Probe | None = None  # it changes no token
 
     @property
     def urgency(self) -> int:
@@ -89,6 +102,7 @@ class Backend(Protocol):
     """All calls are made on the engine's event loop."""
 
     name: str
+    can_probe: bool
 
     def generate(self, request: LmRequest) -> AsyncGenerator[list[int], None]:
         """New speech tokens as they come. Closing or cancelling it aborts the request."""

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from cosyvoice_vllm.checkpoint.adapter import Lora
 from cosyvoice_vllm.checkpoint.config import LmConfig
+from cosyvoice_vllm.lm.backend import Probe
 
 
 class KvCache:
@@ -18,9 +19,20 @@ class KvCache:
         self.adapter = adapter  # that they are computed with
         self.ids: list[int] = []
         self.store = torch.empty(0, 0, 0, 0, 0)  # [layers, key or value, heads, positions, size]
+        self.queries: dict[int, Tensor] = {}  # of its last position, by layer: [heads, size]
+
+    def peaks(self, probe: Probe) -> list[int]:
+        """Of the probe's positions, the one that each of its heads attended to most just now."""
+        num_heads, peaks = len(self.queries[0]), []
+        for layer, head in (divmod(head, num_heads) for head in probe.heads):
+            keys = self.store[layer, 0, head * self.store.shape[2] // num_heads]
+            scores = keys[list(probe.positions)].float() @ self.queries[layer][head].float()
+            peaks.append(int(scores.argmax()))
+        return peaks
 
     def copy_from(self, other: "KvCache") -> None:
         self.ids, self.store = list(other.ids), other.store.clone()
+        self.queries = dict(other.queries)
 
     def make_room(self, config: LmConfig, length: int, like: Tensor) -> None:
         if length > self.store.shape[3]:
@@ -82,10 +94,10 @@ class Qwen:
             parts = (
                 part.split(lengths) for part in (_rotate(q, *rotation), _rotate(k, *rotation), v)
             )
-            attended = [
-                _attend(query, key, value, cache.store[layer], len(cache.ids))
-                for (_, cache), query, key, value in zip(inputs, *parts, strict=True)
-            ]
+            attended = []
+            for (_, cache), query, key, value in zip(inputs, *parts, strict=True):
+                attended.append(_attend(query, key, value, cache.store[layer], len(cache.ids)))
+                cache.queries[layer] = query[-1]
             x = x + linear(torch.cat(attended), f"{name}.self_attn.o_proj")
             y = self._norm(x, f"{name}.post_attention_layernorm")
             y = F.silu(linear(y, f"{name}.mlp.gate_proj")) * linear(y, f"{name}.mlp.up_proj")

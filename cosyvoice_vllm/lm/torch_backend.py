@@ -32,6 +32,7 @@ class _Sequence:
     sampled: asyncio.Queue[int | Exception] = field(default_factory=asyncio.Queue)
     record: Callable[[Tensor, int], None] | None = None  # is given each step's logits and output
     num_cached_tokens: int = 0
+    peaks: list[int] = field(default_factory=list)  # of the latest step
 
     @property
     def unfed(self) -> Sequence[int]:
@@ -41,6 +42,7 @@ class _Sequence:
 class TorchBackend:
     name = "torch"
     is_dead = False
+    can_probe = True
 
     def __init__(self, folder: ModelFolder, device: torch.device, dtype: torch.dtype) -> None:
         self._config = folder.config.lm
@@ -154,6 +156,8 @@ class TorchBackend:
         for sequence, token in zip(batch, tokens, strict=True):
             row = sequence.row
             row.generated.append(token)
+            if row.request.probe:
+                row.request.probe.peaks.append(sequence.peaks)
             sequence.sampled.put_nowait(token)
             is_full = len(row.generated) == row.request.max_tokens
             if is_full:
@@ -168,6 +172,8 @@ class TorchBackend:
         rows = [sequence.row for sequence in batch]
         tokens = sample_rows(logits, rows, self._config.sampling).tolist()
         for index, sequence in enumerate(batch):
+            if probe := sequence.row.request.probe:
+                sequence.peaks = sequence.cache.peaks(probe)
             if sequence.record is not None:
                 sequence.record(logits[index], tokens[index])
         return tokens

@@ -1,6 +1,6 @@
 """Normalising, segmenting and tokenising text as it arrives."""
 
-from cosyvoice_vllm.text.events import SegmentEnd, TextEvent, Words
+from cosyvoice_vllm.text.events import Pause, SegmentEnd, TextEvent, Words
 from cosyvoice_vllm.text.normalize.grammar import warm_up
 from cosyvoice_vllm.text.pronunciations import read_pronunciations
 from cosyvoice_vllm.text.stream import TextStream, normalize_transcript, split_text
@@ -8,6 +8,7 @@ from cosyvoice_vllm.text.tags import clean_instruction
 from cosyvoice_vllm.text.tokenizer import Tokenizer, TokenStream
 
 __all__ = [
+    "Pause",
     "SegmentEnd",
     "TextEvent",
     "TextStream",

@@ -1,6 +1,8 @@
 """What a text stream produces."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from cosyvoice_vllm.text.spanned import Span
 
 
 @dataclass(frozen=True)
@@ -10,6 +12,8 @@ class Words:
     text: str
     # It ends in a whole word. Given to `TokenStream.push`, it frees the last word at once.
     is_word_end: bool = False
+    # Where in the input each character came from. That of an added one is empty.
+    spans: tuple[Span, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -22,4 +26,12 @@ class SegmentEnd:
     language: str
 
 
-TextEvent = Words | SegmentEnd
+@dataclass(frozen=True)
+class Pause:
+    """Silence between two segments."""
+
+    seconds: float
+    warning: str = ""  # why it is not what was written
+
+
+TextEvent = Words | SegmentEnd | Pause

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 import regex
 
 from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, is_unspaced, spoken_length
-from cosyvoice_vllm.text.events import SegmentEnd, TextEvent, Words
+from cosyvoice_vllm.text.events import Pause, SegmentEnd, TextEvent, Words
 from cosyvoice_vllm.text.language import detect_language
 from cosyvoice_vllm.text.normalize.reader import Piece
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.spanned import Span
-from cosyvoice_vllm.text.tags import PAUSE, RESTORE_TAGS, STAND_INS
+from cosyvoice_vllm.text.ssml import pause_of
+from cosyvoice_vllm.text.tags import PAUSE, RESTORE_TAGS, STAND_INS, TAGS
 
 # In units of `spoken_length`.
 SENTENCE_LENGTH = 60
@@ -18,6 +19,7 @@ CLAUSE_LENGTH = 200
 MAX_LENGTH = 300
 _RESERVE = spoken_length("。")
 _MAX_LEAD = 4
+_LEAST_CLAUSE = 12  # that is worth a segment when the listener waits
 
 _COMMAS = ",，、" + PAUSE
 _STOPS = "。！？!?"
@@ -26,6 +28,8 @@ _OPENERS = "“‘(（「『《" + STAND_INS["<strong>"] + STAND_INS["<laughter>
 _CLOSERS = "”’)）」』》" + STAND_INS["</strong>"] + STAND_INS["</laughter>"]
 _TRAILERS = _CLOSERS + "\"'"
 _SOUNDS = "".join(stand_in for tag, stand_in in STAND_INS.items() if tag[0] == "[")
+_MODEL_TAGS = {STAND_INS[tag] for tag in TAGS}  # which are no words of the caller's
+_NOWHERE = (0, 0)
 _WIDE_FORMS = {",": "，", ".": "。"}
 
 _LETTER = rf"[[\p{{L}}\p{{N}}]--[{UNSPACED}]]"
@@ -36,7 +40,7 @@ _ATOM = Pattern(
     r"|\.{2,6}|.",
     regex.V1 | regex.DOTALL,
 )
-_ABBREVIATION = Pattern(
+ABBREVIATION = Pattern(
     r"(?<![\w'’])(?:Mrs?|Ms|Dr|Prof|St|Mt|Sr|Jr|Gen|Sen|Rep|Gov|Capt|Lt|Sgt|Rev|Inc|Ltd|Co|Corp"
     r"|Fig|Eq|Vol|Ave|Dept|vs|cf|approx|al|[A-HJ-Z]|(?:[A-Za-z]{1,2}\.)+[A-Za-z])$"
 )
@@ -49,26 +53,34 @@ class _Segment:
     text: str = ""
     length: int = 0
     num_sent: int = 0
+    unsent_spans: list[Span] = field(default_factory=list)
     # Set once a number has been read in it.
     language: str | None = None
     is_unspaced: bool = False
     open_marks: list[str] = field(default_factory=list)
     # A comma and a space wait for the next word, because a segment ends with neither.
     comma: str = ""
+    comma_span: Span = _NOWHERE
     has_space: bool = False
     is_at_sentence_end: bool = False
 
 
 class Segmenter:
-    def __init__(self, language: str | None, *, normalize: bool) -> None:
+    def __init__(self, language: str | None, *, normalize: bool, extended: bool) -> None:
         self._stated = language
-        self._normalize = normalize
+        self._normalize, self._extended = normalize, extended
         self._segment: _Segment | None = None
         # Opening marks that wait for something speakable.
         self._lead: list[tuple[str, Span]] = []
         self._previous_language = "en"
         self._previous_end = 0
         self._events: list[TextEvent] = []
+        self._least_sentence, self._least_clause = SENTENCE_LENGTH, CLAUSE_LENGTH
+
+    def end_early(self, *, at_clause: bool) -> None:
+        """End one segment at the next sentence's end however short it is, or at a clause's too."""
+        self._least_sentence = 0
+        self._least_clause = _LEAST_CLAUSE if at_clause else CLAUSE_LENGTH
 
     def push(self, pieces: list[Piece], *, is_final: bool) -> list[TextEvent]:
         for text, language in pieces:
@@ -83,6 +95,9 @@ class Segmenter:
         return events
 
     def _take(self, atom: str, span: Span, language: str | None, *, is_word: bool) -> None:
+        if not is_word and (pause := pause_of(atom)):
+            self._break(pause)
+            return
         if self._segment and self._ends_before(self._segment, atom, is_word):
             self._close(self._segment)
         if self._segment is None and not is_word:
@@ -101,6 +116,11 @@ class Segmenter:
         if self._ends_after(segment, atom):
             self._close(segment)
 
+    def _break(self, pause: Pause) -> None:
+        if self._segment:
+            self._close(self._segment)
+        self._events.append(pause)
+
     def _ends_before(self, segment: _Segment, atom: str, is_word: bool) -> bool:
         if atom in " \n":
             return False
@@ -116,12 +136,12 @@ class Segmenter:
             atom[0].isalpha()
             and not self._stated
             and segment.language is not None
-            and (segment.language == "en") != (atom[0] < "\u1100")
+            and (segment.language not in ("zh", "yue", "ja", "ko")) != (atom[0] < "\u1100")
         )
-        return segment.length >= SENTENCE_LENGTH or is_other_script
+        return segment.length >= self._least_sentence or is_other_script
 
     def _ends_after(self, segment: _Segment, atom: str) -> bool:
-        if segment.length < SENTENCE_LENGTH:
+        if segment.length < self._least_sentence:
             return False
         if atom == "\n" or (atom == " " and segment.is_at_sentence_end):
             return True
@@ -131,7 +151,7 @@ class Segmenter:
             and atom in _STOPS + _CLOSERS + '"'
         ):
             return True
-        if segment.length < CLAUSE_LENGTH:
+        if segment.length < self._least_clause:
             return False
         if atom == " ":
             return bool(segment.comma) or segment.text[-1] in ";:—–"
@@ -158,7 +178,7 @@ class Segmenter:
         if segment.comma or (last in _ENDINGS and (segment.has_space or last > "\u2e7f")):
             return
         written = "," if comma == PAUSE else comma
-        segment.comma = self._in_script(segment, written)
+        segment.comma, segment.comma_span = self._in_script(segment, written), span
         segment.has_space = comma == PAUSE
         segment.is_at_sentence_end = False
         segment.end = max(segment.end, span[1])
@@ -173,7 +193,7 @@ class Segmenter:
         if atom == ".":
             atom = self._in_script(segment, atom)
         if atom[-1] in _STOPS + ".…":
-            is_abbreviation = atom == "." and _ABBREVIATION.search(segment.text[-12:])
+            is_abbreviation = atom == "." and ABBREVIATION.search(segment.text[-12:])
             segment.is_at_sentence_end = not is_abbreviation
         elif atom not in _TRAILERS:
             segment.is_at_sentence_end = False
@@ -182,7 +202,11 @@ class Segmenter:
         elif segment.open_marks and atom in _CLOSERS + '"':
             segment.open_marks.pop()
         space = " " if segment.has_space and self._keeps_space(segment, atom) else ""
-        self._write(segment, segment.comma + space + atom)
+        if segment.comma:
+            self._write(segment, segment.comma, segment.comma_span)
+        if space:
+            self._write(segment, space, _NOWHERE)
+        self._write(segment, atom, _NOWHERE if atom in _MODEL_TAGS else span)
         segment.comma, segment.has_space = "", False
         segment.end = max(segment.end, span[1])
 
@@ -202,17 +226,19 @@ class Segmenter:
 
     def _punctuate(self, segment: _Segment) -> None:
         if segment.text.rstrip(_TRAILERS)[-1] not in _ENDINGS:
-            self._write(segment, "." if self._language(segment) in ("en", "ko") else "。")
+            stop = "。" if self._language(segment) in ("zh", "yue", "ja") else "."
+            self._write(segment, stop, segment.comma_span if segment.comma else _NOWHERE)
 
-    def _write(self, segment: _Segment, text: str) -> None:
+    def _write(self, segment: _Segment, text: str, span: Span) -> None:
         segment.text += text
+        segment.unsent_spans += [span] * len(text.translate(RESTORE_TAGS))
         segment.length += spoken_length(text)
 
     def _language(self, segment: _Segment) -> str:
         return (
             self._stated
             or segment.language
-            or detect_language(segment.text, self._previous_language)
+            or detect_language(segment.text, self._previous_language, extended=self._extended)
         )
 
     def _send(self, segment: _Segment) -> None:
@@ -222,7 +248,9 @@ class Segmenter:
                 segment.is_unspaced or is_unspaced(text[-1])
             )
             is_word_end = text[-1].isalpha() and (is_space_certain or bool(segment.comma))
-            self._events.append(Words(text.translate(RESTORE_TAGS), is_word_end))
+            spans = tuple(segment.unsent_spans)
+            self._events.append(Words(text.translate(RESTORE_TAGS), is_word_end, spans))
+            segment.unsent_spans = []
             segment.num_sent = len(segment.text)
 
     def _close(self, segment: _Segment) -> None:
@@ -232,3 +260,4 @@ class Segmenter:
         text = segment.text.translate(RESTORE_TAGS)
         self._events.append(SegmentEnd(text, segment.start, segment.end, language))
         self._segment, self._previous_language, self._previous_end = None, language, segment.end
+        self._least_sentence, self._least_clause = SENTENCE_LENGTH, CLAUSE_LENGTH

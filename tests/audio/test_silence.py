@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cosyvoice_vllm.audio.silence import LeadTrimmer
+from cosyvoice_vllm.audio.silence import LeadTrimmer, kept_lead
 from cosyvoice_vllm.core.encoding import Encoding
 
 RATE = 24000
@@ -15,7 +15,7 @@ def noise(*stretches):
 
 
 def dropped_ms(samples, num_pieces=1):
-    trimmer = LeadTrimmer(RATE, Encoding.PCM_S16)
+    trimmer = LeadTrimmer(RATE, kept_lead(Encoding.PCM_S16))
     for piece in np.array_split(samples, num_pieces):
         trimmer.push(piece)
     kept = trimmer.take()

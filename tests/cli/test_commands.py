@@ -28,6 +28,14 @@ def test_say_picks_the_format_by_the_ending_and_can_write_to_a_pipe(server, tmp_
     assert run("say", "Yes.", "-o", "-", *flags, text=False).stdout.startswith(b"RIFF")
 
 
+def test_say_writes_word_times(server, tmp_path):
+    flags = ["-o", tmp_path / "a.wav", "--server", server.address, "--word-times", "-"]
+    result = run("say", "-", *flags, "--input-encoding", "cp1252", input=b"Pay \x8012.", text=False)
+    times = json.loads(result.stdout)
+    assert [word["text"] for word in times["words"]] == ["Pay", "€12."]
+    assert 0 < times["words"][1]["sample_end"] <= soundfile.info(tmp_path / "a.wav").frames
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

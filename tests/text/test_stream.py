@@ -9,11 +9,11 @@ from cosyvoice_vllm.text import (
     SegmentEnd,
     TextStream,
     clean_instruction,
-    grammar,
     normalize_transcript,
     split_text,
 )
 from cosyvoice_vllm.text.characters import spoken_length
+from cosyvoice_vllm.text.normalize import grammar
 from tests.paths import ROOT
 from tests.text.helpers import segments_of, spoken, streamed, words_of
 
@@ -125,8 +125,8 @@ def test_a_bare_number_follows_the_language_before_it():
 
 
 def test_an_unknown_language_is_refused():
-    with pytest.raises(InvalidRequestError, match=r"'fr'.*zh, en"):
-        TextStream(language="fr")
+    with pytest.raises(InvalidRequestError, match=r"'pt'.*zh, en"):
+        TextStream(language="pt")
 
 
 def test_a_transcript_is_normalised_but_neither_split_nor_punctuated():

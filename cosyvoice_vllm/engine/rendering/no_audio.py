@@ -40,7 +40,7 @@ class NoRenderer:
         return nullcontext()
 
     async def add_track(
-        self, listener: Listener, voice: Voice, options: Options, index: int
+        self, listener: Listener, voice: Voice, options: Options, index: int, is_after_pause: bool
     ) -> NoTrack:
         return NoTrack()
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from cosyvoice_vllm.acoustic.batching import Batcher
 from cosyvoice_vllm.acoustic.stretch import Stretcher
-from cosyvoice_vllm.audio.silence import LeadTrimmer
+from cosyvoice_vllm.audio.silence import FRAME_SECONDS, LeadTrimmer, kept_lead
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.options import Options
@@ -24,6 +24,8 @@ from cosyvoice_vllm.engine.rendering.batch import AcousticBatch
 from cosyvoice_vllm.engine.rendering.track import Chunk, Track
 from cosyvoice_vllm.scheduler.jobs import Listener, Work
 from cosyvoice_vllm.scheduler.scheduler import Scheduler
+
+_NOT_FINITE = "The audio is not finite. Try --vocoder-dtype float32, and then --dtype float32."
 
 
 class Renderer:
@@ -50,11 +52,14 @@ class Renderer:
         return self.scheduler.keeping_place(listener)
 
     async def add_track(
-        self, listener: Listener, voice: Voice, options: Options, index: int
+        self,
+        listener: Listener,
+        voice: Voice,
+        options: Options,
+        index: int,
+        is_after_pause: bool = False,
     ) -> Track:
         """For an utterance's segment number `index`. Waits until the scheduler admits it."""
-        trims = self._trims_silence if options.trim_silence is None else options.trim_silence
-        trimmer = LeadTrimmer(self._rate, Encoding(options.encoding)) if trims else None
         is_eager = not index and options.streaming and listener.is_live
         track = Track(
             *(listener, voice.key, len(voice.tokens), options.streaming, options.speed),
@@ -65,7 +70,7 @@ class Renderer:
             voice=voice,
             stretcher=Stretcher(options.speed, not options.streaming),
             stream=self._model.new_stream(is_eager),
-            trimmer=None if index else trimmer,
+            trimmer=self._trimmer(options, index, is_after_pause),
             num_frames=len(voice.mel),
         )
         self.scheduler.add(track)
@@ -94,6 +99,14 @@ class Renderer:
     def shut_down(self) -> None:
         self._model.close()
         self._thread.shutdown(wait=not self.watch.is_stuck)
+
+    def _trimmer(self, options: Options, index: int, is_after_pause: bool) -> LeadTrimmer | None:
+        if is_after_pause:  # which is all the silence that is wanted
+            return LeadTrimmer(self._rate, FRAME_SECONDS)
+        trims = self._trims_silence if options.trim_silence is None else options.trim_silence
+        if trims and not index:
+            return LeadTrimmer(self._rate, kept_lead(Encoding(options.encoding)))
+        return None
 
     def _replan(self) -> None:
         for job in self.scheduler.admit():
@@ -124,13 +137,14 @@ class Renderer:
 
     def _deliver(self, track: Track, chunk: Chunk, now: float) -> None:
         if not np.isfinite(samples := chunk.samples).all():
-            self._fail(track, "The audio is not finite. Try --dtype float32.")
+            self._fail(track, _NOT_FINITE)
             return
         if track.trimmer is not None:
             track.trimmer.push(samples)
             if not (chunk.is_last or self._may_begin(track, track.trimmer)):
                 track.ready_at = None
                 return
+            chunk = replace(chunk, num_dropped=track.trimmer.num_dropped)
             samples, track.trimmer = track.trimmer.take(), None
         if len(samples):
             self._record_audio(track, now, len(samples) / self._rate)

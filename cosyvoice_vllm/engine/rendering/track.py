@@ -25,6 +25,7 @@ class Chunk:
     ready_at: float | None = None
     started_at: float = 0.0
     flow_seconds: float = 0.0
+    num_dropped: int = 0  # samples of silence before it
 
 
 @dataclass(eq=False, kw_only=True)

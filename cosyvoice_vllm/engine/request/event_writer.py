@@ -10,6 +10,7 @@ import numpy as np
 
 from cosyvoice_vllm.audio import Encoder, default_rate
 from cosyvoice_vllm.audio.pcm import Samples
+from cosyvoice_vllm.audio.silence import num_silent_at_end, num_silent_at_start
 from cosyvoice_vllm.checkpoint.config import ModelConfig
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.events import (
@@ -24,10 +25,13 @@ from cosyvoice_vllm.core.options import Output
 from cosyvoice_vllm.engine.rendering.track import Chunk
 from cosyvoice_vllm.engine.request.segment import OpenSegment
 from cosyvoice_vllm.engine.request.utterance import Utterance
-from cosyvoice_vllm.text import SegmentEnd
+from cosyvoice_vllm.engine.words.clock import WordClock
+from cosyvoice_vllm.engine.words.placing import WordPlacer
+from cosyvoice_vllm.text import Pause, SegmentEnd
 
 # 384 kB as float32, far below gRPC's default limit on a message.
 _MAX_CHUNK_SAMPLES = 96_000
+_KEPT_SECONDS = 1  # of the latest audio, for a pause to find where its sound ended
 _LEAST_SECONDS = 0.1  # of silence, in a compressed file that has no speech
 
 
@@ -36,13 +40,16 @@ class EventWriter:
 
     def __init__(self, utterance: Utterance, config: ModelConfig) -> None:
         options, self._utterance, self._mailbox = utterance.options, utterance, utterance.mailbox
-        self._output, self._volume = options.output, options.volume
+        self._output, self._volume, self._speed = options.output, options.volume, options.speed
         self._token_seconds, self._model_rate = config.token_seconds, config.sample_rate
         self._encoding = Encoding(options.encoding)
         self._rate = options.sample_rate or default_rate(self._encoding, self._model_rate)
         self._encoder = Encoder(self._encoding, self._model_rate, self._rate)
         self._num_samples = self._num_text_tokens = self._num_speech_tokens = 0
         self._reason = FinishReason.STOP
+        self._warnings: dict[str, None] = {}
+        self._placer: WordPlacer | None = None  # of the segment whose audio is leaving
+        self._latest: Samples = np.zeros(0, np.float32)  # since the last pause, and not all of it
         self._timings: Timings | None = None
         self._first_request_at: float | None = None
         self._first_token_at: float | None = None
@@ -56,12 +63,16 @@ class EventWriter:
         if self._output != Output.AUDIO:
             seconds = len(tokens) * self._token_seconds if self._output == Output.TOKENS else 0
             self._mailbox.put(SpeechTokens(tokens=tuple(tokens), segment=segment), seconds)
+        self._write_words(self._num_samples)
 
     async def write_segment(self, segment: OpenSegment) -> None:
         """Its audio as it comes, and then its `Segment`."""
         start = self._position
+        self._utterance.progress.record_start(segment.index, start)
         while chunk := await segment.track.next_chunk():
-            await self._write_chunk(chunk)
+            await self._write_chunk(chunk, segment)
+        self._write_words(self._num_samples, is_last=True)
+        self._placer = None
         await segment.is_complete.wait()
         self._num_text_tokens += segment.num_text_tokens
         self._num_speech_tokens += len(segment.tokens)
@@ -83,6 +94,16 @@ class EventWriter:
         )
         self._mailbox.put(event)
 
+    async def write_pause(self, pause: Pause) -> None:
+        """The silence that has just been sent counts towards it."""
+        if pause.warning:
+            self._warnings[pause.warning] = None
+        seconds = pause.seconds - self._num_silent(self._latest) / self._model_rate
+        if self._output != Output.TOKENS and seconds > 0:
+            self._utterance.listener.record_audio(time.monotonic(), seconds)
+            await self._write_silence(seconds)
+        self._latest = self._latest[:0]
+
     async def finish(self, seed: int, warnings: tuple[str, ...]) -> Finished:
         if self._output != Output.TOKENS:
             if self._encoder.needs_audio and not self._num_samples:
@@ -96,18 +117,46 @@ class EventWriter:
             sample_rate=self._rate,
             encoding=self._encoding,
             seed=seed,
-            warnings=warnings,
+            warnings=(*warnings, *self._warnings),
             timings=self._timings or Timings(),
             request_id=self._utterance.id,
         )
 
     @property
     def _position(self) -> int:
-        return math.ceil(self._num_samples * self._rate / self._model_rate)
+        return self._to_reply_rate(self._num_samples)
 
-    async def _write_chunk(self, chunk: Chunk) -> None:
+    def _to_reply_rate(self, num_samples: float) -> int:
+        return math.ceil(num_samples * self._rate / self._model_rate)
+
+    def _num_silent(self, samples: Samples) -> int:
+        return num_silent_at_end(samples, self._model_rate)
+
+    async def _write_chunk(self, chunk: Chunk, segment: OpenSegment) -> None:
         self._timings = self._timings or self._measure(chunk)
-        await self._write_samples(chunk.samples)
+        samples = chunk.samples
+        if chunk.is_last and segment.is_before_pause:
+            num_silent = self._num_silent(np.concatenate([self._latest, samples]))
+            samples = samples[: max(0, len(samples) - num_silent)]
+        if segment.clock and self._placer is None:
+            self._placer = self._new_placer(segment.clock, chunk)
+        self._write_words(self._num_samples + len(samples), chunk.is_last)
+        kept = _KEPT_SECONDS * self._model_rate
+        self._latest = np.concatenate([self._latest, samples[-kept:]])[-kept:]
+        await self._write_samples(samples)
+
+    def _new_placer(self, clock: WordClock, first: Chunk) -> WordPlacer:
+        return WordPlacer(
+            clock,
+            origin=self._num_samples - first.num_dropped,
+            first_sound=self._num_samples + num_silent_at_start(first.samples, self._model_rate),
+            token_samples=self._token_seconds * self._model_rate / self._speed,
+            to_reply_rate=self._to_reply_rate,
+        )
+
+    def _write_words(self, end: int, is_last: bool = False) -> None:
+        if self._placer and (event := self._placer.take(end, is_last)):
+            self._mailbox.put(event)
 
     async def _write_silence(self, seconds: float) -> None:
         await self._write_samples(np.zeros(round(seconds * self._model_rate), np.float32))

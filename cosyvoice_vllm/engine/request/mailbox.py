@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
 
-from cosyvoice_vllm.core.events import Event, Finished, Segment
+from cosyvoice_vllm.core.events import Event, Finished, Segment, WordTimes
 
 
 class Mailbox:
@@ -50,9 +50,11 @@ class Mailbox:
                 waiter.get_loop().call_soon_threadsafe(_wake, waiter)
 
     def cut_short(self, error: BaseException) -> None:
-        """Put `error` in place of what is unread, but for the ends of segments already read."""
+        """Put `error` in place of the unread audio, and of all that follows it."""
         with self._changed:
-            self._items = deque(takewhile(lambda item: isinstance(item[0], Segment), self._items))
+            self._items = deque(
+                takewhile(lambda item: isinstance(item[0], Segment | WordTimes), self._items)
+            )
             self._seconds, self.ending = 0.0, None
             self.put(error)
 

@@ -38,11 +38,11 @@ class Utterance(Call):
         super().__init__(loop, kind, Priority(options.priority), f"{options.priority} requests")
         self.options, self.may_be_silent = options, may_be_silent
         self.progress = Progress()
-        self.input = TextInput(self.progress)
+        self.input = TextInput()
         self.has_room = asyncio.Event()
         self.mailbox = Mailbox(MAX_UNREAD_SECONDS, lambda: loop.post(self.has_room.set))
         if text is not None:  # the loop has not seen the input yet, so it need not be woken
-            self.input.append(checked_text(text))
+            self.input.append(_checked(text))
             self.input.end()
 
     @property
@@ -58,7 +58,7 @@ class Utterance(Call):
         self.mailbox.put(outcome)
 
     def append(self, text: str) -> None:
-        self._loop.post(self.input.append, checked_text(text))
+        self._loop.post(self.input.append, _checked(text))
 
     def flush(self) -> None:
         """Speak the text so far without waiting for more."""
@@ -94,7 +94,7 @@ class Utterance(Call):
         yield event
 
 
-def checked_text(text: str) -> str:
+def _checked(text: str) -> str:
     if not isinstance(text, str):
         raise InvalidRequestError(f"Text must be str, not {type(text).__name__}.")
     return text

@@ -19,11 +19,24 @@ class Feed:
     blocks: list[int]  # of the cache: enough for its tokens, and for MAX_STEPS - 1 more
     start: int = 0  # the positions that the first step computes
     end: int = 0
+    _slots: list[int] = field(default_factory=list)
 
     @property
     def draws_tokens(self) -> bool:
         """Not while a long prompt is still being fed."""
         return self.end == len(self.row.request.prompt) + len(self.row.generated)
+
+    @property
+    def probed_heads(self) -> tuple[int, ...]:
+        probe = self.row.request.probe
+        return probe.heads if probe and self.draws_tokens else ()
+
+    def probed_slots(self, block_size: int) -> list[int]:
+        """Where in the cache its probe's positions are."""
+        if not self._slots and (probe := self.row.request.probe):
+            places = (divmod(position, block_size) for position in probe.positions)
+            self._slots = [self.blocks[block] * block_size + rest for block, rest in places]
+        return self._slots
 
     def inputs(self) -> list[int]:
         prompt, generated = self.row.request.prompt, self.row.generated
@@ -35,6 +48,7 @@ class Feed:
 class Burst:
     tokens: list[list[int]]  # for each feed. What follows a request's end means nothing
     logits: list[Tensor] = field(default_factory=list)  # [feeds, outputs] for each step
+    peaks: dict[int, list[list[int]]] = field(default_factory=dict)  # of the feeds with a probe
 
 
 def burst_length(feeds: Sequence[Feed], context: int, step_seconds: float) -> int:

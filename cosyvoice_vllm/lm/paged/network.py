@@ -47,14 +47,24 @@ class PagedQwen(nn.Module):
         return self.embedding[input_ids]
 
     def forward(
-        self, input_ids: Tensor, positions: Tensor, ops: Ops, cache: Tensor, batch: Batch
+        self,
+        input_ids: Tensor,
+        positions: Tensor,
+        ops: Ops,
+        cache: Tensor,
+        batch: Batch,
+        queries: Tensor | None = None,
     ) -> Tensor:
-        """The hidden state after each input, before the last norm."""
+        """The hidden state after each input, before the last norm.
+
+        `queries` is [layers, inputs, width], for a caller that wants them kept.
+        """
         eps, rotations = self.config.norm_eps, self.rotations[positions]
         x = self.embed_input_ids(input_ids)
-        for layer, own in zip(self._layers, cache, strict=True):
-            queries = ops.queries(x, layer.qkv, layer.qkv_bias, eps, rotations, own, batch)
-            ops.add_product(x, ops.attend(queries, own, batch), layer.out)
+        queries = x.new_empty(len(cache), *x.shape) if queries is None else queries
+        for layer, own, query in zip(self._layers, cache, queries, strict=True):
+            ops.queries(x, layer.qkv, layer.qkv_bias, eps, rotations, own, batch, query)
+            ops.add_product(x, ops.attend(query, own, batch), layer.out)
             ops.add_product(x, ops.gate(x, layer.widen, eps), layer.narrow)
         return x
 

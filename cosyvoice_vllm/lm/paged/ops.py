@@ -58,8 +58,9 @@ class Ops:
         rotations: Tensor,
         cache: Tensor,
         batch: Batch,
-    ) -> Tensor:
-        """Norm, project and rotate. Keys and values go to the cache.
+        out: Tensor,
+    ) -> None:
+        """Norm, project and rotate. Queries go to `out`, and keys and values to the cache.
 
         `rotations` is [inputs, head size / 2, cosine and sine], in float32.
         """
@@ -72,7 +73,7 @@ class Ops:
         positions, fresh = positions[is_used], y[is_used, x.shape[1] :]
         blocks = batch.blocks[rows[is_used], positions // block_size]
         cache[blocks, positions % block_size] = fresh.view(-1, 2, heads, size)
-        return y[:, : x.shape[1]]
+        out.copy_(y[:, : x.shape[1]])
 
     def attend(self, queries: Tensor, cache: Tensor, batch: Batch) -> Tensor:
         """Each input reads its row's cache, up to its own position."""

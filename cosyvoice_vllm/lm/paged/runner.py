@@ -18,6 +18,7 @@ from cosyvoice_vllm.lm.paged.ops import (
     Batch,
     Ops,
 )
+from cosyvoice_vllm.lm.paged.peaks import PeakFinder
 from cosyvoice_vllm.lm.sampling import model_rule, recent_tokens
 
 _GRAPH_SIZES = (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536)
@@ -42,6 +43,7 @@ class Runner:
         self._staged = [torch.zeros(s, dtype=d, pin_memory=cache.is_cuda) for s, d in shapes]
         self._tables = [table.to(device) for table in self._staged]
         self._hidden = cache.new_zeros(max_inputs, model.config.width)
+        self._queries = cache.new_empty(len(cache), *self._hidden.shape)
         self._logits = model.head.new_zeros(max_rows, len(model.head))
         self._feeding: dict[int, Callable[[], None]] = {}
         self._drawing: dict[int, Callable[[], None]] = {}
@@ -56,17 +58,26 @@ class Runner:
         draw = self._drawing.get(num_rows) or partial(self._draw, num_rows)
         if not all(feed.row.request.is_plain for feed in feeds):
             draw = partial(self._draw, num_rows, self._rules(feeds, num_rows))
+        finders = self._peak_finders(feeds)
         logits = []
         for step in range(num_steps):
             size = num_rows if step else num_inputs
             (self._feeding.get(size) or partial(self._feed, size))()
             draw()
+            for finder in finders:
+                finder.keep_step()
             if keeps_logits:
                 logits.append(self._logits[: len(feeds)].clone())
+        peaks = {row: own for f in finders for row, own in zip(f.rows, f.peaks(), strict=True)}
         drawn: list[list[int]]
         drawn = self._tables[1][: len(feeds), self._first_drawn :][:, :num_steps].tolist()
         tokens = [own if feed.draws_tokens else [] for own, feed in zip(drawn, feeds, strict=True)]
-        return Burst(tokens, logits)
+        return Burst(tokens, logits, peaks)
+
+    def _peak_finders(self, feeds: Sequence[Feed]) -> list[PeakFinder]:
+        queries = self._queries.unflatten(2, (-1, self._model.config.head_size))
+        wanted = {feed.probed_heads for feed in feeds} - {()}
+        return [PeakFinder(feeds, heads, queries, self._cache) for heads in wanted]
 
     def _stage(self, feeds: Sequence[Feed], num_rows: int, num_inputs: int) -> None:
         """Lay the feeds out as the tables of a `Batch`, and send those to the device."""
@@ -103,7 +114,9 @@ class Runner:
         inputs, *others = self._tables
         batch = Batch(inputs[:num_inputs], *others)
         tokens, positions, _ = batch.inputs.unbind(1)
-        self._hidden[:num_inputs] = self._model(tokens, positions, self._ops, self._cache, batch)
+        queries = self._queries[:, :num_inputs]
+        hidden = self._model(tokens, positions, self._ops, self._cache, batch, queries)
+        self._hidden[:num_inputs] = hidden
 
     def _draw(self, num_rows: int, rules: Tensor | None = None) -> None:
         inputs, *others = self._tables

@@ -53,7 +53,7 @@ class VllmBackend:
         self._ids = itertools.count()
         model = convert_awq(folder) if quantization == "awq" else convert_for_vllm(folder)
         arguments = {**engine_arguments(model, device, dtype, cache_bytes), **overrides}
-        self._has_bursts = has_bursts(arguments)
+        self.can_probe = self._has_bursts = has_bursts(arguments)
         with engine_environment(device, num_threads, self._has_bursts):
             self._engine = _start(arguments)
         self._updates = Updates(self._engine, folder.config.lm, device)
@@ -71,7 +71,10 @@ class VllmBackend:
         outputs = self._outputs(request, stream_interval=_BUSY_INTERVAL if is_busy else 1)
         async with aclosing(outputs):
             async for output in outputs:
-                if tokens := speech_only(output.outputs[0].token_ids, self._vocabulary):
+                sampled = output.outputs[0].token_ids
+                if request.probe:
+                    sampled = handover.take_peaks(sampled, request.probe)
+                if tokens := speech_only(sampled, self._vocabulary):
                     yield tokens
 
     async def trace(self, request: LmRequest, with_rows: bool = False) -> Trace:

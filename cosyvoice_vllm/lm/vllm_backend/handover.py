@@ -4,18 +4,20 @@ vLLM samples greedily. Our logits processor has already drawn the token by then,
 the only peak. So vLLM's own seeds and filters play no part.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cosyvoice_vllm.lm.backend import LmRequest, Rule
+from cosyvoice_vllm.lm.backend import LmRequest, Probe, Rule
 
 _KEY = "cosyvoice"
 
 
 def to_extra_args(request: LmRequest) -> dict[str, Any]:
-    return {_KEY: vars(request)}
+    probe = request.probe and (request.probe.heads, request.probe.positions)
+    return {_KEY: {**vars(request), "probe": probe}}
 
 
 def from_sampling_params(params: Any) -> LmRequest | None:
@@ -23,7 +25,24 @@ def from_sampling_params(params: Any) -> LmRequest | None:
     fields = (params.extra_args or {}).get(_KEY)
     if fields is None:
         return None
-    return LmRequest(**{**fields, "rule": fields["rule"] and Rule(*fields["rule"])})
+    rule = fields["rule"] and Rule(*fields["rule"])
+    probe = fields["probe"] and Probe(*map(tuple, fields["probe"]))
+    return LmRequest(**{**fields, "rule": rule, "probe": probe})
+
+
+def with_peaks(tokens: Sequence[int], peaks: Sequence[Sequence[int]]) -> list[int]:
+    """A step's tokens, and then their peaks as negative numbers.
+
+    No other output of vLLM's is both cheap and sure to arrive whole when the reader falls behind.
+    """
+    return [*tokens, *(~peak for row in peaks[: len(tokens)] for peak in row)]
+
+
+def take_peaks(output: Sequence[int], probe: Probe) -> list[int]:
+    """The tokens among any number of such steps. Their peaks go to the probe."""
+    peaks, width = [~value for value in output if value < 0], len(probe.heads)
+    probe.peaks.extend(peaks[start : start + width] for start in range(0, len(peaks), width))
+    return [value for value in output if value >= 0]
 
 
 def one_hot_logits(tokens: Tensor, logits: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ the device goes from token to token by itself, and the interpreter is free for t
 
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,11 @@ from cosyvoice_vllm.lm.paged.ops import Ops
 from cosyvoice_vllm.lm.paged.runner import Runner
 from cosyvoice_vllm.lm.sampling import Row
 from cosyvoice_vllm.lm.vllm_backend import handover
+
+
+@dataclass
+class _Output(ModelRunnerOutput):
+    peaks: dict[str, list[list[int]]] = field(default_factory=dict)  # by request, step and head
 
 
 class BurstScheduler(Scheduler):
@@ -51,6 +57,14 @@ class BurstScheduler(Scheduler):
             self._token_seconds = 0.0
         self._began_at, self._num_steps = now, 0
         return super().schedule(*arguments)
+
+    def update_from_output(self, scheduler_output: Any, model_runner_output: Any) -> Any:
+        by_client = super().update_from_output(scheduler_output, model_runner_output)
+        if peaks := getattr(model_runner_output, "peaks", None):
+            for output in (output for own in by_client.values() for output in own.outputs):
+                if rows := peaks.get(output.request_id):
+                    output.new_token_ids = handover.with_peaks(output.new_token_ids, rows)
+        return by_client
 
     def _update_request_with_output(
         self, request: Any, new_token_ids: list[int], is_stale: bool = False
@@ -117,7 +131,7 @@ class BurstWorker(WorkerBase):
     def execute_model(self, scheduler_output: Any) -> ModelRunnerOutput:
         self._follow(scheduler_output)
         names = list(scheduler_output.num_scheduled_tokens)
-        output = ModelRunnerOutput(names, {name: index for index, name in enumerate(names)})
+        output = _Output(names, {name: index for index, name in enumerate(names)})
         if not names:
             return output
         feeds = [self._feeds[name] for name in names]
@@ -132,6 +146,7 @@ class BurstWorker(WorkerBase):
         for feed, tokens in zip(feeds, burst.tokens, strict=True):
             feed.row.generated += tokens
         output.sampled_token_ids = burst.tokens
+        output.peaks = {names[index]: rows for index, rows in burst.peaks.items()}
         if wanted:
             output.logprobs = self._logprobs(burst, max(wanted))
         return output

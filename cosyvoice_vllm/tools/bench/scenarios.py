@@ -31,6 +31,7 @@ class Workload:
     voices: Sequence[str | None] = (None,)  # each request draws one
     text_rate: float | None = None  # text tokens a second; None sends the text whole
     trim_silence: bool = False
+    word_times: bool = False
 
 
 class Scenarios:
@@ -103,8 +104,9 @@ class Scenarios:
         return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
     def _options(self, **others: Any) -> dict[str, Any]:
-        trimming = {"trim_silence": True} if self._workload.trim_silence else {}
-        return {"voice": self._rng.choice(self._workload.voices), **trimming, **others}
+        workload = self._workload
+        asked = {name: True for name in ("trim_silence", "word_times") if getattr(workload, name)}
+        return {"voice": self._rng.choice(workload.voices), **asked, **others}
 
     def _standard(self, **options: Any) -> Request:
         options = self._options(**{**STANDARD, **options})

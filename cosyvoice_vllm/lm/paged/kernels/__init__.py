@@ -43,11 +43,10 @@ class TritonOps(Ops):
         rotations: Tensor,
         cache: Tensor,
         batch: Batch,
-    ) -> Tensor:
-        out = torch.empty_like(x)
+        out: Tensor,
+    ) -> None:
         others = out, eps, bias, rotations, cache, batch.inputs, batch.blocks
         self._multiply(queries_kernel, tiles.QUERIES, x, weight, *others, **_paging(cache, batch))
-        return out
 
     def attend(self, queries: Tensor, cache: Tensor, batch: Batch) -> Tensor:
         out, (heads, size) = torch.empty_like(queries), cache.shape[3:]

@@ -1,0 +1,110 @@
+"""Turns an utterance's text into what the LM reads. It is normalised only as it is needed."""
+
+import asyncio
+import time
+from collections import deque
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+
+from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.text import Pause, SegmentEnd, TextEvent, TextStream, Tokenizer
+from cosyvoice_vllm.text.words import WordFinder, WrittenWord
+
+# With `flush_after`, a listener who has less audio than this gets the next sentence however short
+# it is, and the next clause if the sentence is slow in coming.
+_LOW_AUDIO_SECONDS = 1.5
+_SLOW_SENTENCE_SECONDS = 0.25
+
+
+@dataclass
+class Reading:
+    """The next part of the open segment."""
+
+    ids: list[int] = field(default_factory=list)
+    words: list[WrittenWord] = field(default_factory=list)  # if their times are wanted
+    end: SegmentEnd | None = None
+
+
+class SegmentReader:
+    """Lives on the engine's loop, and does its text work on `threads`."""
+
+    def __init__(
+        self, utterance: Utterance, stream: TextStream, tokenizer: Tokenizer, threads: Executor
+    ) -> None:
+        self.stream, self._threads = stream, threads
+        self._source, self._progress = utterance.input, utterance.progress
+        self._listener, self._flush_after = utterance.listener, utterance.options.flush_after
+        self._tokens = tokenizer.stream()
+        self._words = WordFinder() if utterance.options.word_times else None
+        self._ready: deque[Reading | Pause] = deque()
+        self._is_exhausted = False
+        self._open_since: float | None = None  # when the unfinished segment's first text came
+
+    async def has_more(self) -> bool:
+        """Wait for more of a segment, for a pause, or for the end of the text."""
+        while not self._ready and not self._is_exhausted:
+            await self._read_more()
+        return bool(self._ready)
+
+    async def is_at_pause(self) -> bool:
+        """Whether a pause comes next, going by the text that has arrived."""
+        return await self._has_arrived() and isinstance(self._ready[0], Pause)
+
+    def take_pause(self) -> Pause | None:
+        if not isinstance(pause := self._ready[0], Pause):
+            return None
+        self._ready.popleft()
+        return pause
+
+    async def take(self) -> Reading:
+        """All of the open segment that has arrived, and its end if that has too."""
+        whole = Reading()
+        while whole.end is None and await self._has_arrived():
+            part = self._ready.popleft()
+            assert isinstance(part, Reading)
+            whole.ids += part.ids
+            whole.words += part.words
+            whole.end = part.end
+        return whole
+
+    async def _has_arrived(self) -> bool:
+        while not self._ready and self._source.has_news and not self._is_exhausted:
+            await self._read_more()
+        return bool(self._ready)
+
+    async def _read_more(self) -> None:
+        may_flush = self._flush_after is not None and self.stream.is_at_clause_end
+        more = await self._source.take(self._flush_after if may_flush else None)
+        self._is_exhausted = more.is_last
+        if self._flush_after is not None and not self._source.has_news:
+            self._keep_listener_supplied()
+        loop = asyncio.get_running_loop()
+        parts = await loop.run_in_executor(self._threads, self._convert, more.text, more.is_flushed)
+        self._ready += parts
+        for part in parts:
+            is_open = isinstance(part, Reading) and part.end is None
+            self._open_since = (self._open_since or time.monotonic()) if is_open else None
+
+    def _keep_listener_supplied(self) -> None:
+        now = time.monotonic()
+        if self._listener.deadline - now < _LOW_AUDIO_SECONDS:
+            is_slow = now - (self._open_since or now) > _SLOW_SENTENCE_SECONDS
+            self.stream.end_early(at_clause=is_slow)
+
+    def _convert(self, text: str, is_flushed: bool) -> list[Reading | Pause]:
+        events = self.stream.push(text)
+        if is_flushed:
+            events += self.stream.flush()
+        self._progress.record_text(len(text), events)
+        if self._words:
+            self._words.add_input(text)
+        return [self._tokenise(event) for event in events]
+
+    def _tokenise(self, event: TextEvent) -> Reading | Pause:
+        if isinstance(event, Pause):
+            return event
+        if isinstance(event, SegmentEnd):
+            words = self._words.end_segment() if self._words else []
+            return Reading(self._tokens.end(), words, event)
+        words = self._words.push(event) if self._words else []
+        return Reading(self._tokens.push(event.text, is_word_end=event.is_word_end), words)
