@@ -1,0 +1,270 @@
+"""Text to speech for Pipecat. It needs the extra `pipecat`."""
+
+import asyncio
+import re
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from pipecat.frames.frames import (
+    CancelFrame,
+    EndFrame,
+    Frame,
+    InterruptionFrame,
+    StartFrame,
+    TTSAudioRawFrame,
+    TTSStoppedFrame,
+    TTSTextFrame,
+)
+from pipecat.processors.frame_processor import FrameDirection
+from pipecat.services.settings import TTSSettings
+from pipecat.services.tts_service import TextAggregationMode, TTSService
+from pipecat.transcriptions.language import Language
+from pipecat.utils.errors import ErrorCategory
+from pipecat.utils.tracing.service_decorators import traced_tts
+from pipecat.utils.types import NOT_GIVEN, NotGiven
+
+from cosyvoice_vllm.client.channel import FilePath
+from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
+from cosyvoice_vllm.core import errors
+from cosyvoice_vllm.core.events import AudioChunk, Word, WordTimes
+from cosyvoice_vllm.core.options import Options
+from cosyvoice_vllm.integrations._connection import Connection, Turn, turn_options
+from cosyvoice_vllm.integrations._playout import Playout
+
+__all__ = ["CosyVoiceTTSService", "CosyVoiceTTSSettings"]
+
+# Pipecat gives a service no more work after one of the first three.
+_CATEGORIES = {
+    errors.AuthenticationError: ErrorCategory.AUTHENTICATION,
+    errors.PermissionDeniedError: ErrorCategory.AUTHORIZATION,
+    errors.VoiceNotFoundError: ErrorCategory.INVALID_REQUEST,
+    errors.InvalidRequestError: ErrorCategory.APPLICATION,  # it may lie in this turn's text
+    errors.ConfigurationError: ErrorCategory.APPLICATION,
+    errors.OverloadedError: ErrorCategory.RATE_LIMIT,
+    errors.UnavailableError: ErrorCategory.CONNECTIVITY,
+    errors.DeadlineExceededError: ErrorCategory.CONNECTIVITY,
+}
+_RETRY_SECONDS = (0.1, 0.5, 1.5)
+_OPTION_NAMES = {option.name for option in fields(Options)} - {"sample_rate"}
+_UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef\U00020000-\U0003ffff]")
+_LETTER = re.compile(r"[^\W_]")
+
+
+@dataclass
+class CosyVoiceTTSSettings(TTSSettings):
+    """What a `TTSUpdateSettingsFrame` can change. `extra` takes any other request option."""
+
+    speed: float | NotGiven = field(default_factory=lambda: NOT_GIVEN)
+    volume: float | NotGiven = field(default_factory=lambda: NOT_GIVEN)
+    instruction: str | NotGiven = field(default_factory=lambda: NOT_GIVEN)
+
+
+class CosyVoiceTTSService(TTSService):
+    """Speaks through cosyvoice-serve's gRPC port.
+
+    Other keyword arguments are request options, or else `TTSService`'s own. `timeout` is how many
+    seconds the server may stay silent once it has a turn's whole text.
+    """
+
+    Settings = CosyVoiceTTSSettings
+
+    def __init__(
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        api_key: str | None = None,
+        tls: bool = False,
+        tls_ca: FilePath | None = None,
+        timeout: float = 10.0,
+        settings: CosyVoiceTTSSettings | None = None,
+        **kwargs: Any,
+    ) -> None:
+        options = {name: kwargs.pop(name) for name in kwargs.keys() & _OPTION_NAMES}
+        initial = self.Settings(
+            model="CosyVoice", voice=None, language=None, speed=1.0, volume=1.0, instruction=""
+        )
+        initial.apply_update(self.Settings.from_mapping(options))
+        initial.apply_update(settings or self.Settings())
+        kwargs.setdefault("text_aggregation_mode", TextAggregationMode.TOKEN)
+        super().__init__(
+            push_text_frames=False,
+            push_start_frame=True,
+            append_trailing_space=True,
+            settings=initial,
+            **kwargs,
+        )
+        turn_options({**self._options(), "sample_rate": kwargs.get("sample_rate")})
+        self._connection = Connection(address, api_key=api_key, tls=tls, tls_ca=tls_ca)
+        self._timeout = timeout
+        self._turns: dict[str, Turn] = {}  # by context, as are the next two
+        self._relays: dict[str, asyncio.Task[None]] = {}
+        self._failed: set[str] = set()
+        self._floor = asyncio.Lock()  # turns are passed on in the order in which they play
+        self._free_at = 0.0  # on the pipeline's clock
+        self._last_word_at = 0.0
+
+    @property
+    def supports_processing_metrics(self) -> bool:
+        return False
+
+    def can_generate_metrics(self) -> bool:
+        return True
+
+    def language_to_service_language(self, language: Language) -> str:
+        return language.value
+
+    async def start(self, frame: StartFrame) -> None:
+        await super().start(frame)
+        try:
+            self._connection.call()
+        except errors.CosyVoiceError as error:
+            await self._report(error)
+
+    async def stop(self, frame: EndFrame) -> None:
+        for turn in self._turns.values():
+            turn.end()
+        await super().stop(frame)
+        await self._disconnect()
+
+    async def cancel(self, frame: CancelFrame) -> None:
+        await super().cancel(frame)
+        await self._disconnect()
+
+    async def cleanup(self) -> None:
+        await super().cleanup()
+        await self._disconnect()
+
+    @traced_tts
+    async def run_tts(self, text: str, context_id: str) -> AsyncGenerator[Frame | None, None]:
+        if context_id not in self._turns:
+            turn = Turn(self._connection, self._options(), self._timeout)
+            self._turns[context_id] = turn
+            self._relays[context_id] = self.create_task(self._relay(context_id, turn))
+        self._turns[context_id].append(text)
+        if context_id != self._turn_context_id:  # text outside a reply, which nothing will flush
+            self._turns[context_id].end()
+        await self.start_tts_usage_metrics(text)
+        yield None
+
+    async def flush_audio(self, context_id: str | None = None) -> None:
+        if turn := self._turns.get(context_id or self.get_active_audio_context_id() or ""):
+            turn.end()
+
+    async def on_audio_context_interrupted(self, context_id: str) -> None:
+        await self.stop_all_metrics()
+        await self._drop(context_id)
+
+    async def push_frame(
+        self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
+    ) -> None:
+        if isinstance(frame, InterruptionFrame):
+            self._free_at = self._last_word_at = 0.0
+        elif isinstance(frame, TTSTextFrame) and _UNSPACED.search(frame.text):
+            # Word by word: Pipecat's own switch would join the English words of the sentence too.
+            frame.includes_inter_frame_spaces = True
+        await super().push_frame(frame, direction)
+
+    def _options(self) -> dict[str, Any]:
+        options = self._settings.given_fields()
+        del options["model"]
+        return {**options, "sample_rate": self.sample_rate}
+
+    async def _relay(self, context_id: str, turn: Turn) -> None:
+        """Fill a turn's audio context, and close it."""
+        async with self._floor:
+            try:
+                await self._speak_with_retries(context_id, turn)
+            except errors.CosyVoiceError as error:
+                turn.cancel()
+                self._failed.add(context_id)
+                await self._report(error)
+                await turn.has_all_text.wait()  # or the rest would be spoken, from mid-word
+            del self._turns[context_id], self._relays[context_id]
+            await self.append_to_audio_context(context_id, TTSStoppedFrame(context_id=context_id))
+            await self.remove_audio_context(context_id)
+
+    async def _speak_with_retries(self, context_id: str, turn: Turn) -> None:
+        for seconds in (*_RETRY_SECONDS, None):
+            playout = Playout(self.sample_rate, self._free_at)
+            try:
+                return await self._speak(context_id, turn, playout)
+            except (errors.UnavailableError, errors.OverloadedError):
+                if seconds is None or playout.num_samples:
+                    raise
+                await asyncio.sleep(seconds)
+                turn.open()
+        return None
+
+    async def _speak(self, context_id: str, turn: Turn, playout: Playout) -> None:
+        origin = 0.0  # from which Pipecat counts the times of this context's words
+        text_end = 0
+        async for event in turn.events():
+            if isinstance(event, AudioChunk):
+                now = self.get_clock().get_time() / 1e9
+                origin = origin or max(now, self._last_word_at)
+                playout.add_audio(event.sample_end, now)
+                self._free_at = playout.free_at
+                frame = TTSAudioRawFrame(event.data, event.sample_rate, 1, context_id=context_id)
+                await self.append_to_audio_context(context_id, frame)
+            elif isinstance(event, WordTimes):
+                playout.add_words(event.words)
+                if event.words and not _LETTER.search(turn.text, event.words[-1].text_end):
+                    await self._close_sentence(context_id)
+            for word, start, _ in playout.take_words():
+                times = [(text, start - origin) for text in _pieces(turn.text, text_end, word)]
+                await self.add_word_timestamps(times, context_id)
+                text_end = word.text_end
+                self._last_word_at = start
+
+    async def _close_sentence(self, context_id: str) -> None:
+        """Pipecat holds a sentence's words until the next begins, which may be after a barge-in."""
+        frames = await self._aggregated_frame_sequencer.finalize(context_id)
+        await self._push_sequencer_frames(frames, context_id)
+
+    async def _report(self, error: errors.CosyVoiceError) -> None:
+        kinds = (category for kind, category in _CATEGORIES.items() if isinstance(error, kind))
+        category = next(kinds, ErrorCategory.SERVER)
+        if category is ErrorCategory.CONNECTIVITY:
+            await self._call_event_handler("on_connection_error", str(error))
+        await self.push_error(str(error), exception=error, category=category)
+
+    async def _drop(self, context_id: str) -> None:
+        self._failed.discard(context_id)
+        if turn := self._turns.pop(context_id, None):
+            await self.cancel_task(self._relays.pop(context_id))
+            turn.cancel()
+
+    async def _disconnect(self) -> None:
+        for context_id in list(self._turns):
+            await self._drop(context_id)
+        await self._connection.close()
+
+    # Pipecat guesses three things that this server states.
+
+    async def _next_audio_context_item(self, context_id: str) -> Any:
+        """A turn ends with its last event, and not after three quiet seconds."""
+        while True:
+            item = await super()._next_audio_context_item(context_id)
+            if item is not None or context_id not in self._turns:
+                return item
+
+    async def _record_context_audio_outcome(self, context_id: str, received_audio: bool) -> None:
+        """A turn without audio had nothing to speak, or its error has been reported."""
+
+    async def _apply_force_complete(self, context_id: str) -> None:
+        """The rest of a failed turn was not spoken, so it stays out of the history."""
+        if context_id in self._failed:
+            self._failed.remove(context_id)
+            others = set(self.get_audio_contexts()) - {context_id}
+            self._aggregated_frame_sequencer.clear(keep_contexts=others)
+        await super()._apply_force_complete(context_id)
+
+
+def _pieces(text: str, start: int, word: Word) -> list[str]:
+    """The unspoken words between `start` and a word, and then that word.
+
+    Pipecat finds each word in the text by itself, and loses its place after a few that are missing.
+    """
+    skipped = text[start : word.text_start].split()
+    return [*filter(_LETTER.search, skipped), word.text]
