@@ -1,8 +1,13 @@
 // The conversation WebSocket, opened when it is first needed and again after it has closed.
 
 import { keyProtocols } from "./key.js";
+import { problemOf } from "./messages.js";
+import { TOO_LARGE, request } from "./requests.js";
+import { Problem } from "./view.js";
 
-const TOO_LARGE = 1009;
+const MESSAGE_TOO_BIG = 1009;
+const LOST = "The connection to the server was lost. Try again.";
+const BLOCKED = "The server is running, but no WebSocket gets through to it. Check any proxy.";
 
 export class Connection {
   #socket;
@@ -10,7 +15,7 @@ export class Connection {
   #onEvent;
   #onClose;
 
-  /** `onClose` gets the reason in plain words. */
+  /** `onClose` gets the reason as a Problem. */
   constructor(onEvent, onClose) {
     this.#onEvent = onEvent;
     this.#onClose = onClose;
@@ -22,24 +27,41 @@ export class Connection {
     else this.#unsent.push(message);
   }
 
+  /** Hangs up, without a call of `onClose`. */
+  close() {
+    if (this.#socket) this.#socket.onclose = this.#socket.onmessage = null;
+    this.#socket?.close();
+    this.#socket = undefined;
+    this.#unsent = [];
+  }
+
   #open() {
     const url = new URL("v1/audio/conversation", document.baseURI);
     const socket = new WebSocket(url.href.replace(/^http/, "ws"), keyProtocols());
-    let reason = "The server cannot be reached. Check that it is running, and try again.";
+    let reason;
     socket.onopen = () => {
-      reason = "The connection to the server was lost. Try again.";
+      reason = new Problem(LOST);
       for (const message of this.#unsent.splice(0)) this.send(message);
     };
     socket.onmessage = ({ data }) => {
       const event = JSON.parse(data);
-      if (event.type === "error") reason = event.error.message;
+      if (event.type === "error") reason = problemOf(event.error);
       else this.#onEvent(event);
     };
-    socket.onclose = ({ code }) => {
-      this.#socket = undefined;
-      this.#unsent = [];
-      this.#onClose(code === TOO_LARGE ? "The text or the clip is too large to send." : reason);
+    socket.onclose = async ({ code }) => {
+      this.close();
+      if (code === MESSAGE_TOO_BIG) reason = new Problem(TOO_LARGE);
+      reason ??= await whyRefused();
+      if (!this.#socket) this.#onClose(reason);
     };
     return socket;
   }
+}
+
+/** A browser does not say why a WebSocket failed to open, but it shows the reply to a request. */
+function whyRefused() {
+  return request("v1/models").then(
+    () => new Problem(BLOCKED),
+    (problem) => problem,
+  );
 }

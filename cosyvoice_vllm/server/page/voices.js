@@ -1,94 +1,86 @@
-// The choice of voice: the server's, and clips that were recorded or uploaded in this tab.
+// The menu of voices: the server's, kept current, and then this tab's unsaved clips.
 
-import { askForKey, keyHeaders } from "./key.js";
-import { MAX_SECONDS, record } from "./recorder.js";
-import { element, reporting, show } from "./view.js";
+import { keyWasAccepted, useTypedKey } from "./key.js";
+import { request } from "./requests.js";
+import { Problem, element, report, reporting, show } from "./view.js";
 
-const MAX_CLIP_MB = 40; // its base64 must fit in one message
+export const VOICES = "v1/audio/voices";
+const REFRESH_SECONDS = 15;
 
 const menu = element("voice");
-const clips = new Map(); // by their entry in the menu
-const chosenClip = () => clips.get(menu.selectedOptions[0]);
-let recording;
+let listed; // the menu's entries from the server, as JSON
+let numListings = 0;
+let failure; // of the last listing that was reported
+export let canStore = false;
 
-/** The request options that stand for the chosen voice. */
-export function voiceOptions() {
-  const clip = chosenClip();
-  if (clip) return { reference_audio: clip.base64, reference_text: clip.transcript };
-  return { voice: menu.value || null };
+export function choose(entry) {
+  if (entry) entry.selected = true;
+  menu.dispatchEvent(new Event("change"));
 }
 
-async function listVoices() {
-  const placeholder = menu.options[0];
-  try {
-    const reply = await fetch("v1/audio/voices", { headers: keyHeaders() });
-    askForKey(reply.status === 401);
-    if (reply.status === 401 && !element("key").value) return;
-    const body = await reply.json();
-    if (!reply.ok) throw new Error(body.error.message);
-    placeholder.replaceWith(...body.data.map(({ name }) => new Option(name, name)));
-    if (!chosenClip()) menu.selectedIndex = 0;
-  } catch (error) {
-    placeholder.text = "The default voice";
-    throw new Error(`The server's voices could not be listed: ${error.message}`);
-  }
+export const entryOf = (name) => [...menu.options].find(({ value }) => value === name);
+
+export async function listVoices() {
+  const number = ++numListings;
+  const { data, can_store } = await request(VOICES);
+  if (number !== numListings) return;
+  keyWasAccepted();
+  if (element("error").textContent === failure?.message) show("error", "");
+  const voices = data.map(({ name, source }) => ({ name, source }));
+  const listing = JSON.stringify([voices, can_store]);
+  if (listing === listed) return; // an open menu stays as it is
+  listed = listing;
+  canStore = Boolean(can_store);
+  fillMenu(voices);
 }
 
-async function addClip(name, blob) {
-  if (blob.size > MAX_CLIP_MB * 1e6) {
-    throw new Error(`That file is over ${MAX_CLIP_MB} MB. Use a clip of at most 30 seconds.`);
-  }
-  const base64 = await new Promise((resolve, reject) => {
-    const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(",").at(-1));
-    reader.onerror = () => reject(new Error("That file cannot be read."));
-    reader.readAsDataURL(blob);
+function fillMenu(voices) {
+  const chosen = menu.selectedOptions[0];
+  const entries = voices.map(({ name, source }) => {
+    const entry = new Option(name, name);
+    entry.dataset.source = source;
+    return entry;
   });
-  const entry = new Option(name, "", false, true);
-  clips.set(entry, { base64, transcript: "", url: URL.createObjectURL(blob) });
-  menu.add(entry);
-  showClip();
-}
-
-function showClip() {
-  const clip = chosenClip();
-  element("preview").pause();
-  element("clip").hidden = !clip;
-  if (!clip) return;
-  element("transcript").value = clip.transcript;
-  element("preview").src = clip.url;
-}
-
-function showRecording(isOn) {
-  element("record").classList.toggle("recording", isOn);
-  show("record", isOn ? "Stop recording" : "Record a voice");
-  show("status", isOn ? `Say a sentence or two, for up to ${MAX_SECONDS} seconds.` : "");
-}
-
-async function toggleRecording() {
-  if (recording) return (await recording).stop();
-  try {
-    recording = record();
-    const { clip } = await recording;
-    showRecording(true);
-    await addClip(`Recording at ${new Date().toLocaleTimeString()}`, await clip);
-  } finally {
-    recording = undefined;
-    showRecording(false);
+  menu.replaceChildren(...entries, ...menu.querySelectorAll("[data-source=clip]"));
+  const kept = chosen?.isConnected ? chosen : entryOf(chosen?.value);
+  choose(kept ?? entries[0]);
+  if (chosen?.value && !kept) {
+    report(new Problem(`The voice “${chosen.value}” is no longer on the server.`), "voice");
   }
 }
 
-menu.onchange = showClip;
-element("transcript").oninput = ({ target }) => (chosenClip().transcript = target.value);
-element("record").onclick = reporting(toggleRecording);
-element("upload").onclick = () => element("file").click();
-element("file").onchange = reporting(async ({ target }) => {
-  const [file] = target.files;
-  target.value = ""; // so that the same file can be chosen again
-  if (file) await addClip(file.name, file);
+/** Nobody asked for this listing, so only the first one's failure is worth a message. */
+export async function refresh() {
+  try {
+    await listVoices();
+  } catch (problem) {
+    if (listed || failure) return;
+    failure = problem;
+    menu.options[0].text = "The default voice";
+    if (problem.place !== "key") report(problem, "voice");
+  }
+}
+
+async function remove() {
+  const name = menu.value;
+  if (!confirm(`Remove the voice “${name}” from the server, for everyone who uses it?`)) return;
+  await request(`${VOICES}/${encodeURIComponent(name)}`, { method: "DELETE" });
+  entryOf(name)?.remove();
+  choose();
+  menu.focus();
+  show("voice-note", `Removed “${name}”.`);
+  await refresh();
+}
+
+menu.addEventListener("change", () => {
+  element("remove").hidden = menu.selectedOptions[0]?.dataset.source !== "store";
+  show("voice-note", "");
 });
-element("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  reporting(listVoices)();
-};
-reporting(listVoices)();
+element("remove").onclick = reporting("voice", remove);
+element("key-form").onsubmit = reporting("key", () => {
+  useTypedKey();
+  return listVoices();
+});
+menu.onfocus = window.onfocus = refresh;
+setInterval(() => document.hidden || refresh(), 1000 * REFRESH_SECONDS);
+refresh();

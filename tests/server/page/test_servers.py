@@ -1,0 +1,111 @@
+"""The page with a server that is locked, full, frozen or gone."""
+
+import signal
+
+import pytest
+from playwright.sync_api import expect
+
+from cosyvoice_vllm.client import Client
+from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.server.access import Access
+from cosyvoice_vllm.server.server import Server
+from cosyvoice_vllm.server.tls import Tls
+from tests.server.access.keys import KEY
+from tests.server.page.actions import PHONE, button, expect_alert, press, speak, upload
+
+
+@pytest.fixture
+def restart(synthesizer):
+    """Starts a server without a voice store, in place of the one before and on its port."""
+    servers = []
+
+    def restart(**access):
+        port = int(servers[0].http_address.split(":")[1]) if servers else 0
+        if servers:
+            servers.pop().stop()
+        servers.append(Server("127.0.0.1", 0, port, access=Access(**access)))
+        servers[0].serve(synthesizer._engine)
+        return f"{'https' if 'tls' in access else 'http'}://{servers[0].http_address}/"
+
+    yield restart
+    servers[0].stop()
+
+
+def use_key(page, key):
+    page.get_by_label("API key").fill(key)
+    press(page, "Use key")
+
+
+def expect_speech(page):
+    speak(page, "Yes.")
+    expect(button(page, "Download")).to_be_enabled()
+    expect(page.get_by_role("alert")).to_have_text("")
+
+
+def test_the_page_asks_for_the_key_and_speaks_over_tls(visit, restart, pem):
+    page = visit(restart(api_keys=[KEY], tls=Tls(pem.cert, pem.key)), viewport=PHONE)
+    use_key(page, "wrong")
+    expect_alert(page, "That key is not valid.", "#key")
+    use_key(page, "clé")
+    expect_alert(page, "only English letters", "#key")
+    use_key(page, f" {KEY} ")
+    expect(page.locator("#voice")).to_contain_text("slt")
+    expect(page.get_by_label("API key")).to_be_hidden()
+    expect_speech(page)
+
+
+def test_a_key_that_the_server_gains_or_changes_is_asked_for(visit, restart):
+    page = visit(restart(), viewport=PHONE)
+    expect(page.locator("#voice")).to_contain_text("slt")
+    page.route("**/voices", lambda route: route.abort())  # or a refresh could find it out first
+    for key, words in [(KEY, "This server needs an API key."), ("new", "That key is not valid.")]:
+        restart(api_keys=[key])
+        speak(page, "Yes.")
+        expect_alert(page, words, "#key")
+        page.unroute("**/voices")
+        use_key(page, key)
+        expect_speech(page)
+        page.route("**/voices", lambda route: route.abort())
+
+
+def test_a_server_without_a_store_says_so(visit, restart):
+    page = visit(restart())
+    upload(page)
+    expect(page.locator("#clip")).to_contain_text("This server does not keep voices")
+    expect(button(page, "Save voice")).to_be_hidden()
+    expect_speech(page)
+
+
+def test_a_full_server(visit):
+    OVERLOAD
+
+
+def test_a_frozen_server_is_given_up_on_and_used_again(page, torch_server):
+    torch_server.process.send_signal(signal.SIGSTOP)
+    try:
+        speak(page, "Yes.")
+        expect_alert(page, "The server is not answering.", "#speak")
+    finally:
+        torch_server.process.send_signal(signal.SIGCONT)
+    expect(button(page, "Stop")).to_be_disabled()
+    expect_speech(page)
+
+
+def test_a_live_server_that_sends_no_audio_is_waited_for_but_not_for_ever(page):
+    page.route_web_socket("**/conversation", lambda route: None)
+    page.clock.install()
+    page.reload()
+    speak(page, "Yes.")
+    page.clock.fast_forward(3000)
+    expect(page.get_by_role("status")).to_have_text("The server is busy. Still waiting for audio…")
+    page.clock.fast_forward(60_000)
+    expect_alert(page, "The server is not answering.", "#speak")
+
+
+def test_a_lost_connection_is_reported(page):
+    page.route_web_socket(
+        "**/conversation", lambda route: route.on_message(lambda _: route.close())
+    )
+    page.reload()
+    speak(page, "Yes.")
+    expect(page.get_by_role("alert")).to_contain_text("connection to the server was lost")
