@@ -195,7 +195,7 @@ def test_bad_options_are_refused_at_once(plug_in, options):
 
 
 @on_a_loop
-async def test_pipecat_speaks_sentences_fixed_texts_and_the_last_words_before_its_end(server):
+async def test_pipecat_speaks_fixed_texts_and_sentences_and_ends_in_mid_reply(server):
     mode = TextAggregationMode.SENTENCE
     settings = CosyVoiceTTSService.Settings(language=Language.EN_US, speed=2.0)
     async with server.agent(PipecatAgent, text_aggregation_mode=mode, settings=settings) as agent:

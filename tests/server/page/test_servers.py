@@ -5,13 +5,15 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
-from cosyvoice_vllm.client import Client
-from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.server import Server
 from cosyvoice_vllm.server.tls import Tls
+from tests.engine.health.rig import Rig
+from tests.listening import SENTENCES
 from tests.server.access.keys import KEY
 from tests.server.page.actions import PHONE, button, expect_alert, press, speak, upload
+from tests.waiting import is_idle, wait_until
 
 
 @pytest.fixture
@@ -77,7 +79,14 @@ def test_a_server_without_a_store_says_so(visit, restart):
 
 
 def test_a_full_server(visit):
-    OVERLOAD
+    with Rig(Limits(max_streams=1, max_queue=0)) as rig:
+        page = visit(f"http://{rig.server.http_address}/")
+        with rig.client.stream(" ".join(SENTENCES * 20)) as other:
+            next(other)
+            speak(page, "Yes.")
+            expect_alert(page, "The server is busy with other listeners. Try again", "#speak")
+        wait_until(lambda: is_idle(rig.client))
+        expect_speech(page)
 
 
 def test_a_frozen_server_is_given_up_on_and_used_again(page, torch_server):

@@ -90,7 +90,9 @@ def test_the_word_being_spoken_is_marked(page):
 
 def test_the_mark_follows_a_long_text(page):
     page.set_viewport_size(PHONE)
-    page.get_by_label("Text", exact=True).fill("\n".join([*SENTENCES, "x" * 99, "你好" * 40, "end"]))
+    page.get_by_label("Text", exact=True).fill(
+        "\n".join([*SENTENCES, "x" * 99, "你好" * 40, "end"])
+    )
     box_height, copy_height, place = page.evaluate(MARK_LAST_WORD)
     assert box_height == copy_height
     assert 0 < place < 1
