@@ -27,7 +27,7 @@ from pipecat.utils.types import NOT_GIVEN, NotGiven
 from cosyvoice_vllm.client.channel import FilePath
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core import errors
-from cosyvoice_vllm.core.events import AudioChunk, Word, WordTimes
+from cosyvoice_vllm.core.events import AudioChunk, WordTimes
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.integrations._connection import Connection, Turn, turn_options
 from cosyvoice_vllm.integrations._playout import Playout
@@ -212,8 +212,9 @@ class CosyVoiceTTSService(TTSService):
                 if event.words and not _LETTER.search(turn.text, event.words[-1].text_end):
                     await self._close_sentence(context_id)
             for word, start, _ in playout.take_words():
-                times = [(text, start - origin) for text in _pieces(turn.text, text_end, word)]
-                await self.add_word_timestamps(times, context_id)
+                # With whatever unspoken text precedes it, or Pipecat would lose its place.
+                text = turn.text[text_end : word.text_end].strip()
+                await self.add_word_timestamps([(text, start - origin)], context_id)
                 text_end = word.text_end
                 self._last_word_at = start
 
@@ -259,12 +260,3 @@ class CosyVoiceTTSService(TTSService):
             others = set(self.get_audio_contexts()) - {context_id}
             self._aggregated_frame_sequencer.clear(keep_contexts=others)
         await super()._apply_force_complete(context_id)
-
-
-def _pieces(text: str, start: int, word: Word) -> list[str]:
-    """The unspoken words between `start` and a word, and then that word.
-
-    Pipecat finds each word in the text by itself, and loses its place after a few that are missing.
-    """
-    skipped = text[start : word.text_start].split()
-    return [*filter(_LETTER.search, skipped), word.text]

@@ -162,7 +162,7 @@ async def test_turns_with_nothing_to_speak_succeed(server, kind):
 @each_agent
 @on_a_loop
 async def test_the_history_keeps_what_is_not_spoken_and_adds_no_spaces(server, kind):
-    text = '<think>One two three four five.</think> Hi 😀 <break time="50ms"/> you. 你好。'
+    text = '<think>One two three four five</think> Hi 😀 <break time="50ms"/> you. 你好。'
     async with server.agent(kind, speed=2.0, max_tokens=25) as agent:
         await agent.say(text)
     assert agent.history == [text]
