@@ -8,14 +8,17 @@ services:
       dockerfile: server/Dockerfile
     environment:
       COSYVOICE_API_KEY: ${COSYVOICE_API_KEY:?set it to the key that callers must send}
-      # These two are passed on if they are set.
+      # These are passed on if they are set.
       COSYVOICE_ADMIN_KEY:
       COSYVOICE_MODEL_DIR:
+      HF_ENDPOINT:
     ports:
       - 127.0.0.1:8000:8000
       - 127.0.0.1:50000:50000
     volumes:
       - data:/data
+      # To serve a folder: MODELS=/srv/models COSYVOICE_MODEL_DIR=/models/CosyVoice2-0.5B
+      - ${MODELS:-../models}:/models:ro
     shm_size: 1gb
     init: true
     restart: unless-stopped

@@ -78,6 +78,7 @@ def _serve(args: argparse.Namespace) -> None:
     with needs_server():
         from cosyvoice_vllm.engine import heap
         from cosyvoice_vllm.engine.engine import Engine
+        from cosyvoice_vllm.engine.health.machine import check_machine
         from cosyvoice_vllm.server.open_files import raise_file_limit
         from cosyvoice_vllm.server.server import Server
 
@@ -86,6 +87,7 @@ def _serve(args: argparse.Namespace) -> None:
         heap.freeze()
         return engine
 
+    check_machine(settings.device)
     raise_file_limit()
     access, grace = access_flags.server_access(args), 0
     http_port = getattr(args, "http_port", _HTTP_PORT)

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _MAX_THREADS = 4
+_LEAST_WORKSPACE = 512 << 20
 
 
 class OnnxModel:
@@ -24,6 +26,8 @@ class OnnxModel:
         self._use_cuda = use_cuda
         self._lock = threading.Lock()
         self._session: Any = None
+        self._run_options: Any = None
+        self._turn: AbstractContextManager[object] = nullcontext()
 
     def digest(self) -> str:
         try:
@@ -45,7 +49,11 @@ class OnnxModel:
         session = self.load()
         try:
             names = [entry.name for entry in session.get_inputs()]
-            return session.run(None, dict(zip(names, inputs, strict=True)))[0].reshape(-1)
+            with self._turn:
+                outputs = session.run(
+                    None, dict(zip(names, inputs, strict=True)), self._run_options
+                )
+            return outputs[0].reshape(-1)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             raise EngineError(f"{self.path.name} failed on the clip: {error}") from error
 
@@ -69,8 +77,8 @@ class OnnxModel:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         providers: list[Any] = [_CPU]
         if self._use_cuda and _CUDA in onnxruntime.get_available_providers():
-            # Each clip has a new length, so a search for the best kernel would never pay off.
-            providers.insert(0, (_CUDA, {"cudnn_conv_algo_search": "HEURISTIC"}))
+            providers.insert(0, (_CUDA, self._cuda_options()))
+            options.enable_mem_pattern = False  # it would plan one block for each length of clip
         try:
             session = onnxruntime.InferenceSession(str(self.path), options, providers=providers)
         except Exception as error:
@@ -79,6 +87,11 @@ class OnnxModel:
 
         # A GPU build lists CUDA as available even where it cannot start it.
         provider = session.get_providers()[0]
+        if provider == _CUDA:
+            # One clip at a time, each in an empty arena, so that the bound is enough for all.
+            self._turn = threading.Lock()
+            self._run_options = onnxruntime.RunOptions()
+            self._run_options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "gpu:0")
         if self._use_cuda and provider != _CUDA:
             logger.warning(
                 "%s runs on %s: ONNX Runtime could not use CUDA, so new clips are slower. "
@@ -89,6 +102,17 @@ class OnnxModel:
         else:
             logger.info("%s runs on %s", self.path.name, provider)
         return session
+
+    def _cuda_options(self) -> dict[str, object]:
+        """The arena holds the weights and as much again, which is what the memory budget allows."""
+        size = self.path.stat().st_size
+        return {
+            "gpu_mem_limit": size + max(size, _LEAST_WORKSPACE),
+            "arena_extend_strategy": "kSameAsRequested",
+            # Each clip has a new length, so a search for the best kernel would never pay off.
+            "cudnn_conv_algo_search": "HEURISTIC",
+            "cudnn_conv_use_max_workspace": "0",
+        }
 
 
 def _num_threads() -> int:
