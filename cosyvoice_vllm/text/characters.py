@@ -16,7 +16,7 @@ WIDE_PUNCTUATION = "，。！？；：、（）《》〈〉「」『』【】"
 _UNSPACED = Pattern(f"[{UNSPACED}]")
 _LINE_BREAKS = "\n\r\v\f\x85\u2028\u2029"
 _UNUSABLE = r"[[\p{Cc}\p{Cs}\p{Co}\p{Z}\ufeff]--[ \n]]"
-_VARIANTS = dict(zip("−‐‑‒﹣⁄∶∕º", "-----/:/°", strict=True))
+_VARIANTS = dict(zip("‐‑‒﹣⁄∶∕º", "----/:/°", strict=True))
 _INVISIBLE = r"\p{Cf}\p{Variation_Selector}\u20e3\ufffc\ufffd"
 # Forms that NFKC folds well. Applied to everything, it would turn x² into x2.
 _COMPATIBLE = (

@@ -13,6 +13,7 @@ Match = regex.Match[str]
 
 class Pattern:
     def __init__(self, pattern: str, flags: int = 0) -> None:
+        self.source = pattern
         self._compiled = regex.compile(pattern, flags)
 
     def match(self, text: str, start: int = 0, *, partial: bool = False) -> Match | None:

@@ -85,10 +85,10 @@ def compile_pronunciations(
 _compile = lru_cache(maxsize=8)(Pronunciations)
 
 
-def read_pronunciations(path: Path) -> dict[str, str]:
+def read_pronunciations(path: Path, encoding: str | None = None) -> dict[str, str]:
     """Read a file of `term = respelling` lines. Raises ConfigurationError, naming the line."""
     entries: dict[str, str] = {}
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_lines(path, encoding), 1):
         if not (line := _COMMENT.sub("", line.strip(" \t")).strip()):
             continue
         try:

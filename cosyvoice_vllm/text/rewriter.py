@@ -1,19 +1,25 @@
 """Search and replace over text that is still arriving, with the same result however it is cut."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.spanned import Replacement, Spanned
 
 # No rule may look further behind.
-_CONTEXT_LENGTH = 80
+_CONTEXT_LENGTH = 240
+
+
+class Inside(NamedTuple):
+    """Rewrites a match piece by piece, so that each piece keeps its own span."""
+
+    rewrite: Callable[[Spanned], Spanned]
 
 
 class Edit(NamedTuple):
     end: int
-    text: str
+    text: str | Inside
 
 
 class Matcher(ABC):
@@ -34,7 +40,7 @@ class Rule(NamedTuple):
     """Patterns must be bounded, and look ahead only through `followed_by`."""
 
     pattern: str
-    replacement: Replacement
+    replacement: Replacement | Inside
     followed_by: str = ""
 
 
@@ -63,9 +69,33 @@ class RuleMatcher(Matcher):
     def edit(self, text: str, start: int) -> Edit | None:
         for pattern, replacement in self._rules:
             if match := pattern.match(text, start):
-                new = replacement if isinstance(replacement, str) else replacement(match)
+                new = replacement if isinstance(replacement, str | Inside) else replacement(match)
                 return Edit(match.end(), match[0] if new is None else new)
         return None
+
+
+class FirstOf(Matcher):
+    """Asks several matchers in turn, each only where its own trigger matches."""
+
+    def __init__(self, *matchers: Matcher) -> None:
+        self.trigger = Pattern("|".join(matcher.trigger.source for matcher in matchers))
+        self._matchers = matchers
+
+    def is_undecided(self, text: str, start: int) -> bool:
+        triggered = self._triggered(text, start)
+        for matcher in triggered:
+            if matcher.is_undecided(text, start):
+                return True
+            if matcher is not triggered[-1] and matcher.edit(text, start):
+                break
+        return False
+
+    def edit(self, text: str, start: int) -> Edit | None:
+        edits = (matcher.edit(text, start) for matcher in self._triggered(text, start))
+        return next(filter(None, edits), None)
+
+    def _triggered(self, text: str, start: int) -> list[Matcher]:
+        return [matcher for matcher in self._matchers if matcher.trigger.match(text, start)]
 
 
 class Rewriter:
@@ -89,7 +119,10 @@ class Rewriter:
             position = start + 1
             if edit := self._matcher.edit(text, start):
                 result.extend(source[done - shift : start - shift])
-                result.extend(source.replacing(start - shift, edit.end - shift, edit.text))
+                if isinstance(edit.text, Inside):
+                    result.extend(edit.text.rewrite(source[start - shift : edit.end - shift]))
+                else:
+                    result.extend(source.replacing(start - shift, edit.end - shift, edit.text))
                 done = position = edit.end
         result.extend(source[done - shift : stop - shift])
         self._context = text[:stop][-_CONTEXT_LENGTH:]

@@ -39,7 +39,8 @@ class Tokenizer:
         merges = _read(folder / "merges.txt", lambda text: _parse_merges(text, vocab))
         self._special = _read(folder / "tokenizer_config.json", _parse_special)
         self.size: int = max(*vocab.values(), *self._special.values()) + 1
-        tags, controls = TAGS, CONTROL_TOKENS
+        tags: tuple[str, ...] = TAGS
+        controls: tuple[str, ...] = CONTROL_TOKENS
         added = (*controls, *tags)  # in the order of their ids
         if extended:
             tags += PHONEME_TAGS

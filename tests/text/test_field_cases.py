@@ -1,4 +1,4 @@
-"""Inputs that other CosyVoice servers misread. The cases are model-labelled."""
+"""Inputs that CosyVoice servers misread, and everyday text. The cases are model-labelled."""
 
 import json
 import re
@@ -8,7 +8,11 @@ import pytest
 
 from tests.text.helpers import segments_of, streamed
 
-LINES = Path(__file__).with_name("texts.jsonl").read_text(encoding="utf-8").splitlines()
+LINES = [
+    line
+    for name in ("texts.jsonl", "everyday_texts.jsonl")
+    for line in Path(__file__).with_name(name).read_text(encoding="utf-8").splitlines()
+]
 
 
 @pytest.mark.parametrize("is_whole", [True, False], ids=["whole", "by_character"])

@@ -90,7 +90,6 @@ def test_a_file_is_read_however_it_was_saved(tmp_path, encoding, newline):
         (b"a = b\nnginx engine x\n", "line 2: Expected `term = respelling`"),
         (b"a = b\n\na = c\n", "line 3: 'a' already has"),
         (b"a =\n", "line 1: The respelling of 'a' is empty"),
-        ("a = b\nSiobhán = shiv awn\n".encode("cp1252"), "line 2: .* Save it as UTF-8"),
     ],
 )
 def test_an_error_names_the_line(tmp_path, content, cause):

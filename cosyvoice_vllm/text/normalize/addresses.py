@@ -1,4 +1,4 @@
-"""Web addresses, e-mail addresses and file names, which both languages read piece by piece."""
+"""Web addresses, e-mail addresses and file names, which every language reads piece by piece."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -10,9 +10,9 @@ _ENDINGS = (
 DOTTED_NAME = rf"(?<=[A-Za-z\d])\.(?:{_ENDINGS})(?![A-Za-z\d])"
 _PATH = r"(?:[A-Za-z\d/?=&%#~+_.:@-]*[A-Za-z\d/])?"
 ADDRESS = (
-    r"(?<![A-Za-z\d_.+-])(?:"
-    r"[A-Za-z\d_.+-]+@[A-Za-z\d-]+(?:\.[A-Za-z\d-]+)+"
-    rf"|(?:(?:https?|ftp)://|www\.)[A-Za-z\d]{_PATH}"
+    r"(?<![A-Za-z\d_.+-]|&(?<![A-Za-z\d]\.[a-z]{2,4}&))(?:"
+    rf"[A-Za-z\d_.+&-]+@[A-Za-z\d-]+(?:\.[A-Za-z\d-]+)+(?:/{_PATH})?"
+    rf"|(?:(?:https?|ftp)://|file:///|www\.)[A-Za-z\d]{_PATH}"
     rf"|[A-Za-z\d][A-Za-z\d_.-]*{DOTTED_NAME}(?:[/:?](?=[A-Za-z\d]){_PATH})?"
     r")"
 )
@@ -20,9 +20,9 @@ ADDRESS = (
 
 def read_address(address: str, marks: Mapping[str, str], digits: Callable[[str], str]) -> str:
     """Nobody says the scheme or the query aloud."""
-    address = re.sub(r"^[a-z]+://|[?#].*", "", address).rstrip("/")
+    address = re.sub(r"^[a-z]+:/+|[?#].*", "", address).rstrip("/")
     words = [
         digits(part) if part.isdigit() else "W W W" if part == "www" else marks.get(part, part)
-        for part in re.findall(r"[A-Za-z]+|\d+|[.@/_:+-]", address)
+        for part in re.findall(r"[A-Za-z]+|\d+|[.@/_:+&-]", address)
     ]
     return " ".join(words)

@@ -4,7 +4,7 @@ from cosyvoice_vllm.text.normalize.grammar import verbalize
 
 NUMBER = r"(?:(?<![\d])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 _MAX_DIGITS = 15
-_SCALES = ("", " thousand", " million", " billion", " trillion")
+_SCALES = ("", " thousand", " million", " billion", " trillion", " quadrillion", " quintillion")
 
 
 def english_digits(digits: str) -> str:
@@ -26,7 +26,8 @@ def english_cardinal(value: int) -> str:
 
 def english_number(written: str) -> str:
     whole, _, fraction = written.replace(",", "").partition(".")
-    if _is_digit_string(whole):
+    is_grouped = 0 < written.count(",") < len(_SCALES) and whole[0] != "0"
+    if _is_digit_string(whole) and not is_grouped:
         words = english_digits(whole)
     else:
         words = english_cardinal(int(whole)) if whole else ""
@@ -53,6 +54,8 @@ def english_pairs(value: int) -> str:
 
 def english_fraction(numerator: int, denominator: int) -> str:
     one = {2: "half", 4: "quarter"}.get(denominator) or english_ordinal(denominator)
+    if str(denominator).rstrip("0") == "1":
+        one = one.removeprefix("one ")
     many = "halves" if denominator == 2 else one + "s"
     return f"{english_cardinal(numerator)} {one if numerator == 1 else many}"
 

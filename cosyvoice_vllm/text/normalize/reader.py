@@ -6,23 +6,30 @@ import regex
 
 from cosyvoice_vllm.text.characters import WIDE_PUNCTUATION, is_unspaced
 from cosyvoice_vllm.text.language import EUROPEAN, detect_language
+from cosyvoice_vllm.text.normalize import japanese_korean
 from cosyvoice_vllm.text.normalize.addresses import DOTTED_NAME
 from cosyvoice_vllm.text.normalize.chinese import readings as chinese
 from cosyvoice_vllm.text.normalize.english import readings as english
 from cosyvoice_vllm.text.normalize.european import readings as european
+from cosyvoice_vllm.text.normalize.rules import JUXTAPOSED
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.spanned import Span, Spanned
 
-_RULES = {"en": english.RULES, "zh": chinese.RULES, "yue": chinese.RULES}
+_RULES = {"en": english.RULES, "zh": chinese.RULES, "yue": chinese.RULES, **japanese_korean.RULES}
 _MAX_WORD = 64
 _LONG_CLAUSE = 160
 _MAX_CLAUSE = 320
-_CONTEXT_LENGTH = 120
+_CONTEXT_LENGTH = 400
 
-_NEEDS_READING = Pattern(rf"[[\p{{N}}\p{{S}}@#%&/\\_§‰{{}}]--〇]|{DOTTED_NAME}", regex.V1)
+_NEEDS_READING = Pattern(
+    rf"[[\p{{N}}\p{{S}}@#%&/\\_§‰π{JUXTAPOSED}{{}}]--〇]|{DOTTED_NAME}", regex.V1
+)
+_READ_IN_CONTEXT = Pattern(english.IN_CONTEXT)
 # Abbreviations that are spelled out only if a number follows.
 _BEFORE_NUMBER = Pattern(rf"\(?(?:{english.BEFORE_NUMBER}) $")
-_CLAUSE_END = Pattern(rf"""[,.;!?](?<!\b(?!no)(?:(?:sq|fl)\.|{english.BEFORE_NUMBER}))["'”’)]* $""")
+_CLAUSE_END = Pattern(
+    rf"""[,.;!?](?<!\b(?!no)(?:(?:sq|fl|(?<![^\n])[IVX]+)\.|{english.BEFORE_NUMBER}))["'”’)]* $"""
+)
 _SENTENCE_END = Pattern(r"""(?:[。！？!?\n]|\.["'”’)]* )$""")
 _IN_ADDRESS = Pattern(r"(?:[A-Za-z][./][!-~]*| )[!?]$")
 
@@ -71,12 +78,17 @@ class Reader:
             is_closing = character in '"”)' and self._context.endswith(tuple("。！？!?"))
             if not (is_wide or is_closing or character in " \n!?" or len(self._held) >= _MAX_WORD):
                 return
-            self._is_in_clause = self._normalize and bool(_NEEDS_READING.search(self._held))
+            self._is_in_clause = self._normalize and self._needs_reading()
         if self._is_in_clause:
             if self._is_clause_complete(character):
                 self._release()
         elif not (self._normalize and _BEFORE_NUMBER.match(self._held)):
             self._release()
+
+    def _needs_reading(self) -> bool:
+        if _NEEDS_READING.search(self._held):
+            return True
+        return bool(_READ_IN_CONTEXT.search(self._context + self._held, len(self._context)))
 
     def _is_clause_complete(self, last: str) -> bool:
         held = self._held
@@ -98,7 +110,7 @@ class Reader:
         self._sentence = (self._sentence + written)[-_MAX_CLAUSE:]
         if self._is_in_clause:
             language = self._sentence_language = self._language(self._sentence)
-            rules = european.rules(language) if language in EUROPEAN else _RULES.get(language, [])
+            rules = european.rules(language) if language in EUROPEAN else _RULES[language]
             for pattern, replacement in rules:
                 text = text.sub(pattern, replacement, self._context)
         self._pieces.append(Piece(text, language))

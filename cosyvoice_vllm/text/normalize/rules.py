@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+from cosyvoice_vllm.text.normalize.units import UNIT
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
 
@@ -22,7 +23,15 @@ LONG_DIGITS = r"(?:\G(?<=\d)|(?<![\d.])(?=\d{16}))\d{1,4}"
 # Letters and digits in turn, as in a booking reference or a hash.
 MIXED_CODE = r"(?<![A-Za-z\d])(?=[A-Za-z\d]{6})[A-Za-z]*+(?:\d++(?!x\d)[A-Za-z]++){2}[A-Za-z\d]*+"
 VULGAR_FRACTION = "[¼½¾⅐-⅞]"
-SUPERSCRIPT = "⁻?[⁰¹²³⁴-⁹]+"
+SUPERSCRIPT = "⁻?[⁰¹²³⁴-⁹ⁿ]+"
+GREEK_LETTER = r"(?<!\p{Greek})[Α-ΡΣ-Ωα-ω](?!\p{Greek})"
+# Stands between a number and a variable in a formula, so that 2m is not taken for a length.
+JUXTAPOSED = "\u2062"
+# The spaces of 40 000, but not of a telephone number, or of "3 100-watt bulbs".
+THOUSANDS_SPACE = (
+    r"(?<=(?<![\w.,:/+#]|\d[ -])[1-9]\d{0,2}(?: \d{3})*) "
+    r"(?=\d{3}(?: \d{3})*+(?!\d|[ :]\d|-[a-z]))"
+)
 
 
 def compile_rules(rules: Iterable[tuple[str, Replacement]]) -> Rules:
@@ -45,6 +54,8 @@ def _pad(replacement: Replacement, match: Match) -> str | None:
         return text
     before = match.string[match.start() - 1 : match.start()]
     after = match.string[match.end() : match.end() + 1]
+    if text == ",":  # between thousands
+        return text
     return " " * before.isalnum() + text + " " * after.isalnum()
 
 
@@ -53,5 +64,21 @@ def is_after(pattern: Pattern, match: Match) -> bool:
     return pattern.match(match.string, match.start()) is not None
 
 
+def is_before(pattern: Pattern, match: Match) -> bool:
+    return pattern.match(match.string, match.end()) is not None
+
+
+_HEART = (
+    r"(?<!(?:\d|(?<![\w'’])(?!I )[A-Za-z]"
+    r"|\b(?i:is|are|was|were|be|if|of|or|and|aged?|pH|value|score)|[(=于为是值]) ?)</?3+"
+    rf"(?![\d%]|[.,]\d| ?{UNIT}| ?[个岁天年次倍分秒小米]"
+    r"| (?!(?:thanks|hugs|kisses|always|yours|this)\b)"
+    r"(?:[a-z]{2,}s|million|billion|people|feet)\b)"
+)
+# Marks that show only in a whole word or clause: a heart, and what is left of a citation.
+UNSPOKEN: tuple[str, Replacement] = (
+    rf"{_HEART}|(?:file)?cite(?:turn\d+[a-z]+\d+)+|:contentReference ?\{{index=\d+\}}",
+    " ",
+)
 # What no rule could read is dropped, so that the model never has to guess at it.
-UNREAD: tuple[str, Replacement] = (r"[\p{S}\p{No}\\_{}#@§]+", " ")
+UNREAD: tuple[str, Replacement] = (rf"[\p{{S}}\p{{No}}\\_{{}}#@§{JUXTAPOSED}]+", " ")

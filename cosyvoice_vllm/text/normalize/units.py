@@ -25,12 +25,14 @@ def _any_of(table: dict[str, Name]) -> str:
 
 
 UNITS = _table("""
-    km,KM: kilometer: 公里; m: meter: 米; cm: centimeter: 厘米; mm: millimeter: 毫米
+    km,KM,kms: kilometer: 公里; m: meter: 米; cm: centimeter: 厘米; mm: millimeter: 毫米
     μm: micrometer: 微米; nm: nanometer: 纳米; mi: mile: 英里; ft: foot/feet: 英尺; yd: yard: 码
-    km²,km2: square kilometer: 平方公里; m²,m2,sqm: square meter: 平方米; ha: hectare: 公顷
+    km²,km2,sq km,sq. km: square kilometer: 平方公里; m²,m2,sqm,sq m: square meter: 平方米
     cm²,cm2: square centimeter: 平方厘米; ft²,sq ft,sq. ft,sqft: square foot/square feet: 平方英尺
+    ha: hectare: 公顷; mi²,sq mi,sq. mi: square mile: 平方英里; km³: cubic kilometer: 立方千米
+    ft³,cu ft: cubic foot/cubic feet: 立方英尺; mm²: square millimeter: 平方毫米
     m³,m3: cubic meter: 立方米; cm³,cm3,cc: cubic centimeter: 立方厘米
-    kg,KG,Kg: kilogram: 千克; g: gram: 克; mg: milligram: 毫克; μg,mcg: microgram: 微克
+    kg,KG,Kg,kgs: kilogram: 千克; g: gram: 克; mg: milligram: 毫克; μg,mcg: microgram: 微克
     lb,lbs: pound: 磅; oz: ounce: 盎司; fl oz,fl. oz: fluid ounce: 液盎司
     L: liter: 升; ml,mL: milliliter: 毫升; dL,dl: deciliter: 分升; gal: gallon: 加仑
     tsp: teaspoon: 茶匙; tbsp,Tbsp: tablespoon: 汤匙; mmol: millimole: 毫摩尔
@@ -47,14 +49,15 @@ UNITS = _table("""
     W: watt: 瓦; kW,KW: kilowatt: 千瓦; MW: megawatt: 兆瓦; GW: gigawatt: 吉瓦; V: volt: 伏
     kV: kilovolt: 千伏; mA: milliamp: 毫安; mAh: milliamp hour: 毫安时; Wh: watt hour: 瓦时
     kWh: kilowatt hour: 千瓦时; kcal: kilocalorie: 千卡; cal: calorie: 卡; kJ: kilojoule: 千焦
+    MWh: megawatt hour: 兆瓦时; GWh: gigawatt hour: 吉瓦时; TWh: terawatt hour: 太瓦时
     Pa: pascal: 帕; kPa: kilopascal: 千帕; hPa: hectopascal: 百帕; MPa: megapascal: 兆帕
     mmHg: millimeter of mercury/millimeters of mercury: 毫米汞柱; px: pixel: 像素
     KB,kB: kilobyte: KB; MB: megabyte: MB; GB: gigabyte: GB; TB: terabyte: TB
     MiB: mebibyte: MiB; GiB: gibibyte: GiB; hp: horsepower/horsepower: 马力
     kbps,Kbps: kilobit per second/kilobits per second: 千比特每秒
-    Mbps: megabit per second/megabits per second: 兆比特每秒
-    Gbps: gigabit per second/gigabits per second: 吉比特每秒
-    %: percent/percent: 百分之; ‰: per mille/per mille: 千分之; ¢: cent: 美分
+    Mbps,mbps: megabit per second/megabits per second: 兆比特每秒
+    Gbps,gbps: gigabit per second/gigabits per second: 吉比特每秒
+    %: percent/percent: 百分之; ‰: per mille/per mille: 千分之; ¢: cent: 美分; ★: star: 星
 """)
 CURRENCIES = _table("""
     $: dollar: 美元; US$,USD: US dollar: 美元; €,EUR: euro: 欧元; £,GBP: pound: 英镑

@@ -1,9 +1,21 @@
 """Chinese rules for dates, times of day and years."""
 
+import math
 import re
 
+from cosyvoice_vllm.text.normalize.chinese.cues import AMOUNT_CUE, NOT_A_QUANTITY
+from cosyvoice_vllm.text.normalize.grammar import verbalize
 from cosyvoice_vllm.text.normalize.numerals import chinese_cardinal, chinese_digits
-from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR, is_after
+from cosyvoice_vllm.text.normalize.rules import (
+    ALONE,
+    DASH,
+    DAY,
+    ENDS,
+    MONTH_NUMBER,
+    YEAR,
+    is_after,
+    is_before,
+)
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
 
@@ -12,10 +24,49 @@ _AFTER_DURATION_CUE = Pattern(r"(?<=(?:有|了|约|近|达|超过|距今|历经|
 _DURATION = Pattern(r" ?年(?:的?历史|之久|来|[以之]?[前后](?!后))")
 _AFTER_SCORE_CUE = Pattern(r"(?<=(?:比分|比例|比数|战成|比)[为是：]? ?|以 ?)")
 _SCORE = Pattern(r" ?(?:战胜|击败|获胜|取胜|战平|不敌|领先|落后|大胜|险胜|的?比[分例])")
+_DATE_CUE = (
+    r"(?:日期|生日|截止|截至|时间|定[于在]|将于|有效期至?|[今明昨]天|[周期][一二三四五六日天])"
+    r"[为是：:]? ?"
+)
+_AFTER_DATE_CUE = Pattern(rf"(?<={_DATE_CUE}(?:[\d./-]+[到至])?)")
+_AFTER_PREPOSITION = Pattern(
+    rf"(?<=(?:{_DATE_CUE}|(?<![等大小高低多少当近])于 ?"
+    r"|(?<![高低降升增减涨跌达])[至到] ?|[在自从] ?))"
+)
+_BEFORE_DATE_CUE = Pattern(
+    r"(?:[到至][\d./-]+)? ?(?:[日号]|之?前(?!后)|起|至今|当[天日晚]|那天|期间|开[始学业幕]"
+    r"|截止|[发上]线|发布|入职|毕业|放假|[上下中]午|晚上"
+    r"|[(（]?(?:周|星期)[一二三四五六日天]|\d\d?:\d\d)"
+)
+_AFTER_AMOUNT_CUE = Pattern(rf"(?<={AMOUNT_CUE}|[$¥€£] ?)")
+_MODERN_YEAR = r"(?<year>(?:19|20)\d\d)"
+_MONTH = rf"(?<month>{MONTH_NUMBER})"
+_SHORT_DATE = rf"(?:(?:19|20)\d\d[./]{MONTH_NUMBER}|{MONTH_NUMBER}/{DAY})"
 
 
-def _date(match: Match) -> str:
-    return f"{chinese_digits(match[1])}年{int(match[3])}月{int(match[4])}日"
+def _date(*parts: str) -> str:
+    """A year, a month and a day, or two of them. wetext knows them by their width."""
+    return verbalize("/".join(part.zfill(2) for part in parts), "zh")
+
+
+def _month_and_day(match: Match) -> str | None:
+    """3/15 may also be a fraction, 3-15 a range and 3.15 a decimal."""
+    month, mark, day = match.groups()
+    is_padded = month[0] == "0" or (day[0] == "0" and mark != ".")
+    has_cue = is_after(_AFTER_DATE_CUE, match) or is_before(_BEFORE_DATE_CUE, match)
+    if mark == "/":
+        is_unlikely_fraction = int(day) > 12 and math.gcd(int(month), int(day)) > 1
+        has_cue = has_cue or is_unlikely_fraction or is_after(_AFTER_PREPOSITION, match)
+    return _date(month, day) if is_padded or has_cue else None
+
+
+def _year_and_month(match: Match) -> str | None:
+    """2023.9 may also be a decimal."""
+    is_decimal = match["mark"] == "." and len(match["month"]) == 1
+    has_cue = is_after(_AFTER_PREPOSITION, match) or is_before(_BEFORE_DATE_CUE, match)
+    if is_after(_AFTER_AMOUNT_CUE, match) or (is_decimal and not has_cue):
+        return None
+    return _date(match["year"], match["month"])
 
 
 def _year(match: Match) -> str | None:
@@ -39,10 +90,39 @@ def _time(match: Match) -> str | None:
 
 RULES: list[tuple[str, Replacement]] = [
     (rf"(?<={YEAR}[-/.]\d\d?[-/.]\d\d?|{_CLOCK}|\d[年月日号点]){DASH}(?=\d)", "到"),
-    (rf"{ALONE}({YEAR})([-/.])({MONTH_NUMBER})\2({DAY}){ENDS}[日号]? ?", _date),
     (
-        rf"{ALONE}((?:19|20)\d\d)[-/](0[1-9]|1[0-2]){ENDS}(?! ?(?:赛季|学年|年))",
-        lambda match: f"{chinese_digits(match[1])}年{int(match[2])}月",
+        rf"(?<={ALONE}{_SHORT_DATE}){DASH}(?={_SHORT_DATE}{ENDS}|至今)",
+        lambda m: "" if m.string.startswith("至", m.end()) else "到",
+    ),
+    (
+        rf"{ALONE}({YEAR})([-/.])({MONTH_NUMBER})\2({DAY}){ENDS}[日号]? ?",
+        lambda match: _date(match[1], match[3], match[4]),
+    ),
+    (
+        rf"{ALONE}(?<![码号][为是：: ]{{0,2}})({DAY})([-/.])({DAY})\2({YEAR}){ENDS}",
+        lambda match: (
+            _date(match[4], *sorted([match[1], match[3]], key=lambda part: int(part) > 12))
+            if min(int(match[1]), int(match[3])) <= 12
+            else None
+        ),
+    ),
+    (
+        rf"{ALONE}(?:{_MODERN_YEAR}(?<mark>[-/.]){_MONTH}|{_MONTH}(?<mark>/|(?<=0\d)[-.]){_MODERN_YEAR})"
+        rf"{ENDS}(?:月|(?! ?(?:赛季|学年)){NOT_A_QUANTITY})",
+        _year_and_month,
+    ),
+    (
+        rf"(?<=有效期[至到为是：: ]{{0,2}})({MONTH_NUMBER})/([2-4]\d){ENDS}",
+        lambda match: _date("20" + match[2], match[1]),
+    ),
+    (
+        rf"{ALONE}(?<![第占约] ?)({MONTH_NUMBER})([-/.])({DAY}){ENDS}"
+        rf"(?:[日号]|(?! ?[的=+处页勺]){NOT_A_QUANTITY})",
+        _month_and_day,
+    ),
+    (
+        r"(?i)(?<![\d:])((?:1[0-2]|0?[1-9])(?::[0-5]\d){1,2}) ?([ap])\.?m(?![a-z])\.?",
+        lambda match: verbalize(f"{match[1]}{match[2].lower()}m", "zh"),
     ),
     (
         rf"{ALONE}({YEAR})(?:{DASH}|[/至到])({YEAR}|\d\d)(?<!00.{{1,3}}\d\d00){ENDS}"

@@ -24,6 +24,7 @@ from cosyvoice_vllm.text.normalize.rules import (
     LONG_DIGITS,
     SUPERSCRIPT,
     UNREAD,
+    UNSPOKEN,
     VULGAR_FRACTION,
     YEAR,
     Rules,
@@ -98,6 +99,7 @@ class _Readings:
             (rf"(?<=\d ?[%€$£]?){DASH}(?=[€$£]?\d)", link),
             (r"(?<=\d ?(?:[%€$£₽]|EUR|руб))/(?=\p{L})", f" {words['per']}"),
             (rf"{amount} ?{currency}|(?<!\p{{L}}){currency} ?{amount}", self._money),
+            (r"(?<=\d)/(?=\d+★)", words["of"]),
             (rf"{amount} ?{unit}", self._measure),
             (rf"(?<number>{NUMBER}) ?(?<scale>{_any_of(SCALES[self._language])})", self._scaled),
             (rf"{ALONE}(?![1-9]\d{{0,2}}(?:\.\d{{3}})+(?!\d))\d+(?:\.\d+){{2,}}", self._version),
@@ -168,4 +170,4 @@ class _Readings:
 
 @cache
 def rules(language: str) -> Rules:
-    return compile_rules([*padded(_Readings(language).rules()), UNREAD])
+    return compile_rules([UNSPOKEN, *padded(_Readings(language).rules()), UNREAD])

@@ -1,0 +1,48 @@
+"""Emoji and smileys, which are dropped, and the ticks, crosses and stars that give an answer.
+
+Those become ✓, ✗ and a number before ★, which each language's rules read.
+"""
+
+from cosyvoice_vllm.text.patterns import Match
+from cosyvoice_vllm.text.rewriter import Rule, RuleMatcher
+from cosyvoice_vllm.text.tags import PAUSE
+
+_EMOJI = r"\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u27bf"
+_TICK = "[✓✔✅☑]"
+_CROSS = "[✗✘❌❎✖✕☒]"
+_STAR = "[★⭐]"
+# In a table's cell, or after a label.
+_AS_VALUE = r"(?<=(?:[|:：=→]|<td>|\w [-–—])[ *]{0,24})"
+_AFTER_ITEM = r"(?<=[\n,;，、][ *-]{0,4}(?:[\w/&-]{1,16}[ *]{0,3}){1,3})"
+# Beside these words, a mark says nothing more.
+_VERDICT = (
+    r"(?i:\b(?:yes|no|not|none|never|don['’]t|avoid|wrong|(?:in)?correct|right|true|false|bad|good"
+    r"|error|failed|done|complete|completed|finished|passed|ready|ok|success|sent|saved|confirmed)"
+    r"|[是否不无未错]|完成|正确|成功|失败)"
+)
+
+
+def _rating(match: Match) -> str:
+    full, half, empty = (len(part) for part in match.groups())
+    stars = f"{full}.5" if half else str(full)
+    return f" {stars}/{full + half + empty}★ " if empty else f" {stars}★ "
+
+
+_RULES = [
+    Rule(r"(?<= )[:;]-?[()DP]", "", r"[ \n]"),
+    Rule(r"[➡➔➜]", "→"),
+    Rule(r"(?<=\d ?)[✖✕]", "×", r" ?\d"),
+    Rule(f"{_TICK}|{_CROSS}", " ", rf"[ *]{{0,4}}{_VERDICT}(?:(?<=\p{{Han}})|\W)"),
+    Rule(rf"(?<={_VERDICT}[ *]{{0,4}})(?:{_TICK}|{_CROSS})", " "),
+    Rule(f"{_AS_VALUE}{_TICK}", f" ✓{PAUSE}", r"[ *]{0,4}\w"),
+    Rule(f"{_AS_VALUE}{_TICK}", " ✓"),
+    Rule(f"{_AFTER_ITEM}{_TICK}", f"{PAUSE}✓", r" ?[\n,;.|，。、]"),
+    Rule(rf"(?<=\w ?){_TICK}", f" ✓{PAUSE}", rf"[^\n.!?]{{1,40}}{_CROSS}"),
+    Rule(rf"(?<![.!?。！？] ?|{_CROSS}){_CROSS}", f" ✗{PAUSE}", r"[ *]{0,4}\w"),
+    Rule(rf"(?<![.!?。！？] ?|{_CROSS}){_CROSS}", " ✗"),
+    Rule(rf"(?<=(?<![\d.])(?:\d|10)(?:\.\d\d?)? ?){_STAR}", "★", "[^★⭐☆]"),
+    Rule(rf"({_AS_VALUE}{_STAR}{{1,10}}|{_STAR}{{3,10}})(½?)([☆✩]{{0,9}})", _rating),
+    Rule(rf"({_STAR}{{1,9}})(½?)([☆✩]{{1,9}})", _rating),
+    Rule(f"[{_EMOJI}]", " "),
+]
+RULES = RuleMatcher(rf"[{_EMOJI}]|(?<= )[:;]", _RULES)

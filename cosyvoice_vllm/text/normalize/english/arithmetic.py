@@ -1,0 +1,113 @@
+"""English rules for signs and operators, which tell a sum from a range or a size."""
+
+import re
+import unicodedata
+
+from cosyvoice_vllm.text.normalize.numerals import english_ordinal
+from cosyvoice_vllm.text.normalize.rules import JUXTAPOSED, SUPERSCRIPT, is_after, is_before
+from cosyvoice_vllm.text.normalize.units import CURRENCY
+from cosyvoice_vllm.text.patterns import Match, Pattern
+from cosyvoice_vllm.text.spanned import Replacement
+
+_TERMS = r"(?:[\d ()+×⋅*/÷^²³$€£%–-]|[.,](?=\d)|(?<![A-Za-z])[a-z](?![A-Za-z])){0,40}"
+_AFTER_QUESTION = Pattern(
+    r"(?<=(?:(?i:\b(?:what is|what['’]s|how much is|calculate|compute|solve|evaluate|simplify"
+    rf"|subtract|multiply|work out|equation|expression)(?:ing)?):?|=){_TERMS})"
+)
+_BEFORE_NO_WORD = Pattern(rf"(?>{_TERMS})(?![A-Za-z°])")
+_BEFORE_RESULT = Pattern(
+    rf"{_TERMS}(?:=|equal|is equal|(?:is|makes|gives|leaves)(?: us| you)? -?\$?\d)"
+)
+_BESIDE_OPERATOR = Pattern(r"(?<=[\d)] ?[+×⋅÷] ?[\d.]+\)? ?)|\W+[\d.]+\)? ?[+×⋅÷] ?[\d(]")
+_OPERANDS = Pattern(
+    rf"(?<=(?<![\w:.,/])(\d[\d,.]*)%?) [-–] {CURRENCY}?(\d[\d,.]*+)(?![:/]| ?[ap]m| [A-Z])"
+)
+# Falling numbers that are no sum: a score, hours, years, or a label and what it labels.
+_AFTER_NO_SUM = Pattern(
+    r"(?<=(?i:\b(?:won|wins?|lost|beat|led|leads?|score[ds]?|vot(?:e|ed)|ended|finished|final|open"
+    r"|works?|hours|from|ages?)\b[^\d.]{0,24}|\b(?:step|day|week|chapter|option|room|level) )"
+    r"[$€£]?[\d,.]+|\b(?:19|20)\d\d)"
+)
+_LENGTH = (
+    r""" ?(?:[cmk]?m|in|inch(?:es)?|ft|feet|foot|yd|px|pixels|met(?:er|re)s?|["”″'’′])"""
+    r"(?![A-Za-z])"
+)
+_BEFORE_SIZE = Pattern(
+    rf"(?: ?[x×] ?[\d.]+)+(?:{_LENGTH}|[ -](?:grid|matrix|board|room|photo|print|pan|rug"
+    r"|image|m[²2]|resolution|screen|display|relay))"
+)
+_AFTER_SIZE_CUE = Pattern(
+    r"(?<=(?i:\b(?:an?|measur\w+|sized?s?|dimensions?|resolution|room|image|grid)"
+    r"(?: is| are| of|:)?) (?:[\d.]+ ?[x×] ?)*[\d.]+)"
+)
+_POWER_OF_TEN = Pattern(rf" ?[x×] ?10(?:\^|{SUPERSCRIPT})")
+_VARIABLE = r"(?<![\w'’])(?:[b-zNXY]|\d+[xyn])(?:[²³]|\^\d)?"
+# The hyphen after a variable, which the reader therefore holds.
+VARIABLE_MINUS = rf"(?<={_VARIABLE} )[-–] "
+
+
+def _is_sum(match: Match) -> bool:
+    is_asked = is_after(_AFTER_QUESTION, match) and is_before(_BEFORE_NO_WORD, match)
+    return is_asked or is_before(_BEFORE_RESULT, match)
+
+
+def _minus(match: Match) -> str | None:
+    """A hyphen between numbers is a range unless they fall, or stand in a sum."""
+    if _is_sum(match) or _BESIDE_OPERATOR.match(match.string, match.start()):
+        return " minus "
+    operands = _OPERANDS.match(match.string, match.start())
+    if not operands or is_after(_AFTER_NO_SUM, match):
+        return None
+    first, second = (int(re.sub(r",|\..*", "", number)) for number in operands.groups())
+    has_scale = re.match(r" ?(?:[kKMB]\b|[mb]illion)", match.string[operands.end() :])
+    return " minus " if first > second and not has_scale else None
+
+
+def _times(match: Match) -> str | None:
+    """None leaves a size, which later rules read with "by"."""
+    if _is_sum(match) or _POWER_OF_TEN.match(match.string, match.start()):
+        return " times "
+    is_size = is_after(_AFTER_SIZE_CUE, match) or _BEFORE_SIZE.match(match.string, match.start())
+    is_screen = re.search(
+        r"\d{3} ?[x×] ?\d{3}", match.string[max(0, match.start() - 3) : match.end() + 3]
+    )
+    return None if is_size or is_screen or match[0] == "x" else " times "
+
+
+def _power(exponent: str) -> str:
+    exponent = unicodedata.normalize("NFKC", exponent).replace("−", "-").replace("-", "minus ")
+    return {"2": " squared", "3": " cubed"}.get(exponent, f" to the power of {exponent}")
+
+
+def _root(match: Match) -> str:
+    name = english_ordinal(int(match[1])) if match[1].isdigit() else match[1] + "th"
+    return f"the {'cube' if name == 'third' else name} root of "
+
+
+# While the numbers around them are still digits.
+OPERATORS: list[tuple[str, Replacement]] = [
+    (rf"(?<=[\d)%²³]) ?[-–] ?(?=[\d(]|{CURRENCY}\d|[a-z]\b)", _minus),
+    (
+        rf"(?<={_VARIABLE} )[-–] (?=[\d(]|[b-z]\b)(?![\d.]+x [a-z]{{2}})|(?<=\b[nxyk])-(?=\d+\b)",
+        " minus ",
+    ),
+    (r"(?<=\b[a-z]) - (?=\d|[a-z]\b[^=]*=)", " minus "),
+    (r"(?<=\d) ?[x×] ?(?=[\d$€£])", _times),
+    (rf"(?<=\d){_LENGTH}\K ?[x×] ?(?=\d)", " by "),
+    (r"(?<=\d) ?/ ?(?=[\d.]+ ?=)|(?<=\d) / (?=\d)", " divided by "),
+]
+
+SIGNS: list[tuple[str, Replacement]] = [
+    (rf"(?<![\w%°)-]|\d )-(?=\.?\d|{CURRENCY})|(?<={CURRENCY})(?<!\d.)-(?=\d)", "minus "),
+    (rf"(?<![\w%] ?(?<=[\d%] ?|\w))~ ?(?=\d|{CURRENCY})", "about "),
+]
+
+POWERS: list[tuple[str, Replacement]] = [
+    (r"(?<=\d)e([-+]?\d{1,3})\b", lambda match: " times ten" + _power(match[1].lstrip("+"))),
+    (r"\^(\d{1,2}|[a-z])√", _root),
+    (
+        rf"({SUPERSCRIPT})|\^\{{?([-−]?\d+(?![\d{JUXTAPOSED}⁄]|\.\d)|[a-z]\b|[23](?={JUXTAPOSED}))",
+        lambda match: _power(match[1] or match[2]),
+    ),
+    (r"(?<=[\w)])\^(?=[\w(−√ ])", " to the power of "),
+]

@@ -1,0 +1,125 @@
+"""English rules for numbers that count nothing: telephones, codes, versions and labels."""
+
+import re
+
+from cosyvoice_vllm.text.normalize.english.cues import ABOUT, COUNT_CUE, PLURAL
+from cosyvoice_vllm.text.normalize.numerals import english_digits, english_number, english_pairs
+from cosyvoice_vllm.text.normalize.rules import ALONE, ENDS, MIXED_CODE, THOUSANDS_SPACE, is_after
+from cosyvoice_vllm.text.normalize.units import CURRENCY, CURRENCY_CODES, UNIT
+from cosyvoice_vllm.text.patterns import Match, Pattern
+from cosyvoice_vllm.text.spanned import Replacement
+
+_CODE_CUE = (
+    r"(?i:\b(?:code|pin|otp|passcode|password|zip|id|extension|ending(?: in| with)?"
+    r"|ends (?:in|with)"
+    r"|digits|cvv|port|http|error|status|(?:order|account|tracking|phone|card|serial"
+    r"|reference|confirmation|ticket|case"
+    r"|booking|invoice|policy|routing) (?:number|no\.))(?: is| was| are)?[: #]{1,3}"
+    r"|\b(?:call|dial|text)(?: (?:us|me))?(?: (?:at|on))? )"
+)
+_LABEL_CUE = r"(?i:\b(?:room|flight|suite|apt\.?|apartment|gate|boeing|rtx|gtx) (?:[A-Z]{2} )?)"
+_STREET = (
+    r"(?: \w+){1,3} (?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Way|Parkway|Pkwy"
+    r"|Ct|Highway|Hwy|Expy)\b"
+)
+_NOT_A_QUANTITY = rf"(?![.,]?\d|%| ?{UNIT}|{PLURAL})"
+_AFTER_AMOUNT = Pattern(
+    rf"(?<={COUNT_CUE}|(?i:\b(?:(?<!or )equals?|than|about|around|roughly|nearly"
+    r"|approximately|exactly|ha[sd]|have|reach(?:ed|es)"
+    rf"|(?:grew|rose|fell|up|down|comes?|came|amounts?) (?:to|by))|[=+×÷]){ABOUT} ?)"
+)
+_AFTER_IDENTIFIER = Pattern(
+    r"(?<=(?i:\b(?:numbers?(?! of)|no|id|code|pin|ref|reference|account|order|invoice|ticket"
+    r"|case|serial|tel|telephone|phone|mobile|fax|call|dial|ring|text|contact|reach|enter|type"
+    r"|isbn|sku|barcode|passport|licen[cs]e|member(?:ship)?|patent|claim|policy|tracking|booking"
+    r"|item|part|model))\b\W+(?:(?!total|sum|price|amount|balance)[A-Za-z]+\W+){0,3})"
+)
+_TELEPHONE_DIGITS = 10
+
+
+def _code(match: Match) -> str:
+    groups = ", ".join(map(english_digits, re.findall(r"\d+", match[0])))
+    return ("plus " if match[0].startswith("+") else "") + groups
+
+
+def _long_number(match: Match) -> str | None:
+    """Seven or more digits are a quantity, unless their words or their form show a code."""
+    if is_after(_AFTER_AMOUNT, match):
+        return None
+    has_form = len(match[0]) >= _TELEPHONE_DIGITS or match[0] in "1234567890"
+    return _code(match) if has_form or is_after(_AFTER_IDENTIFIER, match) else None
+
+
+def _label(match: Match) -> str:
+    return english_digits(match[0]) if match[0][0] == "0" else english_pairs(int(match[0]))
+
+
+def _resolution(match: Match) -> str:
+    return " by ".join(english_pairs(int(side)) for side in re.findall(r"\d+", match[0]))
+
+
+def _version(match: Match) -> str:
+    parts = match[0].split(".")
+    if len(parts) == 4:  # an IP address
+        return " dot ".join(map(english_digits, parts))
+    return " point ".join(map(english_number, parts))
+
+
+# Their hyphens are no operators, so these come first.
+TELEPHONES: list[tuple[str, Replacement]] = [
+    (
+        r"(?<![\w)] ?\+?(?<=\d ?|\w))\+\d{1,3}(?:[ .-]?\(?\d{1,5}\)?){2,5}(?<=(?:\d\D{0,2}){8})",
+        _code,
+    ),
+    (
+        rf"{ALONE}(?:1[ .-])?(?:\(\d{{3}}\)[ -]?|\d{{3}}[ .-])\d{{3}}[ .-]\d{{4}}(?:-\d+)*+(?!\d)",
+        _code,
+    ),
+    (rf"{ALONE}(?:1-\d{{3}}|8(?:00|33|44|55|66|77|88))(?:-\d{{1,3}})?(?=-[A-Z])", _code),
+    (
+        rf"{ALONE}(?:\d{{3}}-(?!\d\d00)\d{{4}}|\d+(?:-\d+){{2,}}(?<=[\d-]{{9}})){ENDS}(?! ?=)",
+        _code,
+    ),
+    # A chain, such as 9-1-1 or 4-3-3, and the numbers inside a serial number.
+    (
+        r"(?<=(?<!\d|\d[.:])\d+)-(?=\d+-\d+(?![\d-]* ?=|[.:]\d))|(?<=\d-\d+)-(?=\d+(?![\d-]* ?=))",
+        " ",
+    ),
+    (r"(?<=\b[A-Za-z]{1,2}-\d+)-(?=\d)|(?<=\d)-(?=\d+-(?:[a-z]{1,2}-|[A-Z]))", " "),
+    (r"(?<=\b\d\d[1-9])-(?=\d\b)|(?<=\b\d)-(?=\d\d[1-9]\d\b)", " dash "),
+]
+
+RULES: list[tuple[str, Replacement]] = [
+    (r"\b[vV](?=\d+\.\d)|\bv(?=\d+\b)", "version "),
+    (r"(?<=\d\.\d+\.\d+\.\d+|localhost):(\d{2,5})\b", lambda m: "port " + english_digits(m[1])),
+    (
+        rf"\b0x[\dA-Fa-f]+\b|{MIXED_CODE}",
+        lambda match: " ".join(english_digits(c) or c for c in match[0]),
+    ),
+    (r"\b\d{3,4} ?[x×] ?\d{3,4}\b", _resolution),
+    (rf"{ALONE}\d+(?:\.\d+){{2,}}(?!\d)", _version),
+    (
+        rf"{ALONE}(?:\d{{4}}(?: \d{{4}}){{2,3}}|(?<!\d )0\d{{2,4}}(?: \d{{3,6}}){{1,2}})(?!\d)",
+        _code,
+    ),
+    (
+        rf"(?<={_CODE_CUE}(?:[A-Za-z]{{1,4}}-?)?)\d{{3,}}+(?:[ -]\d{{3,}})*+{_NOT_A_QUANTITY}",
+        _code,
+    ),
+    (rf"(?<!{_LABEL_CUE}\d+){THOUSANDS_SPACE}", ","),
+    (
+        r"(?<=#|(?i:\b(?:order|invoice|ticket|number) )|\b(?!GDP|US|UK|EU)[A-Z]{2},? )"
+        rf"\d{{5,}}+{_NOT_A_QUANTITY}",
+        _code,
+    ),
+    (rf"(?<=[A-Za-z]-?)(?<!\b(?:{CURRENCY_CODES}|\dx))\d{{5,}}", _code),
+    (rf"(?<![\d.,]|{CURRENCY} ?)\d{{7,}}+(?<!000){_NOT_A_QUANTITY}", _long_number),
+    (rf"(?<={_LABEL_CUE}|\b[A-Z]{{1,2}})[1-9]\d\d(?<!00)\d?{ENDS}", _label),
+    (rf"{ALONE}(?<!{CURRENCY})\d{{3,4}}(?=[pi]\b|(?= [A-Z]){_STREET})", _label),
+    (
+        rf"{ALONE}\d{{4,8}}(?= is (?:your|the) (?:[\w-]+ ){{0,3}}(?i:code|pin|otp|passcode)\b)",
+        _code,
+    ),
+    (r"#(?=\d)", "number "),
+    (r"\b401\(?k\b\)?", "four oh one K"),
+]
