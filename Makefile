@@ -10,7 +10,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALLED := .venv/installed-$(TARGET)
 
-.PHONY: demo test lint install gpu-report protos lock
+.PHONY: demo test lint install gpu-report gpu-report-short protos lock
 
 demo: $(INSTALLED)
 	$(BIN)/python client/demo.py
@@ -29,7 +29,10 @@ install: $(INSTALLED)
 BENCH := $(BIN)/cosyvoice-bench --seeded --device cuda
 LOADS := --streams 1 16 32 64 256 --batch 256 --streamed-text --listeners
 
-gpu-report: $(INSTALLED)
+gpu-report-short: $(INSTALLED)
+	$(BENCH) --report bench-report.json
+
+gpu-report: gpu-report-short
 	$(BIN)/python -m pytest -m gpu
 	$(BENCH) $(LOADS) --json bench.json
 	$(BENCH) --streams 16 --memory-gib 10 --json bench-10gib.json

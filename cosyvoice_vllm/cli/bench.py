@@ -27,8 +27,8 @@ from cosyvoice_vllm.tools.bench.voices import stored_voices
 _SCENARIOS = ("streams", "rate", "batch", "listeners", "streamed_text", "decode", "long_text")
 _NOT_FOR_A_REPORT = (
     *_SCENARIOS,
-    *("server", "voice", "voices", "text_rate", "trim_silence", "memory_gib", "mps"),
-    *("json", "plot"),
+    *("server", "voice", "voices", "text_rate", "trim_silence", "word_times"),
+    *("memory_gib", "mps", "json", "plot"),
 )
 _SECONDS, _REPORT_SECONDS = 10, 60
 
@@ -107,6 +107,7 @@ def _parser() -> argparse.ArgumentParser:
     add = requests.add_argument
     add("--text-rate", type=_rate, metavar="R", help="stream the text in, R tokens a second")
     add("--trim-silence", action="store_true", help="ask for no silence before the speech")
+    add("--word-times", action="store_true", help="ask for the times of the words")
 
     add = parser.add_argument_group("scenarios").add_argument
     counts = partial(add, type=_positive, default=[], nargs="+", metavar="N")
@@ -147,7 +148,9 @@ async def _run(args: argparse.Namespace, target: Target) -> None:
     ):
         title = bench.title + (", CUDA MPS" if args.mps else "")
         print(f"{title}, {bench.info.num_pages} pages\n{report.HEADER}", flush=True)
-        workload = Workload(voices or [args.voice], args.text_rate, args.trim_silence)
+        workload = Workload(
+            voices or [args.voice], args.text_rate, args.trim_silence, args.word_times
+        )
         async for _ in _results(args, bench, await bench.scenarios(workload)):
             save()  # now, so that a later crash does not lose it
     if args.listeners is not None:
