@@ -36,6 +36,9 @@ _RULES = [
     _unspoken("<script", "</script>"),
     _unspoken("<style", "</style>"),
     Rule(r"<[?!][A-Za-z][^<>]{0,300}>|<!\[CDATA\[|\]\]>", " "),
+    # A tag that is talked about.
+    Rule(rf"(?<=`|\b(?:tag|element) )</?({_NAME}) ?/?>", lambda match: match[1]),
+    Rule(rf"(?<=\b(?i:an?|the) )</?({_NAME}) ?/?>", lambda match: match[1], " tag| element"),
     Rule(rf"</?(?i:{_BLOCKS}){ATTRIBUTES}", "\n"),
     Rule(rf"</?(?i:t[dh]){ATTRIBUTES}", ", "),
     Rule(rf"</?(?i:{_INLINE}){ATTRIBUTES}", ""),

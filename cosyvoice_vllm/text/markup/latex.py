@@ -1,6 +1,6 @@
 """LaTeX, rewritten as the plain symbols that each language's rules read."""
 
-from cosyvoice_vllm.text.normalize.rules import JUXTAPOSED, compile_rules
+from cosyvoice_vllm.text.normalize.rules import FACTORIAL, JUXTAPOSED, compile_rules
 from cosyvoice_vllm.text.patterns import Match
 from cosyvoice_vllm.text.rewriter import Inside, Rule, RuleMatcher
 from cosyvoice_vllm.text.spanned import Spanned
@@ -61,13 +61,14 @@ _STEPS = compile_rules(
         (r"\\([A-Za-z]+)", _command),
         (r"\\", ""),
         (r"[*×]", " ⋅ "),
+        (r"(?<=[\d)]|\b[a-z])!(?!=)", FACTORIAL),
         (r"[<>]=?", lambda match: f" {match[0]} "),
         # Braces around a sum become brackets, which are heard as short pauses.
         (rf"\{{(?={_INNER}\}})(?=[^{{}}]*[+−±])", "("),
         (rf"(?<=\({_INNER})(?<=[+−±]{_INNER})\}}", ")"),
         (r"\{ *| *\}(?=[⁄^])", ""),
         (r"\}", " "),
-        (rf"^ +| +$|(?<=[ (⁄^√]) +| +(?=[),⁄^°%{JUXTAPOSED}])", ""),
+        (r"^ +| +$|(?<=[ (⁄^√]) +| +(?=[),⁄^°%])", ""),
         (r"-(?![\d.])(?<![A-Za-z]-)", " − "),
     ]
 )

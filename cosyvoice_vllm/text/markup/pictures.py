@@ -10,6 +10,9 @@ from cosyvoice_vllm.text.tags import PAUSE
 _EMOJI = r"\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u27bf"
 _TICK = "[✓✔✅☑]"
 _CROSS = "[✗✘❌❎✖✕☒]"
+# These give an answer only where they fill a cell.
+_CELL = r"(?<=(?:\||<td>)[ *]{0,24})"
+_CELL_END = r"[ *]{0,24}(?:[|\n]|</td>)"
 _STAR = "[★⭐]"
 # In a table's cell, or after a label.
 _AS_VALUE = r"(?<=(?:[|:：=→]|<td>|\w [-–—])[ *]{0,24})"
@@ -31,6 +34,8 @@ def _rating(match: Match) -> str:
 _RULES = [
     Rule(r"(?<= )[:;]-?[()DP]", "", r"[ \n]"),
     Rule(r"[➡➔➜]", "→"),
+    Rule(f"{_CELL}[👍🟢√]", " ✓", _CELL_END),
+    Rule(f"{_CELL}[👎🔴🚫⛔☐×]", " ✗", _CELL_END),
     Rule(r"(?<=\d ?)[✖✕]", "×", r" ?\d"),
     Rule(f"{_TICK}|{_CROSS}", " ", rf"[ *]{{0,4}}{_VERDICT}(?:(?<=\p{{Han}})|\W)"),
     Rule(rf"(?<={_VERDICT}[ *]{{0,4}})(?:{_TICK}|{_CROSS})", " "),
@@ -45,4 +50,4 @@ _RULES = [
     Rule(rf"({_STAR}{{1,9}})(½?)([☆✩]{{1,9}})", _rating),
     Rule(f"[{_EMOJI}]", " "),
 ]
-RULES = RuleMatcher(rf"[{_EMOJI}]|(?<= )[:;]", _RULES)
+RULES = RuleMatcher(rf"[{_EMOJI}√×]|(?<= )[:;]", _RULES)

@@ -1,9 +1,15 @@
 """Japanese and Korean, whose digits and symbols the model reads itself."""
 
-from cosyvoice_vllm.text.normalize.rules import JUXTAPOSED, UNSPOKEN, compile_rules, symbol_rule
+from cosyvoice_vllm.text.normalize.rules import (
+    FACTORIAL,
+    JUXTAPOSED,
+    UNSPOKEN,
+    compile_rules,
+    symbol_rule,
+)
 
 # The symbols that the markup rules bring in, in forms that the model knows.
-_USUAL_FORMS = {"⋅": "×", "⁄": "/", "−": "-", JUXTAPOSED: ""}
+_USUAL_FORMS = {"⋅": "×", "⁄": "/", "−": "-", JUXTAPOSED: "", FACTORIAL: "!"}
 _ANSWERS = {
     "ja": {"✓": "はい", "✗": "いいえ", "★": "つ星"},
     "ko": {"✓": "예", "✗": "아니요", "★": "점"},

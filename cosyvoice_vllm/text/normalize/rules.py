@@ -27,10 +27,12 @@ SUPERSCRIPT = "⁻?[⁰¹²³⁴-⁹ⁿ]+"
 GREEK_LETTER = r"(?<!\p{Greek})[Α-ΡΣ-Ωα-ω](?!\p{Greek})"
 # Stands between a number and a variable in a formula, so that 2m is not taken for a length.
 JUXTAPOSED = "\u2062"
+# Stands for the ! of a formula, which ends no sentence.
+FACTORIAL = "❗"
 # The spaces of 40 000, but not of a telephone number, or of "3 100-watt bulbs".
 THOUSANDS_SPACE = (
     r"(?<=(?<![\w.,:/+#]|\d[ -])[1-9]\d{0,2}(?: \d{3})*) "
-    r"(?=\d{3}(?: \d{3})*+(?!\d|[ :]\d|-[a-z]))"
+    r"(?=\d{3}(?: \d{3})*+(?!\d|[ :/]\d|-[a-z]))"
 )
 
 
@@ -56,7 +58,8 @@ def _pad(replacement: Replacement, match: Match) -> str | None:
     after = match.string[match.end() : match.end() + 1]
     if text == ",":  # between thousands
         return text
-    return " " * before.isalnum() + text + " " * after.isalnum()
+    space_before, space_after = before.isalnum() or before == ")", after.isalnum() or after == "("
+    return " " * space_before + text + " " * space_after
 
 
 def is_after(pattern: Pattern, match: Match) -> bool:
@@ -68,13 +71,16 @@ def is_before(pattern: Pattern, match: Match) -> bool:
     return pattern.match(match.string, match.end()) is not None
 
 
-_HEART = (
-    r"(?<!(?:\d|(?<![\w'’])(?!I )[A-Za-z]"
-    r"|\b(?i:is|are|was|were|be|if|of|or|and|aged?|pH|value|score)|[(=于为是值]) ?)</?3+"
-    rf"(?![\d%]|[.,]\d| ?{UNIT}| ?[个岁天年次倍分秒小米]"
-    r"| (?!(?:thanks|hugs|kisses|always|yours|this)\b)"
-    r"(?:[a-z]{2,}s|million|billion|people|feet)\b)"
+# <3 is a heart, unless the words on either side make it a comparison.
+_AFTER_COMPARED = (
+    r"(?<=(?:\d|(?<![\w'’])(?!I )[A-Za-z]|[(=于为是值]"
+    r"|\b(?i:is|are|was|were|be|if|of|or|(?<!(?:hugs|love) )and|aged?|pH|value|score)) ?)"
 )
+_BEFORE_COUNTED = (
+    rf"(?=[\d%]|[.,]\d| ?{UNIT}| ?[个岁天年次倍分秒小米]| (?:million|billion|people|feet)\b"
+    r"| (?!(?:thanks|hugs|kisses|always|yours|this|friends|guys|folks)\b)[a-z]{2,}s\b)"
+)
+_HEART = rf"(?!{_AFTER_COMPARED})</?3+(?: ?</?3+)*(?!{_BEFORE_COUNTED})"
 # Marks that show only in a whole word or clause: a heart, and what is left of a citation.
 UNSPOKEN: tuple[str, Replacement] = (
     rf"{_HEART}|(?:file)?cite(?:turn\d+[a-z]+\d+)+|:contentReference ?\{{index=\d+\}}",

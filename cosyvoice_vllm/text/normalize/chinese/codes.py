@@ -45,7 +45,7 @@ def _version(match: Match) -> str:
 
 SHORTHAND: list[tuple[str, Replacement]] = [
     (
-        r"(?i)(?<=(?<![A-Za-z\d])[BCOPGMFD](?:2[BC])?)2(?=[BCOPGM](?:2[BC])?(?![A-Za-z\d]))(?<!C2(?=O))",
+        r"(?i)(?<=(?<![A-Za-z\d])[BCOPGMFDEVA](?:2[BC])?)2(?=[BCOPGMFEVXA](?:2[BC])?(?![A-Za-z\d]))(?<!C2(?=O))",
         " to ",
     ),
     (r"(?<![A-Za-z\d])2(?=[BC] ?(?:业务|端|市场|产品|模式|企业|[和与、/] ?2[BC]))", "to "),
@@ -88,7 +88,7 @@ RULES: list[tuple[str, Replacement]] = [
     (
         rf"{ALONE}(?<!{AMOUNT_CUE}|{CURRENCY} ?|[A-Z])(?:(?:{_HOTLINE}|1[12]\d)(?={_SERVICE})"
         rf"|\d{{5,8}}(?= ?打\w{{0,2}}电话)"
-        rf"|(?:123\d\d|100(?:10|86)|95\d{{3}})(?<!00)){NOT_A_QUANTITY}",
+        rf"|(?:123\d\d|1212[23]|100(?:10|86)|95\d{{3}}|96110)(?<!00)){NOT_A_QUANTITY}",
         _phone,
     ),
     (rf"(?<={_CODE_CUE})\d{{3,}}+(?:[ -]\d{{3,}})*+{NOT_A_QUANTITY}", digits),

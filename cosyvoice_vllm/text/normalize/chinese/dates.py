@@ -35,8 +35,8 @@ _AFTER_PREPOSITION = Pattern(
 )
 _BEFORE_DATE_CUE = Pattern(
     r"(?:[到至][\d./-]+)? ?(?:[日号]|之?前(?!后)|起|至今|当[天日晚]|那天|期间|开[始学业幕]"
-    r"|截止|[发上]线|发布|入职|毕业|放假|[上下中]午|晚上"
-    r"|[(（]?(?:周|星期)[一二三四五六日天]|\d\d?:\d\d)"
+    r"|截止|[发上]线|发布|入职|毕业|放假|[上下中]午|晚上|开会|举[行办]|出发|发货"
+    r"|[到过]期|结束|是\p{Han}{1,4}[节日]|[(（]?(?:周|星期)[一二三四五六日天]|\d\d?:\d\d)"
 )
 _AFTER_AMOUNT_CUE = Pattern(rf"(?<={AMOUNT_CUE}|[$¥€£] ?)")
 _MODERN_YEAR = r"(?<year>(?:19|20)\d\d)"
@@ -55,7 +55,9 @@ def _month_and_day(match: Match) -> str | None:
     is_padded = month[0] == "0" or (day[0] == "0" and mark != ".")
     has_cue = is_after(_AFTER_DATE_CUE, match) or is_before(_BEFORE_DATE_CUE, match)
     if mark == "/":
-        is_unlikely_fraction = int(day) > 12 and math.gcd(int(month), int(day)) > 1
+        is_unlikely_fraction = int(day) > 12 and (
+            len(month) > 1 or math.gcd(int(month), int(day)) > 1
+        )
         has_cue = has_cue or is_unlikely_fraction or is_after(_AFTER_PREPOSITION, match)
     return _date(month, day) if is_padded or has_cue else None
 
@@ -90,6 +92,7 @@ def _time(match: Match) -> str | None:
 
 RULES: list[tuple[str, Replacement]] = [
     (rf"(?<={YEAR}[-/.]\d\d?[-/.]\d\d?|{_CLOCK}|\d[年月日号点]){DASH}(?=\d)", "到"),
+    (rf"(?<={_DATE_CUE}{MONTH_NUMBER}\.{DAY}){DASH}(?={MONTH_NUMBER}\.{DAY}{ENDS})", "到"),
     (
         rf"(?<={ALONE}{_SHORT_DATE}){DASH}(?={_SHORT_DATE}{ENDS}|至今)",
         lambda m: "" if m.string.startswith("至", m.end()) else "到",

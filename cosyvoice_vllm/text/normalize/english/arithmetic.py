@@ -43,7 +43,7 @@ _AFTER_SIZE_CUE = Pattern(
 _POWER_OF_TEN = Pattern(rf" ?[x×] ?10(?:\^|{SUPERSCRIPT})")
 _VARIABLE = r"(?<![\w'’])(?:[b-zNXY]|\d+[xyn])(?:[²³]|\^\d)?"
 # The hyphen after a variable, which the reader therefore holds.
-VARIABLE_MINUS = rf"(?<={_VARIABLE} )[-–] "
+VARIABLE_MINUS = rf"(?<=(?:{_VARIABLE}|\ba) )[-–] "
 
 
 def _is_sum(match: Match) -> bool:
@@ -88,10 +88,10 @@ def _root(match: Match) -> str:
 OPERATORS: list[tuple[str, Replacement]] = [
     (rf"(?<=[\d)%²³]) ?[-–] ?(?=[\d(]|{CURRENCY}\d|[a-z]\b)", _minus),
     (
-        rf"(?<={_VARIABLE} )[-–] (?=[\d(]|[b-z]\b)(?![\d.]+x [a-z]{{2}})|(?<=\b[nxyk])-(?=\d+\b)",
-        " minus ",
+        rf"(?<={_VARIABLE} )[-–](?= [\d(]| [b-z]\b)(?! [\d.]+x [a-z]{{2}})"
+        r"|(?<=\b[nxyk])-(?=\d+\b)|(?<=\b[a-z] )-(?= \d| [b-z]\b| a\b[^=]*=)",
+        "minus",
     ),
-    (r"(?<=\b[a-z]) - (?=\d|[a-z]\b[^=]*=)", " minus "),
     (r"(?<=\d) ?[x×] ?(?=[\d$€£])", _times),
     (rf"(?<=\d){_LENGTH}\K ?[x×] ?(?=\d)", " by "),
     (r"(?<=\d) ?/ ?(?=[\d.]+ ?=)|(?<=\d) / (?=\d)", " divided by "),

@@ -18,10 +18,11 @@ _CODE_CUE = (
     r"|\b(?:call|dial|text)(?: (?:us|me))?(?: (?:at|on))? )"
 )
 _LABEL_CUE = r"(?i:\b(?:room|flight|suite|apt\.?|apartment|gate|boeing|rtx|gtx) (?:[A-Z]{2} )?)"
-_STREET = (
-    r"(?: \w+){1,3} (?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Way|Parkway|Pkwy"
-    r"|Ct|Highway|Hwy|Expy)\b"
-)
+_STREET_KINDS = {"St": "Street", "Ave": "Avenue", "Rd": "Road", "Blvd": "Boulevard", "Ln": "Lane"}
+_STREET_KINDS |= {"Pkwy": "Parkway", "Ct": "Court", "Hwy": "Highway", "Expy": "Expressway"}
+_STREET_KIND = "|".join([*_STREET_KINDS, *_STREET_KINDS.values(), "Drive", "Way"])
+_STREET = rf"(?: \w+){{1,3}} (?:{_STREET_KIND})\b"
+_DIRECTIONS = {"N": "North", "E": "East", "S": "South", "W": "West"}
 _NOT_A_QUANTITY = rf"(?![.,]?\d|%| ?{UNIT}|{PLURAL})"
 _AFTER_AMOUNT = Pattern(
     rf"(?<={COUNT_CUE}|(?i:\b(?:(?<!or )equals?|than|about|around|roughly|nearly"
@@ -35,6 +36,7 @@ _AFTER_IDENTIFIER = Pattern(
     r"|item|part|model))\b\W+(?:(?!total|sum|price|amount|balance)[A-Za-z]+\W+){0,3})"
 )
 _TELEPHONE_DIGITS = 10
+_TOLL_FREE = "8(?:00|33|44|55|66|77|88)"
 
 
 def _code(match: Match) -> str:
@@ -46,8 +48,8 @@ def _long_number(match: Match) -> str | None:
     """Seven or more digits are a quantity, unless their words or their form show a code."""
     if is_after(_AFTER_AMOUNT, match):
         return None
-    has_form = len(match[0]) >= _TELEPHONE_DIGITS or match[0] in "1234567890"
-    return _code(match) if has_form or is_after(_AFTER_IDENTIFIER, match) else None
+    is_code = len(match[0]) >= _TELEPHONE_DIGITS or is_after(_AFTER_IDENTIFIER, match)
+    return _code(match) if is_code else None
 
 
 def _label(match: Match) -> str:
@@ -75,7 +77,10 @@ TELEPHONES: list[tuple[str, Replacement]] = [
         rf"{ALONE}(?:1[ .-])?(?:\(\d{{3}}\)[ -]?|\d{{3}}[ .-])\d{{3}}[ .-]\d{{4}}(?:-\d+)*+(?!\d)",
         _code,
     ),
-    (rf"{ALONE}(?:1-\d{{3}}|8(?:00|33|44|55|66|77|88))(?:-\d{{1,3}})?(?=-[A-Z])", _code),
+    (
+        rf"{ALONE}(?:(?:1-\d{{3}}|0?{_TOLL_FREE})(?:-\d{{1,3}})?-(?=[A-Z])|1-{_TOLL_FREE}-(?=[a-z]))",
+        lambda match: _code(match).replace("eight zero zero", "eight hundred") + ", ",
+    ),
     (
         rf"{ALONE}(?:\d{{3}}-(?!\d\d00)\d{{4}}|\d+(?:-\d+){{2,}}(?<=[\d-]{{9}})){ENDS}(?! ?=)",
         _code,
@@ -112,9 +117,15 @@ RULES: list[tuple[str, Replacement]] = [
         rf"\d{{5,}}+{_NOT_A_QUANTITY}",
         _code,
     ),
-    (rf"(?<=[A-Za-z]-?)(?<!\b(?:{CURRENCY_CODES}|\dx))\d{{5,}}", _code),
+    (rf"(?<=[A-Za-z]-?(?:\d+/)?)(?<!\b(?:{CURRENCY_CODES}|\dx))\d{{5,}}", _code),
     (rf"(?<![\d.,]|{CURRENCY} ?)\d{{7,}}+(?<!000){_NOT_A_QUANTITY}", _long_number),
     (rf"(?<={_LABEL_CUE}|\b[A-Z]{{1,2}})[1-9]\d\d(?<!00)\d?{ENDS}", _label),
+    # 708 N 1st St. With its dot, an abbreviation may end the sentence, so it stays.
+    (
+        rf"(?<=\b\d+(?: [A-Z\d]\w*){{1,4}} )(?:{'|'.join(_STREET_KINDS)})\b(?!\.| [A-Z][a-z])",
+        lambda match: _STREET_KINDS[match[0]],
+    ),
+    (rf"(?<=\d )[NESW](?=(?= [A-Z\d]){_STREET})", lambda match: _DIRECTIONS[match[0]]),
     (rf"{ALONE}(?<!{CURRENCY})\d{{3,4}}(?=[pi]\b|(?= [A-Z]){_STREET})", _label),
     (
         rf"{ALONE}\d{{4,8}}(?= is (?:your|the) (?:[\w-]+ ){{0,3}}(?i:code|pin|otp|passcode)\b)",

@@ -1,5 +1,6 @@
 """English rules for dates and times of day."""
 
+from cosyvoice_vllm.text.normalize.english.cues import PLURAL
 from cosyvoice_vllm.text.normalize.numerals import english_cardinal, english_ordinal, english_pairs
 from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR
 from cosyvoice_vllm.text.patterns import Match
@@ -10,9 +11,10 @@ _MONTHS += ["September", "October", "November", "December"]
 _FULL_NAMES = {month[:3].lower(): month for month in _MONTHS}
 SHORT_MONTH = r"(?i:Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec)"
 _ANY_MONTH = rf"(?i:{'|'.join(_MONTHS)}|{SHORT_MONTH})"
-# In lower case, "may" and "march" are verbs unless a year, an ordinal or a preposition says not.
+# In lower case, "may" and "march" are verbs unless a year, a day or a preposition says not.
 _NO_VERB = (
     rf"(?!ma(?:y|r|rch)\b)|(?=\w+\.? (?:(?:\d\d?,? )?{YEAR}\b|\d\d?(?:st|nd|rd|th)\b))"
+    rf"|(?=\w+ {DAY}(?![\w%]|{PLURAL}| (?:km|more|abreast)\b))"
     r"|(?<=\b(?:on|by|in|until|since|from|due|before|after|is)(?: the)?(?: \d\d?\w{0,2}(?: of)?)? )"
     r"(?!\w+ (?:be|have|not)\b)|(?<=\d(?:st|nd|rd|th) of )"
 )
@@ -20,7 +22,11 @@ MONTH = rf"\b(?={_ANY_MONTH}\b)(?:{_NO_VERB}){_ANY_MONTH}\b"
 _DAY = rf"({DAY})(?i:st|nd|rd|th)?"
 _NAMED = rf"(?<month>{_ANY_MONTH})"
 _MERIDIEM = r"(?i:[ap]\.m\b\.?|[ap]m\b)"
-_WEEKDAY = r"(?:(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|Mon|Tue?|Tues|Wed|Thu?|Thurs|Fri|Sat)"
+_WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
+_FULL_NAMES |= {day[:3].lower(): day for day in _WEEKDAYS}
+_SHORT_WEEKDAY = "Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun"
+_WEEKDAY = rf"(?:{'|'.join(_WEEKDAYS)}|{_SHORT_WEEKDAY}|Tu|Th)"
+WEEKDAY_RANGE = rf"\b({_SHORT_WEEKDAY})\.?[-–]({_SHORT_WEEKDAY})\b"
 _CLOCK = r"(?:[01]?\d|2[0-4]):[0-5]\d"
 
 
@@ -77,6 +83,7 @@ def _time(match: Match) -> str:
 
 
 DATES: list[tuple[str, Replacement]] = [
+    (WEEKDAY_RANGE, lambda match: " to ".join(_FULL_NAMES[d[:3].lower()] for d in match.groups())),
     (
         rf"{ALONE}(?<![A-Za-z])(?:(?<day>{DAY})(?<mark>[-/.]?){_NAMED}\g<mark>(?<year>{YEAR}|\d\d)"
         rf"|(?<year>{YEAR})[-/]{_NAMED}[-/](?<day>{DAY})|(?<!{MONTH} )(?<day>{DAY})-{_NAMED}(?! \d)"

@@ -12,7 +12,7 @@ from cosyvoice_vllm.text.spanned import Replacement
 _PERIODS = "day|week|month|year|hour|minute|second|night|person|user|seat|unit|share|gallon|item"
 _AFTER_ONE = Pattern(r"(?<=(?:(?<![^ (\n]|\d )\d/\d+|(?<![^ (\nA-Za-z])1) ?)")
 # A unit after a scale, which the reader holds even if the number is in words.
-SCALED_UNIT = rf"(?<=\b(?:thousand|[mb]illion|trillion) )(?<unit>{UNIT})"
+SCALED_UNIT = rf"(?<=\b(?:thousand|[mb]illion|trillion) )(?<unit>{UNIT}|t\b)"
 
 _TIME_UNITS = {"y": "year", "w": "week", "d": "day", "h": "hour", "m": "minute", "s": "second"}
 _COUNT = r"(?<![A-Za-z\d.$€£])(?:\d{1,3}[wdhm]){0,3}\d{1,3}(?:\.\d+)? ?"
@@ -24,7 +24,8 @@ _IN_DURATION = "|".join(
 )
 _AFTER_TIME_CUE = (
     r"(?i:\b(?:in|takes?|took|lasts?|lasted|wait(?:ed|ing)?(?: for)?|eta|every|timer(?: for)?"
-    rf"|timeout|duration|runtime|time|delay(?:ed)?|late)(?: is| was| of| by|:)?{ABOUT} ~?)"
+    rf"|timeout|duration|runtime|time(?: left| remaining| spent)?|elapsed|delay(?:ed)?|late)"
+    rf"(?: is| was| of| by|:)?{ABOUT} ~?)"
 )
 _BEFORE_TIME_CUE = (
     r" (?:ago|later|earlier|late|early|left|remaining|until|meeting|call|break|nap|timer|timeout"
@@ -103,6 +104,7 @@ RULES: list[tuple[str, Replacement]] = [
     (rf"""(?<=\d ?{UNIT}|\d["”″'’′]){DASH}(?=\d)""", " to "),
     (rf"""(?<=\d)(?<![A-Za-z]\d+|\b{YEAR}|['’‘]\d\d)(?:''|["”″'’′])(?!\w)""", _mark),
     (r"(?<=\d/\d\d?)[-–](?=\d)", " to "),
+    (r"(?<=\d/\d+)★", "stars"),
     (
         rf"(?<=\d)(?<![A-Za-z]\d+)m(?=(?! (?:{_MEASURED_IN_METERS})\b){_KIND_OF}{PLURAL})"
         rf"|(?<={COUNT_CUE}[\d.]+)m\b(?={NO_NOUN})(?<!(?i:total|average|result|answer).{{1,24}})",
@@ -112,7 +114,7 @@ RULES: list[tuple[str, Replacement]] = [
         rf"(?<=\d)(?<![A-Za-z]\d+)(?:[kKM]|bn)(?= {UNIT})",
         lambda m: " " + SHORT_SCALES[m[0].lower()],
     ),
-    (SCALED_UNIT, lambda match: UNITS[match["unit"]].many),
+    (SCALED_UNIT, lambda match: "tons" if match[0] == "t" else UNITS[match[0]].many),
     (
         rf"(?<=\d)(?<!(?<!\d)[A-Za-z]\d+|\d[A-Za-wyz]\d+)"
         rf"[ -]?(?<unit>{UNIT})(?!\d|(?<=\d [ms])\.\w)",

@@ -15,6 +15,7 @@ _SUBUNITS = {"dollar": ("cent", "cents"), "euro": ("cent", "cents"), "pound": ("
 # Europe's way of writing 1,234.56.
 _DECIMAL_COMMA = r"\d{1,3}(?:\.\d{3})*,\d\d(?![\d,])"
 _AMOUNT = rf"(?:{_DECIMAL_COMMA}|{NUMBER})"
+_CHINA = Pattern(r"\b(?:China|Chinese|Beijing|Shanghai|Shenzhen|yuan|RMB|CNY|Alipay|WeChat)\b")
 _AFTER_ARTICLE = Pattern(r"(?<=\b[Aa]n? [\d.,]* ?)")
 
 
@@ -37,6 +38,8 @@ def _has_cents(amount: str) -> bool:
 
 def _price(amount: str, name: Name) -> str:
     subunit = _SUBUNITS.get(name.one.split()[-1])
+    if subunit and (cents := re.fullmatch(r"([\d,]*\.\d)(\d?)0*", amount)):  # $20.5 or $0.010
+        amount = cents[1] + (cents[2] or "0")
     if not _has_cents(amount) or not (subunit or amount[-2:] == "00"):
         return f"{_scaled(amount, None)} {name.one if amount == '1' else name.many}"
     whole, cents = int(amount[:-3].replace(",", "").replace(".", "") or 0), int(amount[-2:])
@@ -50,6 +53,8 @@ def _price(amount: str, name: Name) -> str:
 
 def _money(match: Match) -> str:
     symbol, code = match["currency"], match.groupdict().get("code")
+    if symbol == "¥" and not _CHINA.search(match.string):
+        symbol = "JPY"
     name = CURRENCIES[code or symbol]
     low, high, scale = match["low"], match["high"], match["scale"]
     if high and not (scale or match["high_scale"]) and (_has_cents(low) or _has_cents(high)):

@@ -21,6 +21,7 @@ from cosyvoice_vllm.text.normalize.numerals import (
 )
 from cosyvoice_vllm.text.normalize.rules import (
     DASH,
+    FACTORIAL,
     GREEK_LETTER,
     LONG_DIGITS,
     UNREAD,
@@ -40,20 +41,16 @@ _ABBREVIATION = rf"(?i:{'|'.join(_ABBREVIATIONS)})\."
 # The words that a following number changes, which the reader therefore holds for one character.
 BEFORE_NUMBER = rf"{_ABBREVIATION}|{dates.SHORT_MONTH}\.?|{CURRENCY_CODES}"
 # Words without a digit or a symbol that are read, given the words before them.
-IN_CONTEXT = rf"{roman.CANDIDATE}|{arithmetic.VARIABLE_MINUS}|{measures.SCALED_UNIT}"
+IN_CONTEXT = "|".join(
+    [roman.CANDIDATE, arithmetic.VARIABLE_MINUS, measures.SCALED_UNIT, dates.WEEKDAY_RANGE]
+)
 
 _ADDRESS_MARKS = {".": "dot", "@": "at", "/": "slash", "_": "underscore", "-": "dash"}
 _ADDRESS_MARKS |= {":": "colon", "+": "plus", "&": "and"}
 _SYMBOLS = {
     **{"&": "and", "@": "at", "%": "percent", "°": "degrees", "§": "section"},
-    **{
-        "++": "plus plus",
-        "+": "plus",
-        "×": "times",
-        "÷": "divided by",
-        "±": "plus or minus",
-        "∞": "infinity",
-    },
+    **{"++": "plus plus", "+": "plus", "×": "times", "÷": "divided by"},
+    **{"±": "plus or minus", "∞": "infinity"},
     **dict.fromkeys(["=", "==", "==="], "equals"),
     **dict.fromkeys(["≠", "!="], "is not equal to"),
     **dict.fromkeys(["≤", "<="], "less than or equal to"),
@@ -62,7 +59,7 @@ _SYMBOLS = {
     **{"≈": "approximately", "√": "the square root of", "∛": "the cube root of"},
     **{"−": "minus", "⋅": "times", "⁄": "over", "∈": "in", "∠": "angle", "∪": "union"},
     **{"∩": "intersection", "∑": "the sum of", "∏": "the product of", "∫": "the integral of"},
-    **{"✓": "yes", "✗": "no"},
+    **{"✓": "yes", "✗": "no", FACTORIAL: "factorial"},
 }
 _COMPARISONS = {"<": " less than ", ">": " greater than "}
 

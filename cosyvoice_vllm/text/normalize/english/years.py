@@ -115,7 +115,8 @@ RULES: list[tuple[str, Replacement]] = [
     (r"(?<=\b(?:[A-Z]\w{0,2}|[a-z])-)([1-9]\d{0,2})s\b", lambda match: _plural(int(match[1]))),
     (rf"{ALONE}(?<!{CURRENCY})({YEAR})(?:{DASH}|/)({YEAR}|\d\d){ENDS}(?! ?{UNIT})", _year_range),
     (
-        rf"{ALONE}(?<!{CURRENCY} ?){YEAR}{ENDS}(?! ?{UNIT}| ?[x×+=](?![a-z])|[A-Za-z])",
+        rf"{ALONE}(?<!{CURRENCY} ?|(?<!\w)\.|divided by +){YEAR}{ENDS}"
+        rf"(?! ?{UNIT}| ?[x×+=](?![a-z])| +divided by|[A-Za-z])",
         lambda match: english_pairs(int(match[0])) if _is_year(match) else None,
     ),
 ]
