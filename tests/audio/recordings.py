@@ -19,6 +19,13 @@ FORMATS = {
     "ogg": ("ogg", "libopus", 48000, "mono"),
     "m4a": ("ipod", "aac", 44100, "mono"),
     "webm": ("webm", "libopus", 48000, "stereo"),
+    "aiff": ("aiff", "pcm_s16be", 44100, "stereo"),
+    "caf": ("caf", "pcm_s24le", 48000, "mono"),
+}
+# These do not mark their codec's delay.
+DELAYED_FORMATS = {
+    "aac": ("adts", "aac", 44100, "stereo"),
+    "wma": ("asf", "wmav2", 44100, "stereo"),
 }
 
 
@@ -49,6 +56,8 @@ def record(samples, muxer, codec, rate, layout, *, source_rate=24000, live=False
     target = Unseekable(buffer) if live else buffer
     with av.open(target, "w", muxer, container_options=options) as container:
         stream = container.add_stream(codec, rate, layout=layout)
+        if codec == "wmav2":  # it has no default
+            stream.bit_rate = 128_000
         frame = av.AudioFrame.from_ndarray(samples[None], "flt", "mono")
         frame.sample_rate, frame.pts = source_rate, 0
         container.mux(stream.encode(frame))

@@ -6,10 +6,11 @@ import pytest
 
 from cosyvoice_vllm.audio import read_clip, resample
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from tests.audio.recordings import FORMATS, damage, prompt, record, tone, wav
+from tests.audio.recordings import DELAYED_FORMATS, FORMATS, damage, prompt, record, tone, wav
 from tests.paths import DEMO
 
 SPEECH = prompt()[:36000]
+ALL_FORMATS = FORMATS | DELAYED_FORMATS
 
 
 @pytest.mark.parametrize("kind", FORMATS)
@@ -23,9 +24,35 @@ def test_each_format_is_read_at_its_own_rate(kind):
     assert np.corrcoef(heard[:35000], SPEECH[:35000])[0, 1] > 0.98
 
 
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("kind", DELAYED_FORMATS)
+def test_raw_aac_and_wma(kind, live):
+    clip = read_clip(record(SPEECH, *DELAYED_FORMATS[kind], live=live))
+    assert clip.seconds == pytest.approx(1.5, abs=0.06)
+    assert clip.warnings == ()
+    heard, said = resample(clip.samples, clip.sample_rate, 24000), SPEECH[12000:24000]
+    start = np.correlate(heard[9000:27000], said).argmax() + 9000
+    assert np.corrcoef(heard[start : start + 12000], said)[0, 1] > 0.95
+
+
+@pytest.mark.parametrize(
+    ("header", "mode", "size", "rate"),
+    [(b"#!AMR\n", 0x3C, 31, 8000), (b"#!AMR-WB\n", 0x14, 32, 16000)],
+)
+def test_amr(header, mode, size, rate):
+    """PyAV has no encoder for it, but any bits make a valid frame of 20 ms."""
+    generator = random.Random(0)
+    frames = [bytes([mode]) + generator.randbytes(size) for _ in range(50)]
+    clip = read_clip(header + b"".join(frames))
+    assert (clip.sample_rate, clip.seconds) == (rate, 1)
+
+
 @pytest.mark.parametrize(
     ("format", "subtype"),
-    [("OGG", "VORBIS"), ("WAV", "PCM_U8"), ("WAV", "IMA_ADPCM"), ("RF64", "DOUBLE")],
+    [
+        *[("OGG", "VORBIS"), ("WAV", "PCM_U8"), ("WAV", "IMA_ADPCM"), ("RF64", "DOUBLE")],
+        *[("AIFF", "FLOAT"), ("AIFF", "ULAW"), ("CAF", "ALAC_16"), ("CAF", "FLOAT")],
+    ],
 )
 def test_less_common_codecs(format, subtype):
     clip = read_clip(wav(SPEECH, 24000, subtype, format))
@@ -40,7 +67,22 @@ def test_channels_are_averaged(channels):
     np.testing.assert_allclose(clip.samples, SPEECH / channels, atol=1e-7)
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("hiss", [0, 0.003])
+@pytest.mark.parametrize("gains", [(1, -1), (-0.6, 1), (1, -0.9)])
+def test_of_two_channels_that_cancel_the_louder_is_used(gains, hiss):
+    tracks = np.outer(SPEECH, gains) + np.random.default_rng(0).normal(0, hiss, (len(SPEECH), 2))
+    clip = read_clip(wav(tracks, subtype="FLOAT"))
+    np.testing.assert_allclose(clip.samples, tracks[:, tracks.var(axis=0).argmax()], atol=1e-6)
+    assert "cancel" in clip.warnings[0]
+
+
+def test_two_channels_that_only_differ_are_averaged():
+    tracks = np.stack([SPEECH, prompt("awb")[: len(SPEECH)]], axis=1)
+    clip = read_clip(wav(tracks, subtype="FLOAT"))
+    np.testing.assert_allclose(clip.samples, tracks.mean(axis=1), atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", sorted(FORMATS.keys() - {"aiff"}))  # AIFF must state its length
 def test_a_recorders_file_without_lengths_is_whole(kind):
     options = {"movflags": "empty_moov", "frag_duration": "500000"} if kind == "m4a" else {}
     data = record(SPEECH, *FORMATS[kind], live=True, options=options)
@@ -54,19 +96,19 @@ def test_other_ways_to_leave_a_wav_length_open(length):
     assert len(read_clip(bytes(data)).samples) == len(SPEECH)
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", [*FORMATS, "wma"])
 @pytest.mark.parametrize("kept", [0.6, 0.95])
 def test_a_truncated_file_is_refused(kind, kept):
-    data = record(SPEECH, *FORMATS[kind])
+    data = record(SPEECH, *ALL_FORMATS[kind])
     with pytest.raises(InvalidRequestError, match="truncated"):
         read_clip(data[: int(kept * len(data))])
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", ALL_FORMATS)
 @pytest.mark.parametrize("tail", [b"TAG" + b"x" * 125, bytes(2000)], ids=["tag", "padding"])
 def test_bytes_after_the_audio_do_no_harm(kind, tail):
-    clip = read_clip(record(SPEECH, *FORMATS[kind]) + tail)
-    assert clip.seconds == pytest.approx(1.5, abs=0.03)
+    data = record(SPEECH, *ALL_FORMATS[kind])
+    assert read_clip(data + tail).seconds == pytest.approx(read_clip(data).seconds, abs=0.03)
 
 
 def test_joined_mp3_files_are_read_with_a_warning():
@@ -85,8 +127,8 @@ def test_flac_cut_between_frames_is_refused():
     ("data", "reason"),
     [
         (b"", "empty"),
-        (b"Hello, this is text. " * 100, "WAV, FLAC, MP3, Ogg, M4A or WebM"),
-        (wav(SPEECH, format="AIFF"), "WAV, FLAC, MP3, Ogg, M4A or WebM"),
+        (b"Hello, this is text. " * 100, "not a readable WAV, FLAC, MP3, .* or WMA"),
+        (wav(SPEECH, format="VOC"), "not a readable"),
         (wav(SPEECH[:0]), "no audio"),
         (wav(np.zeros(120000)), "silent.*-55 dBFS"),
         (wav(np.full(24000, 0.3)), "silent"),
@@ -121,11 +163,19 @@ def test_decoding_stops_at_the_limit():
         tracemalloc.stop()
 
 
-def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "playlist",
+    [
+        b"ffconcat version 1.0\nfile private.wav\n",
+        b"#EXTM3U\n#EXT-X-TARGETDURATION:2\n#EXTINF:2,\nprivate.wav\n#EXT-X-ENDLIST\n",
+        b'<asx version="3.0"><entry><ref href="private.wav"/></entry></asx>',
+    ],
+)
+def test_a_playlist_is_not_followed(tmp_path, monkeypatch, playlist):
     (tmp_path / "private.wav").write_bytes(wav(SPEECH))
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InvalidRequestError, match="not a readable"):
-        read_clip(b"ffconcat version 1.0\nfile private.wav\n")
+        read_clip(playlist)
 
 
 def test_floats_on_an_integer_scale_are_turned_down():
@@ -145,9 +195,9 @@ def test_only_narrow_band_speech_gets_a_warning(name):
         assert "narrow-band" in upsampled.warnings[0]
 
 
-@pytest.mark.parametrize("kind", FORMATS)
+@pytest.mark.parametrize("kind", ALL_FORMATS)
 def test_damaged_files_give_audio_or_our_own_error(kind):
-    data = record(SPEECH[12000:27000], *FORMATS[kind])
+    data = record(SPEECH[12000:27000], *ALL_FORMATS[kind])
     generator = random.Random(kind)
     num_refused = 0
     for _ in range(80):

@@ -16,7 +16,7 @@ _CODEC_PADDING_SECONDS = 0.25
 _MAX_STRAY_PACKETS = 3
 _OPEN_OPTIONS = {
     # Other demuxers, such as playlists, would open the paths and URLs that a file names.
-    "format_whitelist": "wav,flac,mp3,ogg,mov,matroska",
+    "format_whitelist": "wav,flac,mp3,ogg,mov,matroska,aac,amr,aiff,caf,asf",
     "protocol_whitelist": "none",
     # Opening a file would otherwise decode a frame of each stream, pictures of any size too.
     "codec_whitelist": "none",
@@ -27,7 +27,10 @@ _Decoded = tuple[NDArray[np.float64], int, list[str]]
 
 
 def decode(data: bytes, max_seconds: float, spare_seconds: float) -> _Decoded:
-    """The mean of the first audio stream's channels, its rate, and warnings."""
+    """The first audio stream as [samples, channels], its rate, and warnings.
+
+    More than two channels come as their mean, which bounds the memory.
+    """
     if is_truncated(data):
         raise InvalidRequestError(_TRUNCATED)
     try:
@@ -36,7 +39,8 @@ def decode(data: bytes, max_seconds: float, spare_seconds: float) -> _Decoded:
         )
     except (av.FFmpegError, ValueError, OverflowError) as error:
         raise InvalidRequestError(
-            "the clip is not a readable WAV, FLAC, MP3, Ogg, M4A or WebM file"
+            "the clip is not a readable WAV, FLAC, MP3, Ogg, M4A, WebM, AAC, AMR, AIFF, CAF "
+            "or WMA file"
         ) from error
     with container:
         try:
@@ -71,8 +75,9 @@ def _decode_stream(container: InputContainer, max_seconds: float, spare_seconds:
         if length > (max_seconds + spare_seconds + slack) * rate:
             raise InvalidRequestError(f"the clip is longer than the limit of {max_seconds:g} s")
         for packed in to_float.resample(frame):
+            part = packed.to_ndarray().reshape(packed.samples, -1)
             with np.errstate(invalid="ignore", over="ignore"):  # the caller refuses NaN
-                parts.append(packed.to_ndarray().reshape(packed.samples, -1).mean(axis=1))
+                parts.append(part if part.shape[1] <= 2 else part.mean(axis=1, keepdims=True))
     if not parts:
         raise InvalidRequestError("the clip holds no audio")
     # FLAC states its length in samples, so only decoding shows what is missing.
@@ -87,12 +92,12 @@ def _frames(
 ) -> Iterator[av.AudioFrame]:
     """Notes in `stray` the size of each packet that it passes over.
 
-    MP3 has no container, so tags and padding that editors add reach its decoder.
+    Where a format marks no end, tags and padding that editors add reach its decoder.
     """
     for packet in container.demux(stream):
         try:
             yield from stream.decode(packet)
         except av.InvalidDataError:
-            if container.format.name != "mp3" or len(stray) == _MAX_STRAY_PACKETS:
+            if container.format.name not in ("mp3", "aac") or len(stray) == _MAX_STRAY_PACKETS:
                 raise
             stray.append(packet.size)

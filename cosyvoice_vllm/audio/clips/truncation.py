@@ -6,9 +6,11 @@ hold words that the clip lacks. A length that a recorder left open promises noth
 
 # Recorders that cannot seek write 0, or a length near 2 or 4 GiB.
 _OPEN_WAV_LENGTH = 0x7FFF0000
+_OPEN_AIFF_LENGTH = 0x7F000000
 _OGG_HEADER = 27
 _MP4_AUDIO_BOXES = (b"moov", b"moof", b"mdat")
 _EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 
 
 def is_truncated(data: bytes) -> bool:
@@ -20,6 +22,12 @@ def is_truncated(data: bytes) -> bool:
         return _mp4_end(data) > len(data)
     if data[:4] == _EBML:
         return _webm_end(data) > len(data)
+    if data[:4] == b"FORM":
+        return _aiff_end(data) > len(data)
+    if data[:4] == b"caff":
+        return _caf_end(data) > len(data)
+    if data[:16] == _ASF_HEADER:
+        return _asf_end(data) > len(data)
     if data[:3] == b"ID3" or data[:1] == b"\xff":
         return _mp3_end(data) > len(data)
     return False
@@ -33,6 +41,34 @@ def _wav_end(data: bytes) -> int:
             return position + 8 + size if size < _OPEN_WAV_LENGTH else 0
         position += 8 + size + size % 2
     return position
+
+
+def _aiff_end(data: bytes) -> int:
+    position = 12
+    while position + 8 <= len(data):
+        size = int.from_bytes(data[position + 4 : position + 8])
+        if data[position : position + 4] == b"SSND":
+            return position + 8 + size if size < _OPEN_AIFF_LENGTH else 0
+        position += 8 + size + size % 2
+    return position
+
+
+def _caf_end(data: bytes) -> int:
+    position = 8
+    while position + 12 <= len(data):
+        size = int.from_bytes(data[position + 4 : position + 12], signed=True)
+        if size < 0:  # left open
+            break
+        if data[position : position + 4] == b"data":
+            return position + 12 + size
+        position += 12 + size
+    return position
+
+
+def _asf_end(data: bytes) -> int:
+    """The data object follows the header object. Each has its size after a 16-byte name."""
+    start = int.from_bytes(data[16:24], "little")
+    return start + int.from_bytes(data[start + 16 : start + 24], "little")
 
 
 def _ogg_end(data: bytes) -> int:

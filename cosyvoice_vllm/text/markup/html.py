@@ -48,7 +48,7 @@ _RULES = [
         lambda match: f" {match[1] or match[2]}",
     ),
     Rule(rf"</?{_NAME}{ATTRIBUTES}", "", r"[.,;:!?'’)]"),
-    Rule(rf"</?{_NAME}{ATTRIBUTES}", " "),
+    Rule(rf"</?{_NAME}{ATTRIBUTES}|</{_NAME}{_FLAGS}>|<{_NAME}{_FLAGS} ?/>", " "),
     Rule(r"&(?:[a-z]{2,8}|#\d{2,6}|#x[\da-fA-F]{2,5});", _entity),
 ]
 RULES = RuleMatcher(r"[<&\]]", _RULES)

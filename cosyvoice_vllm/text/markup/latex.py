@@ -103,7 +103,7 @@ _RULES = [
         rf"(?<![A-Za-z\d]|\d )\$(?:(?:{_TERM}(?<!\n)){{1,200}}+)"
         r"(?<=[\w)}\]|!%'°]|(?<=\$ .{1,60}) )\$",
         Inside(_plain),
-        r"[^A-Za-z\d]|th",
+        r"[^A-Za-z\d]|st|nd|rd|th",
     ),
     # Commands outside any formula.
     Rule(rf"{_COMMAND}(?:\[\w{{1,3}}\])?(?:\{{{_INNER}\}}){{1,2}}", Inside(_spaced)),

@@ -16,6 +16,7 @@ _CELL_END = r"[ *]{0,24}(?:[|\n]|</td>)"
 _STAR = "[★⭐]"
 # In a table's cell, or after a label.
 _AS_VALUE = r"(?<=(?:[|:：=→]|<td>|\w [-–—])[ *]{0,24})"
+_AS_RATING = rf"(?:{_AS_VALUE}|(?<=\b(?:is|rated|gets|got|(?:give|gave|rate) it) (?=★)))"
 _AFTER_ITEM = r"(?<=[\n,;，、][ *-]{0,4}(?:[\w/&-]{1,16}[ *]{0,3}){1,3})"
 # Beside these words, a mark says nothing more.
 _VERDICT = (
@@ -46,7 +47,7 @@ _RULES = [
     Rule(rf"(?<![.!?。！？] ?|{_CROSS}){_CROSS}", f" ✗{PAUSE}", r"[ *]{0,4}\w"),
     Rule(rf"(?<![.!?。！？] ?|{_CROSS}){_CROSS}", " ✗"),
     Rule(rf"(?<=(?<![\d.])(?:\d|10)(?:\.\d\d?)? ?){_STAR}", "★", "[^★⭐☆]"),
-    Rule(rf"({_AS_VALUE}{_STAR}{{1,10}}|{_STAR}{{3,10}})(½?)([☆✩]{{0,9}})", _rating),
+    Rule(rf"({_AS_RATING}{_STAR}{{1,10}}|{_STAR}{{3,10}})(½?)([☆✩]{{0,9}})", _rating),
     Rule(rf"({_STAR}{{1,9}})(½?)([☆✩]{{1,9}})", _rating),
     Rule(f"[{_EMOJI}]", " "),
 ]

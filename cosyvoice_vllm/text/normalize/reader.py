@@ -28,7 +28,7 @@ _READ_IN_CONTEXT = Pattern(english.IN_CONTEXT)
 # Abbreviations that are spelled out only if a number follows.
 _BEFORE_NUMBER = Pattern(rf"\(?(?:{english.BEFORE_NUMBER}) $")
 _CLAUSE_END = Pattern(
-    rf"""[,.;!?](?<!\b(?!no)(?:(?:sq|fl|(?<![^\n])[IVX]+)\.|{english.BEFORE_NUMBER}))["'”’)]* $"""
+    rf"""[,.;!?](?<!(?:{english.SHORTENED})\.|\b(?!no)(?:{english.BEFORE_NUMBER}))["'”’)]* $"""
 )
 _SENTENCE_END = Pattern(r"""(?:[。！？!?\n]|\.["'”’)]* )$""")
 _IN_ADDRESS = Pattern(r"(?:[A-Za-z][./][!-~]*| )[!?]$")

@@ -73,7 +73,7 @@ def is_before(pattern: Pattern, match: Match) -> bool:
 
 # <3 is a heart, unless the words on either side make it a comparison.
 _AFTER_COMPARED = (
-    r"(?<=(?:\d|(?<![\w'’])(?!I )[A-Za-z]|[(=于为是值]"
+    r"(?<=\d|(?:(?<![\w'’])(?![IuU] )[A-Za-z]|[(=于为是值]"
     r"|\b(?i:is|are|was|were|be|if|of|or|(?<!(?:hugs|love) )and|aged?|pH|value|score)) ?)"
 )
 _BEFORE_COUNTED = (

@@ -97,6 +97,12 @@ RULES = compile_rules(
             r"(?<=(?:比分|比数|战成|以)[为是：]? ?\d{1,3})-(?=\d{1,3}(?!\d| ?" + QUANTITY + "))",
             "比",
         ),
+        (r"(?<=[图表式] ?\d\d?)-(?=\d)", "杠"),
+        # Numbers that do not rise are no range.
+        (
+            rf"(?<=\p{{Han}} ?(\d))-(?=(\d){ENDS}(?! ?{QUANTITY}))",
+            lambda match: "比" if match[1] >= match[2] else None,
+        ),
         (r"(?<=\d)-(?=\d{1,3} ?(?:战胜|击败|获胜|取胜|战平|不敌|领先|落后|大胜|险胜))", "比"),
         (
             rf"(?<=\d ?(?:{UNIT}|{QUANTITY}{{1,2}}+)?){DASH}(?=-?\d|{CURRENCY})"

@@ -26,11 +26,11 @@ _OPERANDS = Pattern(
 _AFTER_NO_SUM = Pattern(
     r"(?<=(?i:\b(?:won|wins?|lost|beat|led|leads?|score[ds]?|vot(?:e|ed)|ended|finished|final|open"
     r"|works?|hours|from|ages?)\b[^\d.]{0,24}|\b(?:step|day|week|chapter|option|room|level) )"
-    r"[$€£]?[\d,.]+|\b(?:19|20)\d\d)"
+    r"[$€£]?[\d,.]+|\b(?:19|20)\d\d(?! [-–] \d{4}\b))"
 )
 _LENGTH = (
-    r""" ?(?:[cmk]?m|in|inch(?:es)?|ft|feet|foot|yd|px|pixels|met(?:er|re)s?|["”″'’′])"""
-    r"(?![A-Za-z])"
+    r""" ?(?:[cmk]?m|(?<! )in|in(?! \w)|inch(?:es)?|ft|feet|foot|yd|px|pixels|met(?:er|re)s?"""
+    r"""|["”″'’′])(?![A-Za-z])"""
 )
 _BEFORE_SIZE = Pattern(
     rf"(?: ?[x×] ?[\d.]+)+(?:{_LENGTH}|[ -](?:grid|matrix|board|room|photo|print|pan|rug"
@@ -39,6 +39,10 @@ _BEFORE_SIZE = Pattern(
 _AFTER_SIZE_CUE = Pattern(
     r"(?<=(?i:\b(?:an?|measur\w+|sized?s?|dimensions?|resolution|room|image|grid)"
     r"(?: is| are| of|:)?) (?:[\d.]+ ?[x×] ?)*[\d.]+)"
+)
+_SCREEN = Pattern(
+    r"(?<=\d{3})[x×]\d{3}"
+    r"|(?<=\b(?:512|640|800|1024|1080|1280|1366|1440|1600|1920|2048|2560|3840)) [x×] \d{3}"
 )
 _POWER_OF_TEN = Pattern(rf" ?[x×] ?10(?:\^|{SUPERSCRIPT})")
 _VARIABLE = r"(?<![\w'’])(?:[b-zNXY]|\d+[xyn])(?:[²³]|\^\d)?"
@@ -68,9 +72,7 @@ def _times(match: Match) -> str | None:
     if _is_sum(match) or _POWER_OF_TEN.match(match.string, match.start()):
         return " times "
     is_size = is_after(_AFTER_SIZE_CUE, match) or _BEFORE_SIZE.match(match.string, match.start())
-    is_screen = re.search(
-        r"\d{3} ?[x×] ?\d{3}", match.string[max(0, match.start() - 3) : match.end() + 3]
-    )
+    is_screen = _SCREEN.match(match.string, match.start())
     return None if is_size or is_screen or match[0] == "x" else " times "
 
 
@@ -94,7 +96,7 @@ OPERATORS: list[tuple[str, Replacement]] = [
     ),
     (r"(?<=\d) ?[x×] ?(?=[\d$€£])", _times),
     (rf"(?<=\d){_LENGTH}\K ?[x×] ?(?=\d)", " by "),
-    (r"(?<=\d) ?/ ?(?=[\d.]+ ?=)|(?<=\d) / (?=\d)", " divided by "),
+    (r"(?<=\d) ?/ ?(?=[\d.]+ ?=)|(?<=\d\)?) / (?=\(?\d)", " divided by "),
 ]
 
 SIGNS: list[tuple[str, Replacement]] = [

@@ -20,5 +20,6 @@ ABOUT = r"(?: (?:about|around|roughly|nearly|almost|over|under|only|just|exactly
 COUNT_CUE = (
     r"(?i:\b(?:total|score|answer|count|sum|result|price|paid|pay|cost|population|balance|revenue"
     r"|sales|profit|budget|salary|amount|product|average|audience|worth|raised|sold|earned|spent"
-    rf"|owe)(?:s|e?d)?(?: is| was| of| are| were| comes to| came to| hit| reached| at|:)?{ABOUT} )"
+    r"|owe|debt|distance|value|stand|stood)(?:s|e?d)?"
+    rf"(?: is| was| of| are| were| comes to| came to| hit| reached| at|:)?{ABOUT} )"
 )

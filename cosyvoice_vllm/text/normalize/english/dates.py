@@ -1,6 +1,7 @@
 """English rules for dates and times of day."""
 
 from cosyvoice_vllm.text.normalize.english.cues import PLURAL
+from cosyvoice_vllm.text.normalize.grammar import verbalize
 from cosyvoice_vllm.text.normalize.numerals import english_cardinal, english_ordinal, english_pairs
 from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR
 from cosyvoice_vllm.text.patterns import Match
@@ -117,6 +118,11 @@ TIMES: list[tuple[str, Replacement]] = [
     (
         rf"(?<={_CLOCK}|\d ?{_MERIDIEM}){DASH}(?=\d)|(?<=\d){DASH}(?=[\d:]+ ?{_MERIDIEM})",
         " to ",
+    ),
+    (
+        rf"{ALONE}(?<!\b(?:at|by|until|from|to|since) +){_CLOCK}:[0-5]\d{ENDS}"
+        rf"(?! ?{_MERIDIEM}| ?(?:Z|UTC|GMT)\b| to )",
+        lambda match: verbalize(match[0], "en"),
     ),
     (
         rf"{ALONE}(?<hour>[01]?\d|2[0-4])(?:(?::|\.(?=\d\d ?{_MERIDIEM}))(?<minute>[0-5]\d)"

@@ -11,6 +11,8 @@ from cosyvoice_vllm.text.spanned import Replacement
 
 _PERIODS = "day|week|month|year|hour|minute|second|night|person|user|seat|unit|share|gallon|item"
 _AFTER_ONE = Pattern(r"(?<=(?:(?<![^ (\n]|\d )\d/\d+|(?<![^ (\nA-Za-z])1) ?)")
+# Units whose dot need not end the sentence, as in "5 ft. tall".
+DOTTED_UNIT = r"(?<=\d ?|illion |sq\.? |fl\.? )(?:in|ft|yd|mi|lbs?|oz|tsp|[Tt]bsp|gal)"
 # A unit after a scale, which the reader holds even if the number is in words.
 SCALED_UNIT = rf"(?<=\b(?:thousand|[mb]illion|trillion) )(?<unit>{UNIT}|t\b)"
 
@@ -24,18 +26,25 @@ _IN_DURATION = "|".join(
 )
 _AFTER_TIME_CUE = (
     r"(?i:\b(?:in|takes?|took|lasts?|lasted|wait(?:ed|ing)?(?: for)?|eta|every|timer(?: for)?"
-    rf"|timeout|duration|runtime|time(?: left| remaining| spent)?|elapsed|delay(?:ed)?|late)"
+    rf"|timeout|duration|runtime|time(?: left| remaining| spent)?|elapsed|delay(?:ed)?|late"
+    r"|(?:cook|bake|boil|simmer|roast|steep|soak|chill|rest|sleep|slept|nap|stud[yi]|work|talk|play"
+    r"|paus|idle|offline|down|away|timer?|hold)\w{0,4}(?: \w+){0,2} for)"
     rf"(?: is| was| of| by|:)?{ABOUT} ~?)"
 )
 _BEFORE_TIME_CUE = (
     r" (?:ago|later|earlier|late|early|left|remaining|until|meeting|call|break|nap|timer|timeout"
-    r"|delay|wait|session|workout|read)\b"
+    r"|delay|wait|session|workout|read|video|episode|commute|of (?:sleep|exercise|rest|play\w*))\b"
 )
 _MEASURED_IN_METERS = (
     "hurdles|sprints|sprinters|runners|heats|finals|races|events|intervals|repeats|laps|lengths"
     "|waves|swells|cables|ropes|poles|walls|cliffs|towers|peaks|ceilings|boards|pools|sections"
 )
 _KIND_OF = r"(?: (?:new|more|active|monthly|daily|unique|paying|young|square|[A-Z]\w+)){0,2}"
+_IN_MILLIONS = (
+    rf"\+?(?! (?:{_MEASURED_IN_METERS})\b){_KIND_OF}{PLURAL}"
+    r"| (?:[A-Z][a-z]+[ao]ns|live[ds]?|voted|watched|died|strong"
+    r"|worldwide|globally|in (?:sales|revenue))\b"
+)
 
 _IN_QUOTATION = {
     "inch": Pattern(r"""(?<=(?:“|(?<![\w.,!?])"(?=\S))[^"“”]*)"""),
@@ -45,7 +54,7 @@ _BEFORE_CLOSING_QUOTE = Pattern(r"""[^"“”]*[^\s\d]["”](?!\w)""")
 _AFTER_ARTICLE = Pattern(r"(?<=\b[Aa]n? [\d./]+)")
 _BEFORE_NO_NOUN = Pattern(
     rf"{NO_NOUN}| (?:tall|long|wide|high|deep|thick|of|x|away|apart|across|above|below|up|down|off"
-    r"|over|under|each|per|square|diagonally|\w+er than)\b"
+    r"|over|under|each|per|square|between|around|into|overnight|today|last|[a-z]+ly|\w+er than)\b"
 )
 
 
@@ -95,6 +104,7 @@ RATES: list[tuple[str, Replacement]] = [
 ]
 
 RULES: list[tuple[str, Replacement]] = [
+    (rf"(?<={DOTTED_UNIT})(?<!in)\.(?= [a-z])", ""),
     (r"(?<=\d° ?\d\d?(?:\.\d+)?)['’′]", " minutes "),
     (r"(?<=\d° ?\d\d? minutes +\d\d?(?:\.\d+)?)(?:[\"”″]|'')", " seconds "),
     (
@@ -106,7 +116,7 @@ RULES: list[tuple[str, Replacement]] = [
     (r"(?<=\d/\d\d?)[-–](?=\d)", " to "),
     (r"(?<=\d/\d+)★", "stars"),
     (
-        rf"(?<=\d)(?<![A-Za-z]\d+)m(?=(?! (?:{_MEASURED_IN_METERS})\b){_KIND_OF}{PLURAL})"
+        rf"(?<=\d)(?<![A-Za-z]\d+)m(?={_IN_MILLIONS})"
         rf"|(?<={COUNT_CUE}[\d.]+)m\b(?={NO_NOUN})(?<!(?i:total|average|result|answer).{{1,24}})",
         " million",
     ),

@@ -16,6 +16,7 @@ _BEFORE_RATIO = (
     r"(?: (?!at\b|by\b|until\b)[a-z-]+){0,4}:? |\b(?:dilute\w*|mixed) (?:it )?at )"
 )
 _RATIO_NOUN = (
+    r"(?: [a-z-]+(?= ratio))?"
     r"[ -](?:ratio|scale|odds|dilution|mix|mixture|solution|aspect|model|replica|map|split)"
 )
 _METER = r"(?:[2-9]|12)/(?:2|4|8|16)"

@@ -13,6 +13,7 @@ _COUNTED = (
     "chapter|part|book|volume|vol\\.|act|scene|canto|section|article|title|appendix|annex|schedule"
     "|table|figure|plate|page|psalm|stave|letter|episode|season|phase|stage|type|class|grade|level"
     "|tier|division|category|mark|world war|super bowl|amendment|vatican|apollo|factor|round|unit"
+    "|saturn"
 )
 _AFTER_COUNTED = rf"(?<=\b(?i:{_COUNTED})(?i:s (?:[IVXL]+(?:,? and |, | to | or |[-–]))*| ))"
 _RULERS = (
@@ -35,6 +36,8 @@ _AFTER_RULER = rf"(?<={_NAME} )(?!I\b)|(?<=(?:\b{_TITLE}|{_OPENING}{_NAME}) )(?=
 # Numerals that are also abbreviations need a name before them.
 _ABBREVIATION = r"(?:IV|VI|XI|XX|XXX)\b"
 _AFTER_NAME = r"(?<=\b\p{Lu}\p{Ll}+(?<!\b(?:The|An|This|That|His|Her|My|Your|No|Start|Give|Use)) )"
+# A lone V is a numeral at the end of a title, but not as a key, a symbol or an initial.
+_AFTER_TITLE = r"(?<=\b\p{Lu}\p{Ll}+ \p{Lu}\p{Ll}+(?<!Ctrl|Control|Command|Cmd|Shift|Alt) )"
 
 _ORDINALS = (
     rf"(?:{_AFTER_RULER}|(?<=\b(?:{_RULERS})(?: \p{{Lu}}[\w.]+){{1,2}},? )(?=I[IV]))"
@@ -49,8 +52,8 @@ _CARDINALS = "|".join(
         rf"{_AFTER_COUNTED}(?<=\p{{Lu}}[\w.]+ )(?<!(?i:the|an?) (?:Book|Part|Letter) )I{_END}",
         rf"{_AFTER_COUNTED}I(?= (?:diabetes|cancer|trials?|errors?|clinical|(?:and|or|to) II)\b)",
         rf"(?<![\w&.'’])(?:(?!{_ABBREVIATION})|{_AFTER_NAME})(?=[IVX]{{2}}){_TO_39}{_END}",
+        rf"{_AFTER_TITLE}V(?![\w'’-]|\.? \p{{Lu}}|\. $| ?=)",
         rf"\b(?=M[CDM][A-Z]{{2}}){_ANY}{_END}",
-        r"(?<=\bWW)II?\b",
         # A heading, or an item of a list.
         rf"(?<=(?:^|\n) *){_ANY}(?<=[IVX]|[A-Z]L)(?=[.:)] (?![A-Z]\.)|\.? *\n)",
         rf"(?<=(?<!\w)\()(?:(?=[ivx]{{2}})|(?<=(?:^|\n|: )\()(?=i))(?i:{_TO_39})(?=\))",
@@ -59,7 +62,8 @@ _CARDINALS = "|".join(
 # What the reader holds for these rules. It cannot see past the word.
 CANDIDATE = (
     rf"(?:\b|(?<=WW))(?:(?=[MDCLXVI]{{2}}){_ANY}(?:th)?|(?=[ivx]{{2}}|(?<=\()i\))(?i:{_TO_39}))\b(?<=\w)"
-    rf"|\b(?=[IVXLC]\b)(?:{_AFTER_COUNTED}|{_AFTER_RULER}|(?<=(?:^|\n) *)(?=.[.:)\n]))|\bWWI\b"
+    rf"|\b(?=[IVXLC]\b)(?:{_AFTER_COUNTED}|{_AFTER_RULER}|{_AFTER_TITLE}(?=V)"
+    r"|(?<=(?:^|\n) *)(?=.[.:)\n]))|\bWWI\b"
 )
 
 
@@ -77,6 +81,7 @@ def _cardinal(match: Match) -> str:
 
 
 RULES: list[tuple[str, Replacement]] = [
+    (r"\bWW(II?)\b", lambda match: f"World War {len(match[1])}"),
     (_ORDINALS, lambda match: f"the {english_ordinal(_value(match[0]))}"),
     (_CENTURIES, lambda match: english_ordinal(_value(match["numeral"]))),
     (_CARDINALS, _cardinal),

@@ -19,11 +19,13 @@ _AFTER_SURE_CUE = Pattern(
 )
 _AFTER_YEAR_CUE = Pattern(
     r"(?<=(?i:\b(?:in|since|by|from|until|till|before|after|during|year|early|late|mid|between"
+    r"|prior to|throughout"
     rf"|{_SEASON}|as of|ad|born|died|dated|q\d|fy|(?:built|founded|written|painted|made|born|died"
     r"|began|composed|published|invented|established|completed|settled|arrived|introduced)"
     r"(?: \w+)? (?:around|about))[ -]|\()"
     rf"|\b{YEAR} (?:and|to|or|through) )"
 )
+_AFTER_ROUGH_CUE = Pattern(r"(?<=\b(?:around|about|near|towards?|of|[Ii]t was) )")
 _AFTER_DETERMINER = Pattern(r"(?<=(?i:\b(?:the|an?|our|its|their|his|her|your|my)|'s) )")
 _AFTER_COUNT_CUE = Pattern(rf"(?<={COUNT_CUE})")
 # Where an old year would be a surprise.
@@ -33,7 +35,11 @@ _AFTER_AMOUNT = Pattern(
     rf"|(?:up|rose|grew|fell|comes?) to|needs?|only|all|another))|[=+×⋅÷%]|% of){ABOUT} )"
 )
 _BEFORE_COUNTED = Pattern(rf"(?! (?:revolutions|elections|riots|uprisings)\b){PLURAL}")
-_BEFORE_NO_NOUN = Pattern(rf"(?! ?[-+×⋅÷]){NO_NOUN}| (?:[A-Z]|saw|brought|began|came)")
+_PAST = (
+    "saw|brought|began|came|drew|left|made|took|gave|led|set|put|broke|swept|struck|hit|shook|sent"
+    "|became|went|fell|held|kept|found|did|could|may|must|still|also|never|alone"
+)
+_BEFORE_NO_NOUN = Pattern(rf"(?! ?[-+×⋅÷]){NO_NOUN}| (?:[A-Z]|(?:{_PAST})\b)")
 _BEFORE_ERA = Pattern(r" (?:AD|BCE?|CE|A\.D|B\.C)\b")
 
 _SHORT_DECADE = r"['’]?\d0['’]?s\b"
@@ -65,8 +71,10 @@ def _is_year(match: Match) -> bool:
         return False
     if 1900 <= value < 2040:
         return has_cue or not is_counting or is_after(_AFTER_DETERMINER, match)
-    if is_counting or has_cue or not value % 100:
-        return has_cue and not is_counting
+    if is_counting or has_cue:
+        return not is_counting
+    if not value % 100:  # "thirteen hundred" is also right for a count
+        return value > 1000 and is_after(_AFTER_ROUGH_CUE, match)
     if is_after(_AFTER_DETERMINER, match):
         return True
     is_bare = is_before(_BEFORE_NO_NOUN, match) and not is_after(_AFTER_AMOUNT, match)
