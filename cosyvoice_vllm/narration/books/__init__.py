@@ -1,0 +1,1 @@
+"""Reads a book in any of its formats into chapters of paragraphs."""
