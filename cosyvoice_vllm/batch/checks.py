@@ -35,6 +35,10 @@ def check_codec(encoding: Encoding, rate: int | None, *, may_resample: bool) -> 
         raise ConfigurationError(f"This PyAV cannot write {encoding}: {error}") from error
 
 
+def check_clip(data: bytes) -> None:
+    read_clip(data, max_seconds=_MAX_CLIP_SECONDS)
+
+
 def text_options(job: Job) -> dict[str, Any]:
     """The job's arguments for `split_text`."""
     names = job.options.keys() & {"language", "normalize", "pronunciations"}
@@ -63,7 +67,7 @@ class RowCheck:
 
     def _check_new_clip(self, data: bytes) -> None:
         try:
-            read_clip(data, max_seconds=_MAX_CLIP_SECONDS)
+            check_clip(data)
         except ConfigurationError as error:
             self._note_gap("The clips' contents", error)
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -53,13 +53,24 @@ class Tally:
 
 
 class Runner:
-    """The constructor fails the rows that are wrong in themselves. `unit` names a row."""
+    """The constructor fails the rows that are wrong in themselves.
 
-    def __init__(self, rows: Rows, recipe: Recipe, manifest: Manifest, unit: str = "row") -> None:
+    `unit` names a row. `samples` stand for all rows: if the engine refuses one, none is tried.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        recipe: Recipe,
+        manifest: Manifest,
+        unit: str = "row",
+        samples: Sequence[Row] = (),
+    ) -> None:
         self.unit = unit
         self.tally = Tally()
         self.has_begun = False
         self._rows = rows
+        self._samples = samples
         self._recipe = recipe
         self._manifest = manifest
         self._has_digests = True
@@ -76,6 +87,8 @@ class Runner:
 
     async def run(self, speaker: Speaker, concurrency: int) -> None:
         """Stops early only if the engine is gone or the folder cannot be written."""
+        for job in map(self._recipe.job, self._samples):
+            await _patiently(partial(speaker.fingerprint, job.row.text, **job.options))
         self.has_begun = True
         # Finished rows are checked first, so that the time left follows from those to be made.
         await self._each(self._check, speaker, min(concurrency, _CHECKS_IN_FLIGHT), "Checking")
@@ -231,7 +244,7 @@ def protect_clips(rows: Rows, recipe: Recipe, folder: Path) -> None:
             )
 
 
-async def _patiently(attempt: Callable[[], Awaitable[None]]) -> None:
+async def _patiently(attempt: Callable[[], Awaitable[object]]) -> object:
     for _ in range(_BUSY_ATTEMPTS - 1):
         with suppress(OverloadedError):
             return await attempt()

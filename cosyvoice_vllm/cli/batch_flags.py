@@ -18,7 +18,6 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     add_run_flags(parser)
     _add_row_flags(parser)
     _add_output_flags(parser)
-    add_encoding_flag(parser)
     access_flags.add_client_flags(parser)
     common.add_engine_flags(parser)
     args = parser.parse_args()
@@ -31,11 +30,6 @@ def refuse_first(parser: argparse.ArgumentParser, problems: dict[str, object]) -
     for message, applies in problems.items():
         if applies:
             parser.error(message)
-
-
-def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
-    if "--input-encoding" not in parser._option_string_actions:
-        parser.add_argument("--input-encoding", metavar="NAME")
 
 
 def _add_list_flags(parser: argparse.ArgumentParser) -> None:

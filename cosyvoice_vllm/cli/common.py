@@ -131,12 +131,12 @@ def read_file(path: Path) -> bytes:
         raise InvalidRequestError(f"{path} cannot be read: {error.strerror}.") from error
 
 
-def read_pronunciations(path: Path | None) -> dict[str, str]:
+def read_pronunciations(path: Path | None, encoding: str | None = None) -> dict[str, str]:
     if path is None:
         return {}
-    with needs_server():
+    with needs_server("[text]"):
         from cosyvoice_vllm import text
-    return text.read_pronunciations(path)
+    return text.read_pronunciations(path, encoding)
 
 
 @contextmanager

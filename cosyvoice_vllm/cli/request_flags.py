@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cosyvoice_vllm.cli import common
+from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.options import Mode
 
 _NAMES = (
@@ -13,7 +14,10 @@ _NAMES = (
 )
 
 
-def add_flags(group: argparse._ActionsContainer, seed_help: str) -> None:
+def add_flags(
+    group: argparse._ActionsContainer, seed_help: str, *, has_sound_flags: bool = True
+) -> None:
+    """Without `has_sound_flags`, the command sets the level and trims silence itself."""
     add = group.add_argument
     add("--voice", metavar="V", help="a voice's name (default: the model's first)")
     add("--reference-audio", type=Path, metavar="CLIP", help="clone the voice in this clip")
@@ -40,18 +44,30 @@ def add_flags(group: argparse._ActionsContainer, seed_help: str) -> None:
         help="of text files that are not Unicode, such as cp1252 (default: detected)",
     )
     add("--speed", type=float, help="from 0.25 to 4")
-    add("--volume", type=float, help="a factor on the samples, from 0 to 4")
-    add(
-        "--trim-silence",
-        action=argparse.BooleanOptionalAction,
-        help="drop the silence before the first sound (default: as the server does)",
-    )
+    if has_sound_flags:
+        add("--volume", type=float, help="a factor on the samples, from 0 to 4")
+        add(
+            "--trim-silence",
+            action=argparse.BooleanOptionalAction,
+            help="drop the silence before the first sound (default: as the server does)",
+        )
     add("--seed", type=int, metavar="N", help=seed_help)
 
 
 def given_options(args: argparse.Namespace, *others: str) -> dict[str, Any]:
     """Only those that were given, also of the flags named `others`. A clip is still its path."""
-    given = {name: v for name in (*_NAMES, *others) if (v := getattr(args, name)) is not None}
+    given = {name: v for name in (*_NAMES, *others) if (v := vars(args).get(name)) is not None}
     if args.pronunciations:
-        given["pronunciations"] = common.read_pronunciations(args.pronunciations)
+        given["pronunciations"] = common.read_pronunciations(
+            args.pronunciations, args.input_encoding
+        )
     return given
+
+
+def has_extended_text(model_dir: str | None) -> bool:
+    """Whether a dry run reads text as CosyVoice3 does. Only a model folder can tell."""
+    if model_dir is None:
+        return False
+    with needs_server():
+        from cosyvoice_vllm.checkpoint.folder import open_folder
+    return open_folder(model_dir).family.has_extended_text

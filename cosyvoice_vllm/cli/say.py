@@ -84,15 +84,9 @@ def _print_segments(args: argparse.Namespace) -> None:
         from cosyvoice_vllm.text import split_text
     given = request_flags.given_options(args)
     options = {name: given[name] for name in given.keys() & _TEXT_OPTIONS}
-    extended = args.model_dir is not None and _has_extended_text(args.model_dir)
+    extended = request_flags.has_extended_text(args.model_dir)
     for segment in split_text("".join(_read_text(args)), **options, extended=extended):
         print(" ".join(segment.text.splitlines()))
-
-
-def _has_extended_text(model_dir: str) -> bool:
-    with needs_server():
-        from cosyvoice_vllm.checkpoint.folder import open_folder
-    return open_folder(model_dir).family.has_extended_text
 
 
 def _say(args: argparse.Namespace) -> None:

@@ -59,7 +59,7 @@ class Archive:
     def check_text_size(self, names: list[str]) -> None:
         if self._text_bytes + sum(map(self.size, names)) > MAX_TEXT_BYTES:
             raise InvalidRequestError(
-                f"{self._path} unpacks to more than the limit of {MAX_TEXT_BYTES >> 20} MiB of text."
+                f"{self._path} unpacks to more text than the limit, {MAX_TEXT_BYTES >> 20} MiB."
             )
 
     def read(self, name: str) -> bytes:

@@ -165,6 +165,6 @@ def _matter(spine: list[str], contents: list[_Link], landmarks: list[_Link]) -> 
             matter[link.place[0]] = kind
     for link in contents:
         is_own = signs.chapter_label(link.title) or signs.OWN_PART.search(link.title)
-        if is_own or link.place[1] and matter.get(link.place[0]) != "front matter":
+        if is_own or (link.place[1] and matter.get(link.place[0]) != "front matter"):
             matter.pop(link.place[0], None)
     return matter

@@ -33,9 +33,9 @@ _UNSPOKEN_TAGS = _names(
 # From epub:type, ARIA roles and class names, without their hyphens.
 _UNSPOKEN = _names(
     "noteref footnote footnotes endnote endnotes rearnote rearnotes backlink pagebreak pagelist "
-    "pagenum pagenumber pageno xebookmakerpageno linenum lnum fnanchor footnoteref footnotereference "
-    "sidenote pgboilerplate transnote msofootnotereference msofootnotetext msocommentreference "
-    "msocommenttext sdfootnoteanc sdfootnote mweditsection"
+    "pagenum pagenumber pageno xebookmakerpageno linenum lnum fnanchor footnoteref "
+    "footnotereference sidenote pgboilerplate transnote msofootnotereference msofootnotetext "
+    "msocommentreference msocommenttext sdfootnoteanc sdfootnote mweditsection"
 )
 _UNSPOKEN_TYPES = _names("note annotation annoref comment navigation banner contentinfo")
 _MATTER_TYPES = _names(
@@ -56,7 +56,7 @@ def parse_html(text: str, name: str) -> Element:
         encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True
     )
     root = etree.fromstring(text.encode(), parser)
-    for error in parser.error_log:  # type: ignore[attr-defined]
+    for error in parser.error_log:
         if error.level_name == "FATAL" and text.strip():
             raise InvalidRequestError(f"{name}, line {error.line}: {error.message.strip()}")
     return etree.Element("html") if root is None else root

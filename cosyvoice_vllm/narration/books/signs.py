@@ -28,7 +28,8 @@ _BARE_NUMBER = re.compile(
     rf"(?:\d{{1,3}}|(?-i:(?=[IVXLC])){_ROMAN}|[一二三四五六七八九十]{{1,3}})\.?", re.I
 )
 _PAGE_NUMBER = re.compile(
-    r"\d{1,3}|[-–—\[] ?\d{1,4} ?[-–—\]]|(?:page|pg?\.) ?\d{1,4}(?: (?:of|/) \d{1,4})?|第 ?\d+ ?[页頁]",
+    r"\d{1,3}|[-–—\[] ?\d{1,4} ?[-–—\]]"
+    r"|(?:page|pg?\.) ?\d{1,4}(?: (?:of|/) \d{1,4})?|第 ?\d+ ?[页頁]",
     re.IGNORECASE,
 )
 _ASIDE = re.compile(
@@ -95,10 +96,8 @@ def is_page_number(text: str) -> bool:
 
 def is_prose(text: str) -> bool:
     """Whether a paragraph is running text, and no line of a title page or a table of contents."""
-    is_entry = (
-        chapter_label(text)
-        or is_bare_number(text.partition(" ")[0].rstrip(":"))
-        and (text.partition(" ")[0][-1] in ".:")
+    is_entry = chapter_label(text) or (
+        is_bare_number(text.partition(" ")[0].rstrip(":")) and (text.partition(" ")[0][-1] in ".:")
     )
     if len(text) > 200:
         return not is_entry

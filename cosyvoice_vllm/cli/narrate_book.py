@@ -1,0 +1,108 @@
+"""cosyvoice-narrate, for a book."""
+
+import argparse
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from cosyvoice_vllm.cli import common, narrate_run
+from cosyvoice_vllm.cli.narrate_flags import PAUSES
+from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.narration import audiobook, preview
+from cosyvoice_vllm.narration.audio_files import Labels, is_picture
+from cosyvoice_vllm.narration.books.parts import MAX_COVER_BYTES, Book
+from cosyvoice_vllm.narration.books.reading import read_book
+from cosyvoice_vllm.narration.script import Pauses, Script
+from cosyvoice_vllm.text.language import parse_language
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _File:
+    scripts: list[Script]
+    labels: Labels
+    path: Path
+    subtitles: Path | None
+
+
+def narrate(args: argparse.Namespace) -> bool:
+    """Returns whether every paragraph was spoken."""
+    book = _read(args)
+    scripts = _scripts(args, book)
+    # Words are always timed, so that subtitles can be added later without speaking again.
+    recipe = narrate_run.recipe_of(args, word_times=True, **_language_of(book))
+    files = _files(args, book, scripts) if args.output else []
+    if files:
+        targets = [path for file in files for path in (file.path, file.subtitles) if path]
+        narrate_run.check_output(args, files[0].labels, targets)
+    if args.dry_run:
+        split = narrate_run.splitter(args, recipe)
+        narrate_run.print_lines(preview.book_lines(book, scripts, split, args.speed or 1))
+        return True
+    if book.left_out:
+        print(f"Left out: {'; '.join(book.left_out)}. --keep-matter reads them.")
+    passages = (passage for script in scripts for passage in script)
+    with narrate_run.recorded(args, recipe, passages, "paragraph") as recordings:
+        if recordings is None:
+            return False
+        files[0].path.parent.mkdir(parents=True, exist_ok=True)
+        for file in files:
+            seconds = audiobook.write_book(
+                file.scripts, recordings, file.labels, file.path, file.subtitles
+            )
+            print(f"Wrote {preview.clock(seconds)} to {file.path}")
+    return True
+
+
+def _read(args: argparse.Namespace) -> Book:
+    book = read_book(
+        args.input, args.input_format, args.input_encoding, keeps_matter=bool(args.keep_matter)
+    )
+    details = book.details
+    details.title = args.title or details.title
+    details.author = args.author or details.author
+    if args.cover:
+        is_too_large = args.cover.exists() and args.cover.stat().st_size > MAX_COVER_BYTES
+        details.cover = b"" if is_too_large else common.read_file(args.cover)
+        if not is_picture(details.cover):
+            raise InvalidRequestError(
+                f"{args.cover} is not a JPEG or PNG picture of up to {MAX_COVER_BYTES >> 20} MiB."
+            )
+    elif details.cover and not is_picture(details.cover):
+        _log.warning("The book's cover is not JPEG or PNG, and is left out. Give one with --cover.")
+        details.cover = b""
+    return book
+
+
+def _scripts(args: argparse.Namespace, book: Book) -> list[Script]:
+    given = {name: v for name in PAUSES if (v := getattr(args, f"{name}_pause")) is not None}
+    pauses = Pauses(**PAUSES | given)
+    chosen = args.chapters or [range(1, len(book.chapters) + 1)]
+    if (last := max(numbers[-1] for numbers in chosen)) > len(book.chapters):
+        raise InvalidRequestError(f"There is no chapter {last}: the last is {len(book.chapters)}.")
+    return [
+        Script(number, chapter, pauses, args.dialogue_voice)
+        for number, chapter in enumerate(book.chapters, 1)
+        if any(number in numbers for numbers in chosen)
+    ]
+
+
+def _language_of(book: Book) -> dict[str, str]:
+    """English and Chinese are left to detection: it finds them, and tools write them by default."""
+    with suppress(InvalidRequestError):
+        if (language := parse_language(book.details.language)) and language not in ("en", "zh"):
+            return {"language": language}
+    return {}
+
+
+def _files(args: argparse.Namespace, book: Book, scripts: list[Script]) -> list[_File]:
+    if not args.is_folder:
+        return [_File(scripts, audiobook.labels_of(book.details), args.output, args.subtitles)]
+    files = []
+    for script in scripts:
+        path = args.output / f"{audiobook.file_name(script, len(book.chapters))}.{args.ending}"
+        subtitles = args.subtitles and path.with_suffix(args.subtitles.suffix)
+        files.append(_File([script], audiobook.labels_of(book.details, script), path, subtitles))
+    return files

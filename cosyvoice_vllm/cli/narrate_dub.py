@@ -1,0 +1,38 @@
+"""cosyvoice-narrate, for a subtitle file."""
+
+import argparse
+import sys
+
+from cosyvoice_vllm.cli import narrate_run
+from cosyvoice_vllm.narration import preview
+from cosyvoice_vllm.narration.audio_files import Labels
+from cosyvoice_vllm.narration.cues import read_cues
+from cosyvoice_vllm.narration.dubbing import write_dub
+
+_MAX_SPEED = 1.4
+
+
+def dub(args: argparse.Namespace) -> bool:
+    """Returns whether every cue was spoken."""
+    cues = read_cues(args.input, args.input_format, args.input_encoding, dict(args.speaker or []))
+    recipe = narrate_run.recipe_of(args)
+    max_speed = args.max_speed or _MAX_SPEED
+    if args.output:
+        narrate_run.check_output(args, Labels(), [args.output])
+    if args.dry_run:
+        split = narrate_run.splitter(args, recipe)
+        narrate_run.print_lines(preview.dub_lines(cues, split, args.speed or 1, max_speed))
+        return True
+    passages = (passage for cue in cues for passage in cue.passages)
+    with narrate_run.recorded(args, recipe, passages, "cue") as recordings:
+        if recordings is None:
+            return False
+        result = write_dub(cues, recordings, max_speed, args.output)
+    for cue, seconds in result.overruns:
+        place = cue.passages[0].description
+        print(f"{args.input}, {place}: It runs {seconds:.2f} s into the next cue.", file=sys.stderr)
+    print(
+        f"Wrote {preview.clock(result.seconds)} to {args.output}. Cues sped up: "
+        f"{result.num_sped_up}; still too long: {len(result.overruns)}."
+    )
+    return True

@@ -1,0 +1,156 @@
+"""The command line of cosyvoice-narrate."""
+
+import argparse
+import os
+import re
+from pathlib import Path
+
+from cosyvoice_vllm.cli import access_flags, batch_flags, common, request_flags
+
+SUBTITLE_FORMATS = ("srt", "vtt", "ass")
+_INPUT_FORMATS = {
+    **{"epub": "epub", "md": "markdown", "markdown": "markdown", "txt": "text", "text": "text"},
+    **{"html": "html", "htm": "html", "xhtml": "html"},
+    **{"srt": "srt", "vtt": "vtt", "ass": "ass", "ssa": "ass"},
+}
+AUDIO_FORMATS = ("m4b", "m4a", "mp3", "opus", "ogg", "flac", "wav")
+PAUSES = {"sentence": 0.45, "paragraph": 0.9, "scene": 1.8, "chapter": 2.5}
+_MAX_PAUSE_SECONDS = 60
+_BOOK_FLAGS = (
+    *("subtitles", "dialogue_voice", "chapters", "keep_matter", "title", "author", "cover"),
+    *(f"{name}_pause" for name in PAUSES),
+)
+
+
+def parse_arguments(description: str | None) -> argparse.Namespace:
+    """Adds `is_folder`, and settles both formats and the folder to work in."""
+    parser = common.new_parser("cosyvoice-narrate", description)
+    _add_file_flags(parser)
+    _add_book_flags(parser)
+    _add_dub_flags(parser)
+    voice = parser.add_argument_group("the narrator")
+    seed_help = "each paragraph's seed follows from this and its text"
+    request_flags.add_flags(voice, seed_help, has_sound_flags=False)
+    batch_flags.add_run_flags(parser)
+    access_flags.add_client_flags(parser)
+    common.add_engine_flags(parser)
+    args = parser.parse_args()
+    _settle(args)
+    batch_flags.refuse_first(parser, batch_flags.run_problems(args) | _problems(args))
+    return args
+
+
+def _add_file_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", type=Path, metavar="INPUT", help="EPUB, Markdown, HTML, text, SRT, WebVTT or ASS")
+    add(
+        "--input-format",
+        choices=list(dict.fromkeys(_INPUT_FORMATS.values())),
+        help="(default: from the file's ending)",
+    )
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help=f"its ending picks the format: {', '.join(AUDIO_FORMATS)}. FOLDER/ gets a file for "
+        "each chapter",
+    )
+    add("--format", choices=AUDIO_FORMATS, help="of the files in FOLDER/ (default: mp3)")
+    add("--sample-rate", type=int, metavar="HZ", help="(default: the model's)")
+    add("--loudness", type=float, default=-18, metavar="LUFS", help="-40 to -12 (default: -18)")
+    add(
+        "--work-dir",
+        type=Path,
+        metavar="W",
+        help="keeps the speech for reruns (default: the output's name, ending in .parts)",
+    )
+    add("--dry-run", action="store_true", help="print what would be said; needs no model")
+
+
+def _add_book_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("books").add_argument
+    add("--subtitles", type=Path, metavar="FILE", help="SRT or WebVTT, by the ending")
+    add("--dialogue-voice", metavar="V", help="reads quoted speech")
+    for name, seconds in PAUSES.items():
+        add(f"--{name}-pause", type=float, metavar="S", help=f"(default: {seconds})")
+    add("--chapters", type=_ranges, metavar="LIST", help="only these, such as 1,4-6")
+    add("--keep-matter", action="store_const", const=True, help="read front and back matter too")
+    add("--title", metavar="T", help="(default: the book's own)")
+    add("--author", metavar="A")
+    add("--cover", type=Path, metavar="PICTURE", help="JPEG or PNG")
+
+
+def _add_dub_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("subtitle files").add_argument
+    add(
+        "--speaker",
+        type=_label_and_voice,
+        action="append",
+        metavar="LABEL=VOICE",
+        help="the voice for cues with this label. May be repeated",
+    )
+    add(
+        "--max-speed",
+        type=float,
+        metavar="F",
+        help="how much a cue may be sped up to fit, 1 to 2 (default: 1.4)",
+    )
+
+
+def _settle(args: argparse.Namespace) -> None:
+    args.input_format = args.input_format or _INPUT_FORMATS.get(args.input.suffix[1:].lower())
+    name = args.output
+    args.output = Path(name) if name else None
+    args.is_folder = bool(name) and (name.endswith(("/", os.sep)) or args.output.is_dir())
+    if args.output:
+        args.ending = (args.format or "mp3") if args.is_folder else args.output.suffix[1:].lower()
+        whole = args.output.resolve()
+        beside = whole / ".parts" if args.is_folder else whole.with_suffix(".parts")
+        args.work_dir = args.work_dir or beside
+
+
+def _problems(args: argparse.Namespace) -> dict[str, object]:
+    is_dub = args.input_format in SUBTITLE_FORMATS
+    given = [name for name in _BOOK_FLAGS if getattr(args, name) is not None]
+    pauses = [getattr(args, f"{name}_pause") or 0 for name in PAUSES]
+    return {
+        f"{args.input.name} is not named as EPUB, Markdown, HTML, text, SRT, WebVTT or ASS are: "
+        "convert it, or give --input-format": not args.input_format,
+        "give the file to write with -o": not (args.output or args.dry_run),
+        f"-o must end in one of {', '.join(AUDIO_FORMATS)}, or in / for a file for each chapter": (
+            args.output and args.ending not in AUDIO_FORMATS
+        ),
+        "--format is for -o FOLDER/; a file's ending picks its format": (
+            args.format and args.output and args.format != args.ending
+        ),
+        "a dub is one file, so -o cannot be a folder": is_dub and args.is_folder,
+        **{f"--{name.replace('_', '-')} is for books, not for subtitles": is_dub for name in given},
+        "--speaker and --max-speed are for subtitles; a book takes --dialogue-voice": (
+            not is_dub and (args.speaker or args.max_speed is not None)
+        ),
+        "the file for --subtitles must end in .srt or .vtt": (
+            args.subtitles and args.subtitles.suffix.lower() not in (".srt", ".vtt")
+        ),
+        "--loudness must be from -40 to -12": not -40 <= args.loudness <= -12,
+        "--max-speed must be from 1 to 2": not (args.max_speed is None or 1 <= args.max_speed <= 2),
+        f"a pause must be from 0 to {_MAX_PAUSE_SECONDS} s": not all(
+            0 <= seconds <= _MAX_PAUSE_SECONDS for seconds in pauses
+        ),
+    }
+
+
+def _ranges(argument: str) -> list[range]:
+    ranges = []
+    for part in argument.replace(" ", "").split(","):
+        match = re.fullmatch(r"(\d{1,6})(?:[-–](\d{1,6}))?", part)
+        if not match or not 0 < int(match[1]) <= int(match[2] or match[1]):
+            raise argparse.ArgumentTypeError(f"{argument!r} is not a list such as 1,4-6")
+        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return ranges
+
+
+def _label_and_voice(argument: str) -> tuple[str, str]:
+    label, _, voice = map(str.strip, argument.partition("="))
+    if not (label and voice):
+        raise argparse.ArgumentTypeError(f"{argument!r} is not LABEL=VOICE")
+    return label, voice

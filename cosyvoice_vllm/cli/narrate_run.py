@@ -1,0 +1,78 @@
+"""The steps of cosyvoice-narrate that a book and a dub share."""
+
+import argparse
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from cosyvoice_vllm.batch.checks import MODEL_RATE, check_clip, text_options
+from cosyvoice_vllm.batch.jobs import Recipe
+from cosyvoice_vllm.batch.joining import rate_of
+from cosyvoice_vllm.batch.manifest import open_manifest
+from cosyvoice_vllm.batch.runner import Runner
+from cosyvoice_vllm.cli import batch_run, request_flags
+from cosyvoice_vllm.narration.audio_files import Labels, check_format
+from cosyvoice_vllm.narration.passages import Passage, rows_of
+from cosyvoice_vllm.narration.preview import Split
+from cosyvoice_vllm.narration.sounds import Recordings
+from cosyvoice_vllm.text import split_text
+
+_SAMPLE = Passage("Hello.", "")
+
+
+def recipe_of(args: argparse.Namespace, **defaults: Any) -> Recipe:
+    """Bad options, and a bad clip, are refused here."""
+    options = defaults | request_flags.given_options(args, "sample_rate")
+    recipe = Recipe(options, retries=args.retries, allows_silence=True)
+    job = recipe.job(_SAMPLE.as_row())
+    split_text("", **text_options(job))
+    if clip := job.options.get("reference_audio"):
+        check_clip(clip)
+    return recipe
+
+
+def check_output(args: argparse.Namespace, labels: Labels, targets: Iterable[Path]) -> None:
+    """Refuses now what would fail once all has been spoken."""
+    check_format(args.ending, args.sample_rate or MODEL_RATE, labels)
+    in_use = [args.input, args.reference_audio, args.pronunciations, args.cover, args.work_dir]
+    for path in targets:
+        batch_run.check_target(path, in_use, args.output if args.is_folder else None)
+
+
+def splitter(args: argparse.Namespace, recipe: Recipe) -> Split:
+    options = text_options(recipe.job(_SAMPLE.as_row()))
+    options["extended"] = request_flags.has_extended_text(args.model_dir)
+    return lambda text: [" ".join(own.text.split()) for own in split_text(text, **options)]
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    with batch_run.printing():
+        for line in lines:
+            print(line)
+
+
+@contextmanager
+def recorded(
+    args: argparse.Namespace, recipe: Recipe, passages: Iterable[Passage], unit: str
+) -> Iterator[Recordings | None]:
+    """Speaks the passages that the work folder lacks. None means that some have failed."""
+    with closing(rows_of(passages, args.input)) as rows, open_manifest(args.work_dir) as manifest:
+        voices = {row.options.get("voice") for row in rows}
+        samples = [Passage(_SAMPLE.text, "", voice).as_row() for voice in voices]
+        runner = Runner(rows, recipe, manifest, unit, samples)
+        try:
+            batch_run.speak(args, runner)
+        finally:
+            manifest.finish(row.id for row in rows)
+            batch_run.summarise(runner)
+        if runner.tally.num_failed:
+            print(
+                f"{args.output} was not written, since {unit}s are missing. All others are kept "
+                "for the next run.",
+                file=sys.stderr,
+            )
+            yield None
+        else:
+            yield Recordings(manifest, rate_of(rows, manifest), args.loudness)

@@ -1,0 +1,112 @@
+"""Groups timed words into subtitle cues of at most two readable lines."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from cosyvoice_vllm.batch.manifest import Entry
+from cosyvoice_vllm.batch.subtitle_files import SubtitleFile
+from cosyvoice_vllm.batch.wrapping import columns
+from cosyvoice_vllm.narration.passages import without_tags
+
+_LINE_COLUMNS = 42
+_MAX_SECONDS = 7.0
+_LEAST_SECONDS = 1.0  # if the next cue leaves room
+_OPENERS = re.compile(r"""(?:«\s?|[“‘„(（「『《¿¡]|(?<!\S)["'»])+$""")
+_CLAUSE_END = re.compile(r"""[,;:.!?—…，。；：！？、]["'”’»」』）)]*\s*$""")
+
+
+@dataclass(frozen=True)
+class TimedWord:
+    text: str  # with all that lies between it and the next
+    start: float
+    end: float
+
+
+def words_by_segment(entry: Entry) -> list[list[TimedWord]]:
+    """Together they hold the entry's whole text, spoken or not."""
+    text = entry["text"]
+    words = entry.get("words", [])
+    groups: list[list[TimedWord]] = [[] for _ in entry["segments"]]
+    cuts = [0, *(_start_of(text, word["text_start"]) for word in words[1:]), len(text)]
+    for word, first, last in zip(words, cuts, cuts[1:], strict=False):
+        index = sum(word["text_start"] >= own["text_end"] for own in entry["segments"][:-1])
+        groups[index].append(TimedWord(without_tags(text[first:last]), word["start"], word["end"]))
+    return groups
+
+
+class Captions:
+    def __init__(self, file: SubtitleFile) -> None:
+        self._file = file
+        self._waiting: TimedWord | None = None
+
+    def add(self, words: Sequence[TimedWord], shift: float, start: float, end: float) -> None:
+        """One sentence, which is heard from `start` to `end`. Its words' times move by `shift`."""
+        cues = list(_cues(words))
+        inner = (min(max(cue[0].start + shift, start), end) for cue in cues[1:])
+        times = [*accumulate([start, *inner], max), end]
+        for cue, first, last in zip(cues, times, times[1:], strict=False):
+            self.close_before(first)
+            self._waiting = TimedWord("\n".join(map(_text, _lines(cue))), first, last)
+
+    def close_before(self, time: float) -> None:
+        """Writes the cue that waited to learn how long it may stay."""
+        if cue := self._waiting:
+            end = min(max(cue.end, cue.start + _LEAST_SECONDS), time)
+            self._file.add(cue.start, end, cue.text)
+        self._waiting = None
+
+
+def _start_of(text: str, start: int) -> int:
+    """A word begins with the marks that open it, and outside a tag."""
+    if (tag := text.rfind("<sub ", 0, start)) >= 0 and text.find(">", tag) == start - 1:
+        start = tag
+    marks = _OPENERS.search(text, max(0, start - 4), start)
+    return marks.start() if marks else start
+
+
+def _cues(words: Sequence[TimedWord]) -> Iterator[Sequence[TimedWord]]:
+    if not words:
+        return
+    is_brief = words[-1].end - words[0].start <= _MAX_SECONDS
+    if len(words) == 1 or (is_brief and max(map(_width, _lines(words))) <= _LINE_COLUMNS):
+        yield words
+    else:
+        cut = _best_cut(words, range(1, len(words)))
+        yield from _cues(words[:cut])
+        yield from _cues(words[cut:])
+
+
+def _lines(words: Sequence[TimedWord]) -> list[Sequence[TimedWord]]:
+    """One line, or two if there are two that fit."""
+    if not _LINE_COLUMNS < _width(words) <= 2 * _LINE_COLUMNS + 1:
+        return [words]
+    cuts = [
+        cut
+        for cut in range(1, len(words))
+        if max(_width(words[:cut]), _width(words[cut:])) <= _LINE_COLUMNS
+    ]
+    if not cuts:
+        return [words]
+    cut = _best_cut(words, cuts)
+    return [words[:cut], words[cut:]]
+
+
+def _best_cut(words: Sequence[TimedWord], cuts: Sequence[int]) -> int:
+    """The one nearest the middle. One after a clause may be a quarter of the whole further off."""
+    widths = [0, *accumulate(columns(word.text) for word in words)]
+
+    def cost(cut: int) -> float:
+        is_at_clause = _CLAUSE_END.search(words[cut - 1].text) is not None
+        return abs(widths[cut] - widths[-1] / 2) - is_at_clause * widths[-1] / 4
+
+    return min(cuts, key=cost)
+
+
+def _text(words: Sequence[TimedWord]) -> str:
+    return " ".join("".join(word.text for word in words).split())
+
+
+def _width(words: Sequence[TimedWord]) -> int:
+    return columns(_text(words))

@@ -1,0 +1,90 @@
+"""Puts each cue's speech at its time, faster where it would run into the next."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import av
+import numpy as np
+
+from cosyvoice_vllm.audio import Samples
+from cosyvoice_vllm.batch.runner import progress_bar
+from cosyvoice_vllm.narration.audio_files import Labels, open_audio
+from cosyvoice_vllm.narration.cues import Cue
+from cosyvoice_vllm.narration.mixer import Mixer
+from cosyvoice_vllm.narration.sounds import Recordings, Sound
+
+_TURN_SECONDS = 0.2  # between the segments and the speakers of one cue
+_GAP_SECONDS = 0.06  # before the next cue, where speech is sped up
+
+
+@dataclass(frozen=True)
+class Dub:
+    seconds: float
+    num_sped_up: int
+    overruns: list[tuple[Cue, float]]  # with the seconds by which each runs into the next
+
+
+def with_room(cues: Sequence[Cue]) -> Iterator[tuple[Cue, float]]:
+    """Each cue, and the seconds until a later one begins."""
+    starts = [*(cue.start for cue in cues), math.inf]
+    for cue in cues:
+        yield cue, starts[bisect_right(starts, cue.start)] - cue.start
+
+
+def write_dub(cues: Sequence[Cue], recordings: Recordings, max_speed: float, path: Path) -> Dub:
+    """Speech that is too long even at `max_speed` overlaps the next, which begins on time."""
+    rate = recordings.rate
+    num_sped_up = 0
+    overruns = []
+    with (
+        open_audio(path, rate, Labels()) as audio,
+        progress_bar("Writing", len(cues), "cue") as bar,
+    ):
+        mixer = Mixer(audio.write, rate)
+        for cue, room in with_room(cues):
+            sound = _speech_of(cue, recordings)
+            if sound.length / rate > room and max_speed > 1:
+                needed = sound.length / rate / max(room - _GAP_SECONDS, _GAP_SECONDS)
+                sound = recordings.trimmed(_faster(sound.samples, rate, min(needed, max_speed)))
+                num_sped_up += 1
+            if sound.length / rate > room:
+                overruns.append((cue, sound.length / rate - room))
+            mixer.add(sound, round(cue.start * rate))
+            bar.update()
+        length = mixer.finish(max(1, round(max(cue.end for cue in cues) * rate)))
+    return Dub(length / rate, num_sped_up, overruns)
+
+
+def _speech_of(cue: Cue, recordings: Recordings) -> Sound:
+    pieces: list[Samples] = []
+    mixer = Mixer(pieces.append, recordings.rate)
+    gap = round(_TURN_SECONDS * recordings.rate)
+    position = gap
+    for passage in cue.passages:
+        for sound in recordings.sounds(recordings.entry(passage)):
+            mixer.add(sound, position)
+            position += sound.length + gap
+    mixer.finish(position)
+    return recordings.trimmed(np.concatenate(pieces))
+
+
+def _faster(samples: Samples, rate: int, speed: float) -> Samples:
+    """At the same pitch."""
+    graph = av.filter.Graph()
+    source = graph.add_abuffer(sample_rate=rate, format="flt", layout="mono")
+    graph.link_nodes(source, graph.add("atempo", f"{max(speed, 1):.4f}"), graph.add("abuffersink"))
+    graph.configure()
+    padded = np.pad(samples, rate // 5)  # the filter may drop some of its last window
+    frame = av.AudioFrame.from_ndarray(padded[None], "flt", "mono")
+    frame.sample_rate = rate
+    graph.push(frame)
+    graph.push(None)
+    pieces = []
+    while True:
+        try:
+            pieces.append(graph.pull().to_ndarray()[0])
+        except av.EOFError:
+            return np.concatenate(pieces).astype(np.float32)

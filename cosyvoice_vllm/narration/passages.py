@@ -1,0 +1,55 @@
+"""A passage is what one voice reads in one go. Each becomes a row of a batch."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from cosyvoice_vllm.batch.checked_list import Rows
+from cosyvoice_vllm.batch.rows import Row
+
+_NAME_LENGTH = 32
+_EXCERPT_LENGTH = 40
+_TAG = re.compile(r"<break\b[^<>]{0,400}>|</?sub\b[^<>]{0,400}>")
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    text: str
+    place: str  # for messages, such as "chapter 3, paragraph 12"
+    voice: str | None = None  # None is the narrator
+    pause: float = 0.0  # seconds before it
+
+    @property
+    def id(self) -> str:
+        """Its first words and a digest. Its place is no part of it, so that edits move nothing."""
+        digest = hashlib.sha256(f"{self.voice or ''}\n{self.text}".encode(errors="replace"))
+        start = unicodedata.normalize("NFKD", without_tags(self.text)[:_NAME_LENGTH].lower())
+        words = re.findall("[a-z0-9]+", start.encode("ascii", "ignore").decode())
+        return "-".join([*words, digest.hexdigest()[:16]])
+
+    @property
+    def description(self) -> str:
+        text = without_tags(self.text)
+        ending = "..." if len(text) > _EXCERPT_LENGTH else ""
+        return f"{self.place} ({text[:_EXCERPT_LENGTH].rstrip()}{ending})"
+
+    def as_row(self) -> Row:
+        return Row(
+            self.description, self.id, self.text, {"voice": self.voice} if self.voice else {}
+        )
+
+
+def rows_of(passages: Iterable[Passage], path: Path) -> Rows:
+    """A passage that comes several times is spoken once."""
+    rows = Rows(path)
+    for passage in passages:
+        if rows.find(passage.id) is None:
+            rows.add(passage.as_row())
+    return rows
+
+
+def without_tags(text: str) -> str:
+    return _TAG.sub("", text)

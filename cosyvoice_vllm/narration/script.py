@@ -1,0 +1,107 @@
+"""Turns a book's chapters into passages, with their voices and the pauses between them."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from cosyvoice_vllm.batch.wrapping import ends_sentence
+from cosyvoice_vllm.narration.books import signs
+from cosyvoice_vllm.narration.books.parts import Block, Chapter, Kind
+from cosyvoice_vllm.narration.passages import Passage
+from cosyvoice_vllm.narration.sentences import (
+    MAX_SENTENCE_LENGTH,
+    split_quotations,
+    split_sentences,
+)
+
+# It makes each sentence a segment, so that the pause after it can be set when they are joined.
+SENTENCE_BREAK = '<break time="1ms"/>'
+_CLAUSE_SECONDS = 0.2
+_ROMAN = re.compile(r"\b[IVXLC]+\b")
+_ROMAN_VALUES = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}
+
+
+@dataclass(frozen=True)
+class Pauses:
+    """In seconds, from one sound to the next."""
+
+    sentence: float
+    paragraph: float
+    scene: float
+    chapter: float
+
+    @property
+    def clause(self) -> float:
+        """Where a sentence is cut, for its length or for a change of voice."""
+        return min(_CLAUSE_SECONDS, self.sentence)
+
+
+@dataclass(frozen=True)
+class Script:
+    """One chapter. Its passages are made anew for each use, and so take no memory."""
+
+    number: int
+    chapter: Chapter
+    pauses: Pauses
+    dialogue_voice: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.chapter.title
+
+    def __iter__(self) -> Iterator[Passage]:
+        pause = self.pauses.chapter
+        count = 0
+        for block in self.chapter.blocks:
+            if block.kind == Kind.SCENE_BREAK:
+                pause = self.pauses.scene if count else pause
+                continue
+            count += 1
+            yield from self._passages(block, f"chapter {self.number}, paragraph {count}", pause)
+            pause = self.pauses.paragraph
+
+    def _passages(self, block: Block, place: str, pause: float) -> Iterator[Passage]:
+        before = ""
+        for stretch, voice in self._stretches(block):
+            for text in _in_sentences(stretch):
+                if before:
+                    is_new = ends_sentence(before.rstrip("”’\"'»")) and not text[0].islower()
+                    pause = self.pauses.sentence if is_new else self.pauses.clause
+                yield Passage(text, place, voice, pause)
+                before = text
+
+    def _stretches(self, block: Block) -> Iterator[tuple[str, str | None]]:
+        if block.kind == Kind.HEADING:
+            yield _with_spoken_numeral(block.text), None
+        elif self.dialogue_voice is None:
+            yield block.text, None
+        else:
+            for text, is_speech in split_quotations(block.text):
+                yield text, self.dialogue_voice if is_speech else None
+
+
+def _in_sentences(text: str) -> Iterator[str]:
+    """The text with a break after each sentence, in pieces of a bounded length."""
+    group: list[str] = []
+    for sentence in split_sentences(text):
+        if group and sum(map(len, group)) + len(sentence) > MAX_SENTENCE_LENGTH:
+            yield SENTENCE_BREAK.join(group).strip()
+            group = []
+        if sentence.strip():
+            group.append(sentence)
+    if group:
+        yield SENTENCE_BREAK.join(group).strip()
+
+
+def _with_spoken_numeral(heading: str) -> str:
+    """A chapter's Roman numeral is a number, where elsewhere it may be a word."""
+    first, _, rest = heading.partition(" ")
+    is_numbered = signs.is_bare_number(first.rstrip(":")) and (not rest or first[-1] in ".:")
+    label = first if is_numbered else signs.chapter_label(heading)
+    if not (numeral := _ROMAN.search(heading, 0, len(label))):
+        return heading
+    values = [_ROMAN_VALUES[letter] for letter in numeral[0]]
+    pairs = zip(values, [*values[1:], 0], strict=True)
+    number = sum(-value if value < following else value for value, following in pairs)
+    spoken = f'<sub alias="{number}">{numeral[0]}</sub>'
+    return heading[: numeral.start()] + spoken + heading[numeral.end() :]
