@@ -32,8 +32,8 @@ class _Format:
 
 
 _FORMATS = {
-    "m4b": _Format("ipod", "aac", Encoding.AAC, 64000, True, {"brand": "M4B "}),
-    "m4a": _Format("ipod", "aac", Encoding.AAC, 64000, True),
+    "m4b": _Format("mp4", "aac", Encoding.AAC, 64000, True, {"brand": "M4B "}),
+    "m4a": _Format("mp4", "aac", Encoding.AAC, 64000, True, {"brand": "M4A "}),
     "mp3": _Format("mp3", "libmp3lame", Encoding.MP3, 64000, True, {"id3v2_version": "3"}),
     "opus": _Format("opus", "libopus", Encoding.OPUS, 40000),
     "ogg": _Format("ogg", "libopus", Encoding.OPUS, 40000),
@@ -68,7 +68,7 @@ class AudioFile:
 
     def mark_chapters(self, chapters: Sequence[tuple[str, int]]) -> None:
         """Each title with its first sample, once all is written. M4B and M4A keep them."""
-        if self._container.format.name != "ipod":
+        if self._container.format.name != "mp4":
             return
         ends = [*(start for _, start in chapters[1:]), self._position]
         self._container.set_chapters(

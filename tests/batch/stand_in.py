@@ -24,10 +24,11 @@ from cosyvoice_vllm.core.events import Word
 RATE = 24000
 WORD_SECONDS = 0.25
 PITCHES = {None: 400, "low": 200, "high": 800}
+_BREAK = r'<break time="(\d+)ms"/>'
 
 
 class StandIn:
-    """It stands where the commands would open `AsyncClient`. `|` in a text ends a segment."""
+    """It stands where the commands would open `AsyncClient`. `|` or a break ends a segment."""
 
     def __init__(self):
         self.calls = []
@@ -73,7 +74,12 @@ def speech_of(text, voice=None, seed=1, sample_rate=RATE, word_times=False, **op
     segments = []
     words = []
     position = 0
+    breaks = {tag.end(): int(tag[1]) for tag in re.finditer(_BREAK, text)}
+    text = re.sub(_BREAK, lambda tag: "|" * len(tag[0]), text)
+    text = re.sub(r"</?sub[^>]*>", lambda tag: " " * len(tag[0]), text)
     for index, part in enumerate(re.finditer(r"[^|]+", text)):
+        pieces.append(np.zeros(breaks.get(part.start(), 0) * sample_rate // 1000))
+        position += len(pieces[-1])
         start = position
         position += len(silence)
         spans = list(re.compile(r"[一-鿿][，。]?|[^\s一-鿿]+").finditer(text, *part.span()))
