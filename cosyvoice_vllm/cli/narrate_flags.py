@@ -57,7 +57,7 @@ def _add_file_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--format", choices=AUDIO_FORMATS, help="of the files in FOLDER/ (default: mp3)")
     add("--sample-rate", type=int, metavar="HZ", help="(default: the model's)")
-    add("--loudness", type=float, default=-18, metavar="LUFS", help="-40 to -12 (default: -18)")
+    add("--loudness", type=float, default=-18, metavar="LUFS", help="-40 to -14 (default: -18)")
     add(
         "--work-dir",
         type=Path,
@@ -131,7 +131,7 @@ def _problems(args: argparse.Namespace) -> dict[str, object]:
         "the file for --subtitles must end in .srt or .vtt": (
             args.subtitles and args.subtitles.suffix.lower() not in (".srt", ".vtt")
         ),
-        "--loudness must be from -40 to -12": not -40 <= args.loudness <= -12,
+        "--loudness must be from -40 to -14": not -40 <= args.loudness <= -14,
         "--max-speed must be from 1 to 2": not (args.max_speed is None or 1 <= args.max_speed <= 2),
         f"a pause must be from 0 to {_MAX_PAUSE_SECONDS} s": not all(
             0 <= seconds <= _MAX_PAUSE_SECONDS for seconds in pauses

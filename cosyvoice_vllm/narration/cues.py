@@ -19,6 +19,7 @@ from cosyvoice_vllm.narration.passages import Passage
 _log = logging.getLogger(__name__)
 _MAX_HOURS = 24
 _MAX_CUE_LENGTH = 5000
+_NEXT_NUMBER = "\n0"  # pysubs2 drops a cue's last line if it is a number
 _TIMING = re.compile(r"\s*-?\d[\d:.,\s]*(?:-+|[–—])\s?>")
 _VOICE_TAG = re.compile(r"<v(?:\.[^\s<>]*)?\s+([^<>]*)>")
 _TAG = re.compile(r"<rt>[^<]*|</?[A-Za-z][^<>]*>|<\d[\d:.]*>|\{[^{}]*\}")
@@ -85,11 +86,13 @@ def _cue_lines(text: str, kind: str, path: Path) -> Iterator[str]:
                     f"00:01:02{'.' if kind == 'vtt' else ','}500 --> 00:01:04"
                     f"{'.' if kind == 'vtt' else ','}000."
                 )
+            yield _NEXT_NUMBER
             is_in_cue = True
         elif (kind == "vtt" and not line) or (line.strip().isdigit() and _TIMING.match(below)):
             is_in_cue = False
         if is_in_cue:
             yield line
+    yield _NEXT_NUMBER
 
 
 class _Speakers:

@@ -27,7 +27,8 @@ _ABSOLUTE_GATE = 10 ** ((-70 - _OFFSET) / 10)
 _RELATIVE_GATE = 0.1
 _LIMITER_SECONDS = 0.005
 _LIMITER_REACH = 3  # frames, over which the gain glides
-_ATTEMPTS = 4
+_ATTEMPTS = 6
+_LEAST_YIELD = 0.2  # LU for each dB of gain
 _TOLERANCE = 0.1  # LU
 
 
@@ -47,14 +48,18 @@ def loudness(samples: Samples, rate: int) -> float:
 
 def levelled(samples: Samples, rate: int, target: float) -> Samples:
     """At `target` LUFS. What the limiter takes from the peaks is made up for."""
-    gain = 1.0
     result = samples
+    level = loudness(samples, rate)
+    gain = 0.0  # in dB
+    step = target - level
     for _ in range(_ATTEMPTS):
-        error = target - loudness(result, rate)
-        if math.isinf(error) or abs(error) < _TOLERANCE:
+        if math.isinf(level) or abs(target - level) < _TOLERANCE:
             break
-        gain *= 10 ** (error / 20)
-        result = limited(samples * np.float32(gain), rate)
+        gain += step
+        result = limited(samples * np.float32(10 ** (gain / 20)), rate)
+        earlier = level
+        level = loudness(result, rate)
+        step = (target - level) / max((level - earlier) / step, _LEAST_YIELD)
     return limited(result, rate)
 
 

@@ -95,9 +95,7 @@ def _in_sentences(text: str) -> Iterator[str]:
 
 def _with_spoken_numeral(heading: str) -> str:
     """A chapter's Roman numeral is a number, where elsewhere it may be a word."""
-    first, _, rest = heading.partition(" ")
-    is_numbered = signs.is_bare_number(first.rstrip(":")) and (not rest or first[-1] in ".:")
-    label = first if is_numbered else signs.chapter_label(heading)
+    label = signs.opening_number(heading) or signs.chapter_label(heading)
     if not (numeral := _ROMAN.search(heading, 0, len(label))):
         return heading
     values = [_ROMAN_VALUES[letter] for letter in numeral[0]]

@@ -7,15 +7,17 @@ from dataclasses import replace
 
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence
 from cosyvoice_vllm.narration.books import signs
+from cosyvoice_vllm.narration.books.mending import mended
 from cosyvoice_vllm.narration.books.parts import Block, Book, Chapter, Details, Kind
 
 _SPOKEN = (Kind.HEADING, Kind.PARAGRAPH)
 _MAX_TITLE_COLUMNS = 160
 _MAX_SUBTITLE_COLUMNS = 60
+_MAX_NAME_LENGTH = 50  # of a part that is left out
 
 
 def make_book(details: Details, blocks: list[Block], *, keeps_matter: bool) -> Book:
-    blocks = list(_without_notes(blocks))
+    blocks = mended(list(_without_notes(blocks)))
     if sum(block.kind == Kind.CHAPTER for block in blocks) < 2:
         blocks = _marked_by_headings(details, [b for b in blocks if b.kind != Kind.CHAPTER])
     book = Book(details, [], [])
@@ -28,20 +30,22 @@ def make_book(details: Details, blocks: list[Block], *, keeps_matter: bool) -> B
         if not keeps_matter:
             kept = [block for block in kept if not block.matter]
         if any(block.kind == Kind.PARAGRAPH for block in kept):
+            while kept[-1].kind == Kind.SCENE_BREAK:
+                kept.pop()
             book.chapters.append(Chapter(_title(section, book), waiting + kept))
             waiting = []
         elif any(block.kind == Kind.HEADING for block in kept):
             waiting += kept
         elif section.title or any(block.kind in _SPOKEN for block in section.blocks):
             matter = next(filter(None, (block.matter for block in section.blocks)), "title page")
-            book.left_out.append(section.title or matter)
+            book.left_out.append(_shortened(section.title) or matter)
     if waiting:
         book.chapters.append(Chapter(_title(Chapter("", waiting), book), waiting))
     return book
 
 
 def _without_notes(blocks: list[Block]) -> Iterator[Block]:
-    """Also without page numbers. A paragraph that has no words is a scene break."""
+    """A paragraph that has no words is a scene break."""
     marks: set[str] = set()
     for block in blocks:
         if block.kind not in _SPOKEN:
@@ -49,7 +53,7 @@ def _without_notes(blocks: list[Block]) -> Iterator[Block]:
             continue
         opening = re.match(r"\[\^?(\w{1,3}|[*†‡])\]|[⁰¹²³⁴-⁹]+", block.text)
         is_note = opening and (opening[1] or opening[0]) in marks
-        if block.kind == Kind.PARAGRAPH and (is_note or signs.is_page_number(block.text)):
+        if block.kind == Kind.PARAGRAPH and is_note:
             continue
         marks.update(mark[1] or mark[2] for mark in signs.NOTE_MARK.finditer(block.text, 1))
         if signs.has_words(text := signs.NOTE_MARK.sub("", block.text).strip()):
@@ -85,7 +89,8 @@ def _is_subtitle(block: Block, above: Block) -> bool:
     """Whether it is the name below a heading such as "Chapter 2"."""
     label = signs.chapter_label(above.text)
     is_bare = bool(label) and not signs.has_words(above.text[len(label) :])
-    is_name = not (ends_sentence(block.text) or signs.chapter_label(block.text))
+    is_sentence = ends_sentence(block.text) and not re.search(r" [A-Z]\w*[?!]$", block.text)
+    is_name = not (is_sentence or signs.chapter_label(block.text))
     is_short = block.kind in _SPOKEN and columns(block.text) <= _MAX_SUBTITLE_COLUMNS
     return above.kind == Kind.HEADING and is_bare and is_name and is_short
 
@@ -116,7 +121,7 @@ def _sections(blocks: list[Block]) -> Iterator[Chapter]:
         is_contents = signs.CONTENTS_TITLE.fullmatch(name)
         is_over = (
             block.kind == Kind.DOCUMENT and (is_contents or _is_outer(name, is_before_text=True))
-        ) or (is_contents and block.kind == Kind.PARAGRAPH and signs.is_prose(block.text))
+        ) or (is_contents and _is_text(block))
         if block.kind == Kind.CHAPTER or is_over:
             if section.title or section.blocks:
                 yield section
@@ -124,6 +129,10 @@ def _sections(blocks: list[Block]) -> Iterator[Chapter]:
         if block.kind not in (Kind.CHAPTER, Kind.DOCUMENT):
             section.blocks.append(block)
     yield section
+
+
+def _is_text(block: Block) -> bool:
+    return block.kind == Kind.PARAGRAPH and not block.is_item and signs.is_prose(block.text)
 
 
 def _without_matter(section: Chapter, book: Book) -> list[Block]:
@@ -137,11 +146,12 @@ def _without_matter(section: Chapter, book: Book) -> list[Block]:
     )
     if signs.BACK_TITLE.fullmatch(name) and book.chapters and (is_listing or not paragraphs):
         return []
-    is_own = signs.chapter_label(name) or signs.is_bare_number(name)
+    is_own = signs.chapter_label(name) or signs.opening_number(name)
     is_opening = not (name and paragraphs) or _letters(name) == _letters(book.details.title)
     if book.chapters or is_own or not is_opening:
         return section.blocks
-    if not any(map(signs.is_prose, paragraphs)):
+    prose = list(filter(signs.is_prose, paragraphs))
+    if 2 * sum(signs.LEGAL.search(text) is not None for text in prose) >= len(prose):
         return []
     return [
         block
@@ -159,6 +169,10 @@ def _title(section: Chapter, book: Book) -> str:
     heading = next((block.text for block in section.blocks if block.kind == Kind.HEADING), "")
     unnamed = f"Section {len(book.chapters) + 1}" if book.chapters else book.details.title
     return section.title or heading or unnamed
+
+
+def _shortened(title: str) -> str:
+    return title if len(title) <= _MAX_NAME_LENGTH else f"{title[:_MAX_NAME_LENGTH].rstrip()}..."
 
 
 def _name(title: str) -> str:

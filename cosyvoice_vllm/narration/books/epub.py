@@ -126,7 +126,7 @@ def _role(creator: Element, roles: dict[str, str]) -> str:
 
 def _nav_links(nav: Element, name: str) -> Iterator[_Link]:
     for link in nav.iterfind(".//a[@href]"):
-        depth = len(list(link.iterancestors("li")))
+        depth = sum(item.find("a") is not None for item in link.iterancestors("li"))
         yield _Link(resolve(link.get("href", ""), name), text_of(link), depth)
 
 
@@ -147,12 +147,26 @@ def _chapters(contents: list[_Link]) -> dict[Place, str]:
     """Of two entries for one place, the inner one gives the title."""
     chapters = {}
     documents = set()
+    outer: list[_Link] = []
     for link in contents:
-        is_new = link.place[0] not in documents
-        if link.depth <= _CHAPTER_DEPTH or is_new or signs.chapter_label(link.title):
+        while outer and outer[-1].depth >= link.depth:
+            outer.pop()
+        if _is_chapter(link, outer, is_in_new_file=link.place[0] not in documents):
             chapters[link.place] = link.title
         documents.add(link.place[0])
+        outer.append(link)
     return chapters
+
+
+def _is_chapter(link: _Link, outer: list[_Link], *, is_in_new_file: bool) -> bool:
+    """What lies within a chapter or a numbered story is only a section of it."""
+    if signs.chapter_label(link.title):
+        return True
+    labels = (signs.chapter_label(own.title) for own in outer)
+    if any(label and not signs.PART.match(label) for label in labels):
+        return False
+    is_in_story = any(signs.opening_number(own.title) for own in outer)
+    return is_in_new_file or (link.depth <= _CHAPTER_DEPTH and not is_in_story)
 
 
 def _matter(spine: list[str], contents: list[_Link], landmarks: list[_Link]) -> dict[str, str]:

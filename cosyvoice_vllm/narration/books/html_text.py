@@ -44,6 +44,8 @@ _MATTER_TYPES = _names(
 )
 _BODY_TYPES = _names("bodymatter chapter preface foreword introduction prologue")
 _SCENE_BREAKS = _names("scenebreak sectionbreak spacebreak")
+_STANZAS = _names("stanza linegroup lg")
+_ITEMS = _names("li dt dd tr")
 _HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 _SIGN = r"\d{1,4}|[*†‡§]{1,3}|[a-z]|[①-⑳]|注\d*"
 _RAISED_MARK = re.compile(rf"[\[(（〔]?(?:{_SIGN})[\])）〕]?", re.IGNORECASE)
@@ -126,8 +128,7 @@ class HtmlReader:
                 self._chapters.setdefault((name, ""), self._chapters.pop((name, fragment)))
 
     def _start(self, element: Element) -> None:
-        if element.tag in _BLOCKS:
-            self._flush()
+        self._part_at(element)
         types = types_of(element)
         matter = self._open[-1][1]
         if types & _BODY_TYPES:
@@ -150,10 +151,18 @@ class HtmlReader:
 
     def _end(self, element: Element) -> None:
         if self._open[-1][0] is element:
-            if element.tag in _BLOCKS:
-                self._flush()
+            self._part_at(element)
             self._open.pop()
         self._add(element.tail)
+
+    def _part_at(self, element: Element) -> None:
+        """A block begins or ends a paragraph, but in a stanza only a line."""
+        if element.tag in _BLOCKS:
+            parent = element.getparent()
+            if element.tag in ("p", "div") and parent is not None and _classes(parent) & _STANZAS:
+                self._pieces.append("\n")
+            else:
+                self._flush()
 
     def _add(self, text: str | None) -> None:
         if text:
@@ -225,7 +234,8 @@ class HtmlReader:
                 Block(Kind.PARAGRAPH, own, 0, matter) for own in read_preformatted(text)
             )
         elif not (is_note or (is_only_links and any(map(str.isalpha, text)))):
-            self.blocks.append(Block(Kind.PARAGRAPH, signs.tidy(text), 0, matter))
+            is_item = any(element.tag in _ITEMS for element, _ in self._open[-2:])
+            self.blocks.append(Block(Kind.PARAGRAPH, signs.tidy(text), 0, matter, is_item))
 
 
 def _classes(element: Element) -> set[str]:

@@ -21,6 +21,7 @@ class Block:
     text: str = ""
     level: int = 0  # of a heading; 1 is the highest
     matter: str = ""  # what the markup calls it, if it is front or back matter
+    is_item: bool = False  # of a list or a table
 
 
 @dataclass

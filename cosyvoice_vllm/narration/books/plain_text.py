@@ -18,7 +18,7 @@ def read_plain_text(text: str) -> list[Block]:
     blocks = [block for lines in _paragraphs(text) for block in _blocks(lines)]
     if not any(block.kind == Kind.HEADING for block in blocks):
         blocks = _with_unnamed_headings(blocks)
-    return _without_page_numbers(blocks)
+    return blocks
 
 
 def read_preformatted(text: str) -> list[str]:
@@ -88,9 +88,7 @@ def _blocks(lines: list[str]) -> Iterator[Block]:
 
 
 def _joined(lines: list[str]) -> str:
-    """One line. A hyphen or a dash at a line's end takes no space after it."""
     text = "\n".join(map(str.strip, lines))
-    text = re.sub(r"(?<=\w[-—])\n(?=\w)|(?<=--)\n|\xad\n", "", text)
     return signs.tidy(_ITALICS.sub("", text) if signs.has_words(text) else text)
 
 
@@ -111,31 +109,6 @@ def _with_unnamed_headings(blocks: list[Block]) -> list[Block]:
         Block(Kind.HEADING, block.text, 2) if index in chosen else block
         for index, block in enumerate(blocks)
     ]
-
-
-def _without_page_numbers(blocks: list[Block]) -> list[Block]:
-    """A paragraph that a page's end, or double spacing, has cut is made whole again."""
-    runs: list[list[Block]] = []
-    is_after_page = False
-    for block in blocks:
-        if block.kind == Kind.PARAGRAPH and signs.is_page_number(block.text):
-            is_after_page = True
-            continue
-        above = runs[-1][-1] if runs else block
-        is_open = runs and above.kind == block.kind == Kind.PARAGRAPH and _is_open(above.text)
-        if is_open and (is_after_page or block.text[:1].islower()):
-            runs[-1].append(block)
-        else:
-            runs.append([block])
-        is_after_page = False
-    return [
-        Block(Kind.PARAGRAPH, _joined([block.text for block in run])) if run[1:] else run[0]
-        for run in runs
-    ]
-
-
-def _is_open(text: str) -> bool:
-    return columns(text) > 25 and signs.has_words(text) and not ends_sentence(text)
 
 
 def _is_heading(line: str) -> bool:

@@ -40,6 +40,8 @@ NOTE_MARK = re.compile(r"\s?\[\^?(\d{1,3}|[A-Z*†‡])\]|(?<=[.,;:!?”’\"])(
 _CUT_WIDE_TEXT = re.compile(
     r"(?<=[\u3001-\u9fff\uff00-\uffef])[ \t]*\n\s*(?=[\u3001-\u9fff\uff00-\uffef])"
 )
+# A hyphen or a dash at a line's end takes no space after it.
+_CUT_WORD = re.compile(r"(?:(?<=\w[-—])|(?<=--)|(?<=\xad))\n\s*+(?=\w)")
 _INVISIBLE = re.compile("[\xad\u200b\u2060]")
 
 CONTENTS_TITLE = re.compile(
@@ -59,6 +61,10 @@ OUTER_TITLE = re.compile(
 )
 BACK_TITLE = re.compile("notes|index", re.IGNORECASE)
 OWN_PART = re.compile(rf"\b(?:{_OWN_PART})\b", re.IGNORECASE)
+PART = re.compile(r"(?:part|book|volume|teil|livre|libro|часть)|.*[卷部篇부]$")  # of a label
+LEGAL = re.compile(
+    r"©|\b(?:copyright|ISBN|trademarks?|publishers?|permission|fictitious(?:ly)?)\b|版权", re.I
+)
 IMPRINT = re.compile(
     r"©|^copyright\b|all rights reserved|\bISBN\b|^(?:(?:first )?published|produced|printed"
     r"|translated|illustrated|edited|e-?text prepared) (?:by|in)\b|^by (?-i:[A-Z])[^,]{0,40}$"
@@ -69,7 +75,8 @@ IMPRINT = re.compile(
 
 def tidy(text: str) -> str:
     """One line, without the page numbers and asides that transcribers put in brackets."""
-    return " ".join(_CUT_WIDE_TEXT.sub("", _INVISIBLE.sub("", without_asides(text))).split())
+    text = _INVISIBLE.sub("", _CUT_WORD.sub("", without_asides(text)))
+    return " ".join(_CUT_WIDE_TEXT.sub("", text).split())
 
 
 def without_asides(text: str) -> str:
@@ -90,15 +97,19 @@ def is_bare_number(text: str) -> bool:
     return _BARE_NUMBER.fullmatch(text) is not None
 
 
+def opening_number(text: str) -> str:
+    """The number of a heading such as "IV" or "4. Rain". Empty for any other text."""
+    first, _, rest = text.partition(" ")
+    return first if is_bare_number(first.rstrip(":")) and (not rest or first[-1] in ".:") else ""
+
+
 def is_page_number(text: str) -> bool:
     return _PAGE_NUMBER.fullmatch(text) is not None
 
 
 def is_prose(text: str) -> bool:
     """Whether a paragraph is running text, and no line of a title page or a table of contents."""
-    is_entry = chapter_label(text) or (
-        is_bare_number(text.partition(" ")[0].rstrip(":")) and (text.partition(" ")[0][-1] in ".:")
-    )
+    is_entry = chapter_label(text) or opening_number(text)
     if len(text) > 200:
         return not is_entry
     return ends_sentence(text) and not (is_entry or text.isupper() or IMPRINT.search(text))
