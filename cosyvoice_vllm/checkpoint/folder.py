@@ -47,7 +47,7 @@ class ModelFolder:
 def open_folder(model_dir: str | os.PathLike[str], llm_file: str = DEFAULT_LLM_FILE) -> ModelFolder:
     """Check a local folder, or download the Hugging Face repository of that name."""
     path = Path(model_dir).expanduser()
-    if not path.exists() and _is_repository_id(str(model_dir)):
+    if not path.exists() and is_repository_id(str(model_dir)):
         path = _download(str(model_dir), llm_file)
     try:
         family = _family_of(path)
@@ -57,7 +57,7 @@ def open_folder(model_dir: str | os.PathLike[str], llm_file: str = DEFAULT_LLM_F
     return ModelFolder(path.resolve(), family, family.read_config(path), llm_file)
 
 
-def _is_repository_id(name: str) -> bool:
+def is_repository_id(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) is not None
 
 

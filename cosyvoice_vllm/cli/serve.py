@@ -1,4 +1,4 @@
-"""Serve CosyVoice2 over gRPC and HTTP."""
+"""Serve CosyVoice over gRPC and HTTP."""
 
 import argparse
 import logging
@@ -11,8 +11,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from cosyvoice_vllm.cli import access_flags, common, environment, limit_flags, training_flags
-from cosyvoice_vllm.core.errors import EngineError
+from cosyvoice_vllm.core.errors import ConfigurationError, EngineError
 from cosyvoice_vllm.core.extras import needs_server
+from cosyvoice_vllm.core.settings import Settings
 
 _GRACE_SECONDS = 5
 _EXIT_SECONDS = 30
@@ -27,13 +28,21 @@ def main() -> None:
     # While the model loads there is nothing to drain, and an exception may never get out of vLLM.
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     with common.command(parser.prog), suppress(KeyboardInterrupt):
-        _serve(args)
+        if args.check:
+            _check(args)
+        else:
+            _serve(args)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = common.new_parser("cosyvoice-serve", __doc__)
     parser.epilog = environment.HELP
     common.add_model_flag(parser)
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="say whether the server could start and how many streams fit, and download nothing",
+    )
     parser.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
     parser.add_argument(
         "--port", type=_port, default=50000, help="0 picks a free one (default: %(default)s)"
@@ -63,22 +72,38 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _serve(args: argparse.Namespace) -> None:
-    if args.no_request_log:
-        logging.getLogger("cosyvoice_vllm.requests").setLevel(logging.WARNING)
-    pronunciations = common.read_pronunciations(args.pronunciations)
-    settings = common.engine_settings(
+def _settings(args: argparse.Namespace) -> Settings:
+    return common.engine_settings(
         args,
         voice_dir=args.voice_dir,
-        pronunciations=pronunciations,
+        pronunciations=common.read_pronunciations(args.pronunciations),
         trim_silence=args.trim_silence,
         **training_flags.settings(args),
     )
+
+
+def _check(args: argparse.Namespace) -> None:
+    settings = _settings(args)
+    limit_flags.limits(args)
+    with needs_server():
+        from cosyvoice_vllm.engine.health.diagnosis import diagnose
+    access_flags.server_access(args)
+    has_fault = False
+    for finding in diagnose(settings):
+        print(f"{'FAULT' if finding.is_fault else 'ok':5} {finding.subject}: {finding.text}")
+        has_fault |= finding.is_fault
+    if has_fault:
+        raise ConfigurationError("The server could not start.")
+
+
+def _serve(args: argparse.Namespace) -> None:
+    if args.no_request_log:
+        logging.getLogger("cosyvoice_vllm.requests").setLevel(logging.WARNING)
+    settings = _settings(args)
     limits = limit_flags.limits(args)
     with needs_server():
         from cosyvoice_vllm.engine import heap
         from cosyvoice_vllm.engine.engine import Engine
-        from cosyvoice_vllm.engine.health.machine import check_machine
         from cosyvoice_vllm.server.open_files import raise_file_limit
         from cosyvoice_vllm.server.server import Server
 
@@ -87,7 +112,6 @@ def _serve(args: argparse.Namespace) -> None:
         heap.freeze()
         return engine
 
-    check_machine(settings.device)
     raise_file_limit()
     access, grace = access_flags.server_access(args), 0
     http_port = getattr(args, "http_port", _HTTP_PORT)

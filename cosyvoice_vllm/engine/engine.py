@@ -24,6 +24,7 @@ from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.calls import UnaryCall
 from cosyvoice_vllm.engine.fingerprints import Fingerprints
 from cosyvoice_vllm.engine.hardware import GIB, choose_hardware
+from cosyvoice_vllm.engine.health.machine import check_machine
 from cosyvoice_vllm.engine.health.metrics import Metrics
 from cosyvoice_vllm.engine.health.stalls import FlowWatch, LmWatch
 from cosyvoice_vllm.engine.loop import LoopThread
@@ -126,6 +127,7 @@ class Engine:
 
     def _load(self, stack: ExitStack) -> None:
         settings = self._settings
+        check_machine(settings.device)
         folder = open_folder(settings.model_dir, settings.llm_file)
         hardware = self._hardware = choose_hardware(settings)
         hardware.use_cores()

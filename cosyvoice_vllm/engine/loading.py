@@ -94,9 +94,13 @@ def load_voices(
 
 def count_pages(folder: ModelFolder, hardware: Hardware, facts: Facts) -> int:
     """What the budget leaves for the flow cache."""
-    files = (folder.path / name for name in folder.family.clip_models)
-    onnx = sum(file.stat().st_size for file in files if file.exists())
+    onnx = clip_model_bytes(folder)
     return hardware.num_pages(folder.config.lm, facts.weight_bytes, facts.page_bytes, onnx)
+
+
+def clip_model_bytes(folder: ModelFolder) -> int:
+    files = (folder.path / name for name in folder.family.clip_models)
+    return sum(file.stat().st_size for file in files if file.exists())
 
 
 def _origin(folder: ModelFolder) -> Origin:

@@ -101,6 +101,7 @@ class _Conversation:
             async for command in commands:
                 await self._obey(command)
                 del command  # or a quiet connection would keep its last clip
+                await asyncio.sleep(0)  # thousands of messages may have arrived at once
             for turn in self._turns.values():
                 turn.utterance.end()
             await asyncio.gather(*(turn.relay for turn in self._turns.values()))

@@ -18,6 +18,7 @@ class Intake:
     def __init__(self) -> None:
         self._held = HeldBytes()
         self._parsers = ThreadPoolExecutor(2, "cosyvoice-parser")
+        self._voice_makers = ThreadPoolExecutor(2, "cosyvoice-uploads")
 
     def claim(self) -> Claim:
         return Claim(self._held)
@@ -27,3 +28,7 @@ class Intake:
         if num_bytes <= SMALL_MESSAGE_BYTES:
             return work()
         return await asyncio.get_running_loop().run_in_executor(self._parsers, work)
+
+    async def make_voices(self, work: Callable[[], _T]) -> _T:
+        """Prepare an uploaded clip or file of voices. Few run at once, and nothing else waits."""
+        return await asyncio.get_running_loop().run_in_executor(self._voice_makers, work)

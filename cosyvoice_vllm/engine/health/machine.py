@@ -16,7 +16,7 @@ from cosyvoice_vllm.core.errors import ConfigurationError
 _log = logging.getLogger(__name__)
 _FIRST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
 _LEAST_CAPABILITY = (7, 5)
-_ON_CPU = "To serve on the CPU, give --device cpu."
+_ON_CPU = "Or choose the CPU, with --device cpu."
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def check_machine(device: str) -> None:
     if faults := [finding.text for finding in findings if finding.is_fault]:
         raise ConfigurationError(" ".join([*faults, _ON_CPU]))
     if findings and not torch.cuda.is_available():
-        _log.warning("Serving on the CPU. %s", findings[0].text)
+        _log.warning("Running on the CPU. %s", findings[0].text)
 
 
 def examine_machine(device: str) -> list[Finding]:

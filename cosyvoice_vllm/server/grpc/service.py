@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
 from contextlib import aclosing
+from functools import partial
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.voice_info import VoiceInfo
@@ -83,7 +84,8 @@ class TextToSpeech(tts_pb2_grpc.TextToSpeechServicer):
     ) -> tts_pb2.VoiceInfo:
         async with serving(self._engine, context) as engine:
             arguments = request.name, request.clip, request.transcript
-            info = await asyncio.to_thread(engine.voices.add, *arguments, replace=request.replace)
+            add = partial(engine.voices.add, *arguments, replace=request.replace)
+            info = await self._intake.make_voices(add)
             return tts_pb2.VoiceInfo(**to_fields(info))
 
     async def RemoveVoice(
@@ -97,10 +99,8 @@ class TextToSpeech(tts_pb2_grpc.TextToSpeechServicer):
         self, request: tts_pb2.ImportVoicesRequest, context: Context
     ) -> tts_pb2.ListVoicesResponse:
         async with serving(self._engine, context) as engine:
-            store = engine.voices.import_spk2info
-            return _listing(
-                await asyncio.to_thread(store, request.spk2info, replace=request.replace)
-            )
+            add = partial(engine.voices.import_spk2info, request.spk2info, replace=request.replace)
+            return _listing(await self._intake.make_voices(add))
 
     async def GetInfo(
         self, request: tts_pb2.GetInfoRequest, context: Context

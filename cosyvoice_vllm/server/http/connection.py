@@ -13,16 +13,29 @@ from cosyvoice_vllm.server.held_bytes import Claim, HeldBytes
 from cosyvoice_vllm.server.http import errors
 from cosyvoice_vllm.server.http.streaming import Playback
 
+MAX_HEAD_BYTES = 32 << 10  # of the request line and the headers
+
+
+class _Parser(h11.Connection):
+    """h11's own limit spares a head that has arrived in one piece."""
+
+    def next_event(self) -> Any:
+        if self.their_state is h11.IDLE:
+            waiting, _ = self.trailing_data
+            if len(waiting) > MAX_HEAD_BYTES and waiting.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES) < 0:
+                raise h11.RemoteProtocolError("The request's head is too long.")
+        return super().next_event()
+
 
 class Connection(H11Protocol):
     """It ends when its caller stops in the middle of a request, or before one.
 
-    uvicorn only times the pause after a reply. Unlike its other parser, h11 also bounds the size
-    of the headers.
+    uvicorn only times the pause after a reply.
     """
 
     def __init__(self, idle_timeout: float, **arguments: Any) -> None:
         super().__init__(**arguments)
+        self.conn = _Parser(h11.SERVER, MAX_HEAD_BYTES)
         self._idle_timeout = idle_timeout
         self._timer: asyncio.TimerHandle | None = None
         self._is_upgraded = False

@@ -4,9 +4,10 @@ import asyncio
 import time
 from collections.abc import Awaitable
 from dataclasses import asdict
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Response, UploadFile
+from fastapi import APIRouter, Form, Request, Response, UploadFile
 from pydantic import BaseModel
 
 from cosyvoice_vllm.engine.engine import Engine
@@ -58,6 +59,7 @@ def make_router(engine: Awaitable[Engine]) -> APIRouter:
 
     @router.post("")
     async def add_voice(
+        http: Request,
         name: Annotated[str, Form()],
         audio_sample: UploadFile,
         ref_text: Annotated[str, Form(description="What the clip says")] = "",
@@ -65,17 +67,19 @@ def make_router(engine: Awaitable[Engine]) -> APIRouter:
     ) -> AddedVoice:
         """Store a voice made from a clip. The server needs `--voice-dir`."""
         voices, clip = (await asyncio.shield(engine)).voices, await audio_sample.read()
-        info = await asyncio.to_thread(voices.add, name, clip, ref_text, replace=replace)
+        add = partial(voices.add, name, clip, ref_text, replace=replace)
+        info = await http.app.state.intake.make_voices(add)
         return AddedVoice(id=info.name, created_at=int(time.time()), **asdict(info))
 
     @router.post("/check")
     async def check_clip(
+        http: Request,
         audio_sample: UploadFile,
         ref_text: Annotated[str, Form(description="What the clip says")] = "",
     ) -> CheckedClip:
         """Whether a clip makes a voice. Nothing is stored."""
-        voices = (await asyncio.shield(engine)).voices
-        voice = await asyncio.to_thread(voices.from_clip, await audio_sample.read(), ref_text)
+        voices, clip = (await asyncio.shield(engine)).voices, await audio_sample.read()
+        voice = await http.app.state.intake.make_voices(partial(voices.from_clip, clip, ref_text))
         return CheckedClip(**asdict(describe("", voice, "clip")))
 
     @router.delete("/{name:path}")
@@ -88,5 +92,5 @@ def make_router(engine: Awaitable[Engine]) -> APIRouter:
 
 def _listing(engine: Engine) -> str:
     voices = [Voice(id=info.name, **asdict(info)) for info in engine.voices.list()]
-    can_store = engine.voices._store is not None
+    can_store = engine.voices.has_store
     return VoiceList(data=voices, voices=voices, can_store=can_store).model_dump_json()

@@ -51,7 +51,7 @@ def make_handler(engine: Awaitable[Engine], intake: Intake) -> grpc.GenericRpcHa
     async def register(data: bytes, context: Context) -> bytes:
         async with serving(engine, context) as ready:
             try:
-                name = await asyncio.to_thread(_register, ready, data)
+                name = await intake.make_voices(lambda: _register(ready, data))
                 response = RegisterResponse(status=RegisterResponse.STATUS_OK, voice=name)
             except CosyVoiceError as error:  # its clients look for a failure in the body
                 _log.warning("RegisterSpk failed: %s", error)

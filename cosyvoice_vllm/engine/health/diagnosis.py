@@ -1,0 +1,42 @@
+"""What `cosyvoice-serve --check` says: whether an engine could start, and what it could serve."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from cosyvoice_vllm.checkpoint.folder import is_repository_id, open_folder
+from cosyvoice_vllm.core.errors import CosyVoiceError
+from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.engine.hardware import GIB, choose_hardware
+from cosyvoice_vllm.engine.health.footprint import measure_footprint, official_footprint
+from cosyvoice_vllm.engine.health.machine import Finding, examine_machine
+
+
+def diagnose(settings: Settings) -> Iterator[Finding]:
+    """It downloads nothing, and leaves out what a fault keeps it from learning."""
+    yield from (machine := examine_machine(settings.device))
+    if any(finding.is_fault and finding.subject == "GPU" for finding in machine):
+        return
+    subject, name = "Engine", str(settings.model_dir)
+    try:
+        hardware = choose_hardware(settings)
+        budget = f"a memory budget of {hardware.memory_bytes / GIB:.1f} GiB"
+        yield Finding(subject, f"{hardware.backend} on {hardware.device.type}, with {budget}")
+
+        subject = "Model"
+        if is_repository_id(name) and not Path(name).exists():
+            footprint = official_footprint(name)
+            yield Finding(subject, f"{name} is no folder here, so it comes from Hugging Face")
+        else:
+            folder = open_folder(name, settings.llm_file)
+            footprint = measure_footprint(folder, hardware)
+            yield Finding(subject, f"{folder.family.name}, in {folder.path}")
+
+        subject = "Live streams"
+        if settings.tokens_only:
+            return
+        if footprint is None:
+            yield Finding(subject, "not known; download the model, and give its folder")
+        else:
+            yield Finding(subject, f"the memory allows about {footprint.num_streams(hardware)}")
+    except CosyVoiceError as error:
+        yield Finding(subject, str(error), is_fault=True)

@@ -1,0 +1,125 @@
+"""What a first start says of the machine, and `cosyvoice-serve --check`. The GPU is a stand-in."""
+
+import json
+from types import SimpleNamespace
+
+import huggingface_hub
+import pytest
+import torch
+
+from cosyvoice_vllm import ConfigurationError, Synthesizer
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3
+from cosyvoice_vllm.checkpoint.folder import open_folder
+from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.engine import hardware
+from cosyvoice_vllm.engine.hardware import GIB, choose_hardware
+from cosyvoice_vllm.engine.health import machine
+from cosyvoice_vllm.engine.health.diagnosis import diagnose
+from cosyvoice_vllm.engine.health.footprint import measure_footprint, official_footprint
+from cosyvoice_vllm.tools.seeded.folder import seeded_folder
+from tests.commands import run
+from tests.paths import DEMO, ROOT, external
+
+
+@pytest.fixture
+def host(monkeypatch, tmp_path):
+    """A GPU install on a sound machine with a T4, for the test to spoil."""
+    card = SimpleNamespace(name="Tesla T4", total_memory=15 * GIB, major=7, minor=5)
+    host = SimpleNamespace(card=card, driver=(13, 0), free=14.5 * GIB, downloads=[])
+    host.compiler, host.header = tmp_path / "gcc", tmp_path / "Python.h"
+    host.compiler.touch(0o755)
+    host.header.touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    for owner, name, value in [
+        (machine.sysconfig, "get_path", lambda *_: tmp_path),
+        (machine, "_is_gpu_install", lambda: True),
+        (machine, "_driver_cuda", lambda: host.driver),
+        (torch.version, "cuda", "13.0"),
+        (torch.cuda, "is_available", lambda: (host.driver or ()) >= (13, 0)),
+        (torch.cuda, "get_device_properties", lambda _: card),
+        (torch.cuda, "is_bf16_supported", lambda **_: False),
+        (hardware, "_free_gpu_bytes", lambda _: host.free),
+        (hardware, "_vllm_obstacle", lambda _: None),
+        (huggingface_hub, "snapshot_download", lambda name, **_: host.downloads.append(name)),
+    ]:
+        monkeypatch.setattr(owner, name, value)
+    yield host
+    assert not host.downloads
+
+
+def said(**settings):
+    return {finding.subject: finding for finding in diagnose(Settings(**settings))}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cure"),
+    [
+        (lambda host: setattr(host, "driver", (12, 8)), "CUDA 12.8.*driver 580"),
+        (lambda host: host.compiler.unlink(), "apt install gcc"),
+        (lambda host: host.header.unlink(), r"apt install python3\.\d+-dev"),
+        (lambda host: setattr(host.card, "major", 6), "too old"),
+    ],
+    ids=["driver", "compiler", "header", "card"],
+)
+def test_a_fault_is_named_before_the_download(host, spoil, cure):
+    spoil(host)
+    with pytest.raises(ConfigurationError, match=cure) as caught:
+        Synthesizer()
+    (fault,) = (finding for finding in said().values() if finding.is_fault)
+    assert fault.text in str(caught.value)
+    assert not machine.examine_machine("cpu")
+
+
+def test_without_a_driver_the_cpu_is_taken_aloud_or_not_at_all(host, caplog):
+    host.driver = None
+    machine.check_machine("auto")
+    assert "on the CPU" in caplog.text and "--gpus all" in caplog.text
+    with pytest.raises(ConfigurationError, match="no NVIDIA driver"):
+        machine.check_machine("cuda")
+
+
+def test_the_streams_follow_the_free_memory(host):
+    assert not any(finding.is_fault for finding in said().values())
+    assert said()["Live streams"].text == "the memory allows about 38"
+    assert said(memory_gib=8)["Live streams"].text == "the memory allows about 13"
+    host.free = 4 * GIB
+    assert said()["Live streams"].is_fault and "very least" in said()["Live streams"].text
+    assert "not known" in said(model_dir="someone/model")["Live streams"].text
+
+
+@pytest.mark.parametrize("family", [COSYVOICE2, COSYVOICE3], ids=lambda family: family.name)
+def test_the_manual_gives_the_least_memory(host, family):
+    (row,) = (
+        line
+        for line in (ROOT / "docs/install.md").read_text().splitlines()
+        if "Free memory" in line
+    )
+    least = float(row.partition(f" GiB for {family.name}")[0].split()[-1])
+    for free, is_fault in (least, False), (least - 0.5, True):
+        host.free = free * GIB
+        assert said(model_dir=family.repository)["Live streams"].is_fault == is_fault
+
+
+def test_the_recorded_footprint_is_that_of_a_full_size_model():
+    measured = measure_footprint(
+        open_folder(seeded_folder()), choose_hardware(Settings(device="cpu"))
+    )
+    recorded = official_footprint(COSYVOICE2.repository)
+    assert (measured.lm, measured.page_bytes) == (recorded.lm, recorded.page_bytes)
+
+
+@pytest.mark.parametrize(("family", "kit"), [(COSYVOICE2, "reference"), (COSYVOICE3, "reference3")])
+def test_the_recorded_sizes_are_those_of_the_official_files(family, kit):
+    files = json.loads(external(f"{kit}/manifest/official_folder.json").read_text())["files"]
+    recorded = official_footprint(family.repository)
+    assert recorded.weight_bytes == files["flow.pt"]["bytes"] + files["hift.pt"]["bytes"]
+    assert recorded.clip_bytes == sum(files[name]["bytes"] for name in family.clip_models)
+
+
+def test_the_command_prints_its_findings_and_exits():
+    flags = ["--check", "--model-dir", DEMO, "--device", "cpu", "--backend", "torch"]
+    sound, small = run("serve", *flags), run("serve", *flags, "--memory-gib", 0.1)
+    assert (sound.returncode, small.returncode) == (0, 1)
+    assert sound.stdout.splitlines()[-1].startswith("ok    Live streams: the memory allows about")
+    assert small.stdout.splitlines()[-1].startswith("FAULT Live streams: A memory budget of 0.1")

@@ -1,0 +1,36 @@
+import httpx
+import pytest
+
+from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.server.access import Access
+from cosyvoice_vllm.server.server import Server
+from tests.paths import DEMO
+from tests.server.access.keys import ADMIN_KEY
+
+
+@pytest.fixture(scope="package")
+def engine(tmp_path_factory):
+    voices = tmp_path_factory.mktemp("voices")
+    engine = Engine(Settings(model_dir=DEMO, backend="torch", device="cpu", voice_dir=voices))
+    yield engine
+    engine.close()
+
+
+@pytest.fixture
+def start(engine):
+    """Starts a server in this process. It has an `http` client and a `socket_url`."""
+    servers = []
+
+    def start(served=engine, tls=None, **arguments):
+        server = Server("127.0.0.1", 0, 0, access=Access(admin_key=ADMIN_KEY, tls=tls), **arguments)
+        servers.append(server)
+        server.serve(served)
+        server.http = httpx.Client(base_url=f"http://{server.http_address}", timeout=300)
+        server.socket_url = f"ws://{server.http_address}/v1/audio/conversation"
+        return server
+
+    yield start
+    for server in servers:
+        server.http.close()
+        server.stop()
