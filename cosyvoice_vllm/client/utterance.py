@@ -73,7 +73,8 @@ class Utterance:
         rest = self._segments[len(whole) :]
         partial = _as_partial(rest[0]) if rest else self._partial
         is_begun = partial is not None and partial.sample_start < position
-        ends = [part.text_end for part in (*whole, *self._words) if part.sample_end <= position]
+        ends = [segment.text_end for segment in whole]
+        ends += [word.text_end for word in self._words if word.sample_end <= position]
         text = "".join(self._texts)[: max(ends, default=0)]
         return Heard(segments=whole, partial=partial if is_begun else None, text=text)
 

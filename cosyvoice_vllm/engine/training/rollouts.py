@@ -4,9 +4,10 @@ import asyncio
 import secrets
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 
-from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import Interleaving, Options
 from cosyvoice_vllm.core.rollout import MAX_SAMPLES, Rollout, Sample
@@ -64,8 +65,8 @@ class Sampling:
         stages, options = self._stages, self._options
         voice = await stages.prompts.voice(options)
         prompt = await stages.prompts.lm_prompt(resolve_mode(options, voice), voice, options)
-        loop = asyncio.get_running_loop()
-        ids, prompt = await loop.run_in_executor(stages.text_threads, self._read_text, prompt)
+        reading = stages.text_threads.submit_behind(partial(self._read_text, prompt))
+        ids, prompt = await asyncio.wrap_future(reading)
         limits = options.min_tokens, options.max_tokens
         requests = []
         for index in range(count):
@@ -89,7 +90,7 @@ class Sampling:
             if isinstance(event, SegmentEnd)
         )
         if not (ids := encode_text(text.rstrip(), "text", self._stages.tokenizer)):
-            raise InvalidRequestError("The text holds nothing to speak.")
+            raise NothingToSpeakError
         return ids, self._stages.prompts.with_opening(prompt, stream)
 
     async def _run(self, requests: Sequence[LmRequest]) -> Rollout:

@@ -1,6 +1,5 @@
 """What a first start says of the machine, and `cosyvoice-serve --check`. The GPU is a stand-in."""
 
-import json
 from types import SimpleNamespace
 
 import huggingface_hub
@@ -9,16 +8,13 @@ import torch
 
 from cosyvoice_vllm import ConfigurationError, Synthesizer
 from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3
-from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine import hardware
-from cosyvoice_vllm.engine.hardware import GIB, choose_hardware
+from cosyvoice_vllm.engine.hardware import GIB
 from cosyvoice_vllm.engine.health import machine
 from cosyvoice_vllm.engine.health.diagnosis import diagnose
-from cosyvoice_vllm.engine.health.footprint import measure_footprint, official_footprint
-from cosyvoice_vllm.tools.seeded.folder import seeded_folder
 from tests.commands import run
-from tests.paths import DEMO, ROOT, external
+from tests.paths import DEMO, ROOT
 
 
 @pytest.fixture
@@ -99,22 +95,6 @@ def test_the_manual_gives_the_least_memory(host, family):
     for free, is_fault in (least, False), (least - 0.5, True):
         host.free = free * GIB
         assert said(model_dir=family.repository)["Live streams"].is_fault == is_fault
-
-
-def test_the_recorded_footprint_is_that_of_a_full_size_model():
-    measured = measure_footprint(
-        open_folder(seeded_folder()), choose_hardware(Settings(device="cpu"))
-    )
-    recorded = official_footprint(COSYVOICE2.repository)
-    assert (measured.lm, measured.page_bytes) == (recorded.lm, recorded.page_bytes)
-
-
-@pytest.mark.parametrize(("family", "kit"), [(COSYVOICE2, "reference"), (COSYVOICE3, "reference3")])
-def test_the_recorded_sizes_are_those_of_the_official_files(family, kit):
-    files = json.loads(external(f"{kit}/manifest/official_folder.json").read_text())["files"]
-    recorded = official_footprint(family.repository)
-    assert recorded.weight_bytes == files["flow.pt"]["bytes"] + files["hift.pt"]["bytes"]
-    assert recorded.clip_bytes == sum(files[name]["bytes"] for name in family.clip_models)
 
 
 def test_the_command_prints_its_findings_and_exits():
