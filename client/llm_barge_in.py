@@ -52,14 +52,12 @@ class Loudspeaker:
         return (len(self.played) - start) // 2
 
 
-async def write(utterance: Utterance, reply: str, written: list[str]) -> None:
+async def write(utterance: Utterance, reply: str) -> None:
     async for token in llm_tokens(reply):
         if token == TOOL_CALL:
-            utterance.flush()  # the words so far are spoken while the tool runs
-            await asyncio.sleep(1)
+            await asyncio.sleep(1)  # `flush_after` has the words so far spoken meanwhile
         else:
             utterance.append(token)
-            written.append(token)
     utterance.end()
 
 
@@ -81,19 +79,15 @@ async def say(
     barge_in_after: float = float("inf"),
 ) -> str:
     """Returns what the user heard, which is what belongs in the LLM's history."""
-    utterance = conversation.open(sample_rate=RATE)
-    written: list[str] = []
+    utterance = conversation.open(sample_rate=RATE, word_times=True, flush_after=0.3)
     async with asyncio.TaskGroup() as tasks:
-        writing = tasks.create_task(write(utterance, reply, written))
+        writing = tasks.create_task(write(utterance, reply))
         receiving = tasks.create_task(receive(conversation, speaker))
         position = await speaker.play(receiving, barge_in_after)
         writing.cancel()
         utterance.cancel()  # has no effect if it was played to its end
     speaker.waiting.clear()  # the last event has come, so no more audio will
-
-    heard = utterance.heard(position)
-    text = "".join(written)[: heard.segments[-1].text_end] if heard.segments else ""
-    return f"{text} [interrupted during: {heard.partial.text}]".lstrip() if heard.partial else text
+    return utterance.heard(position).text
 
 
 async def main() -> None:

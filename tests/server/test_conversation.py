@@ -198,7 +198,8 @@ def test_the_barge_in_example_reports_what_was_heard(torch_server, tmp_path):
     script, output = ROOT / "client" / "llm_barge_in.py", tmp_path / "heard.wav"
     flags = ["--server", torch_server.address, "--barge-in-after", "2.5", "--output", output]
     lines = subprocess.check_output([sys.executable, script, *flags], text=True).splitlines()
-    assert lines[0].startswith("Agent: Let me check. [interrupted during: Your order will")
+    assert lines[0].startswith("Agent: Let me check.")
+    assert "Agent: Let me check. Your order will arrive on Thursday between".startswith(lines[0])
     assert lines[2] == "Agent: Thank you for calling, and have a pleasant evening."
     with wave.open(str(output)) as file:
         assert file.getnframes() > 4 * file.getframerate()
