@@ -49,6 +49,7 @@ class Runner:
         return [output.cpu().numpy() for output in self._function(*inputs)]
 
     def then(self, second: Self, chain: Chain) -> ChainResult:
+        """The host waits for each call."""
         started_at = time.monotonic()
         first = self(chain.first) if chain.first else ()
         seconds = time.monotonic() - started_at
@@ -56,6 +57,10 @@ class Runner:
             is_fresh = sources >= 0
             rows[is_fresh] = first[0].reshape(-1, rows.shape[1])[sources[is_fresh]]
         return ChainResult(first, [second(arrays) for arrays, _ in chain.second], seconds)
+
+    def queue(self, second: Self, chain: Chain) -> ChainResult:
+        """The same results as `then`, with as few waits as the device allows."""
+        return self.then(second, chain)
 
 
 class Lane:
@@ -90,14 +95,20 @@ class GraphRunner(Runner):
                 outputs = function(*inputs)
                 graph.capture_end()
                 self._graphs[size] = graph, inputs, outputs
-                self(make_empty_batch(size))  # the first launch uploads it, and pins its memory
+                self(make_empty_batch(size))  # the first launch uploads it
         torch.cuda.empty_cache()
 
+    @torch.inference_mode()
     def __call__(self, arrays: Arrays) -> Arrays:
-        return self.then(self, Chain(arrays, ())).first
+        graph, inputs, outputs = self._graphs[len(arrays[0])]
+        with torch.cuda.stream(self._stream):
+            for buffer, array in zip(inputs, arrays, strict=True):
+                buffer.copy_(torch.from_numpy(array), non_blocking=True)
+            graph.replay()
+            return [output.cpu().numpy() for output in outputs]
 
     @torch.inference_mode()
-    def then(self, second: Self, chain: Chain) -> ChainResult:
+    def queue(self, second: Self, chain: Chain) -> ChainResult:
         """All of it is queued before the host waits, once."""
         began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         with torch.cuda.stream(self._stream):

@@ -85,6 +85,10 @@ class AcousticModel(Batcher):
     def run(self, chain: Chain) -> ChainResult:
         return self._run_flow.then(self._run_vocoder, chain)
 
+    def run_queued(self, chain: Chain) -> ChainResult:
+        """`run` without a wait between the networks, for a thread that shares its interpreter."""
+        return self._run_flow.queue(self._run_vocoder, chain)
+
     def close(self) -> None:
         """Its memory goes with the last reference to it."""
 

@@ -46,10 +46,6 @@ class Ops:
             return y
         return F.gelu(y) if activation == "gelu" else F.silu(y)
 
-    def feed_forward(self, x: Tensor, widen: Linear, narrow: Linear) -> Tensor:
-        """The two layers with a norm before and GELU between them, added to `x`."""
-        return self.linear(self.norm_linear(x, widen, "gelu"), narrow, x)
-
     def norm_mish(self, x: Tensor, norm: Norm, shift: Tensor | None = None) -> Tensor:
         y = F.mish(F.layer_norm(x, x.shape[1:], norm.gain, norm.bias, NORM_EPS))
         return y if shift is None else y.add_(shift)

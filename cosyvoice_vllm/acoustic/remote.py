@@ -58,7 +58,7 @@ class RemoteModel(Batcher):
         self._call("start", num_pages)
 
     def run(self, chain: Chain) -> ChainResult:
-        return self._call("run", chain)
+        return self._call("run_queued", chain)
 
     def close(self) -> None:
         """This also ends a call that is under way."""

@@ -14,18 +14,20 @@ from cosyvoice_vllm.core.environment import keep_private
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.settings import (
+    ARRANGEMENTS,
     BACKENDS,
     DEFAULT_LLM_FILE,
     DEFAULT_MODEL,
     DEVICES,
     DTYPES,
+    LM_WORKERS,
     QUANTIZATIONS,
     Settings,
 )
 
 # The flags whose values go into `Settings` as they are.
 _PLAIN_FLAGS = (
-    *("model_dir", "llm_file", "backend", "device"),
+    *("model_dir", "llm_file", "backend", "device", "lm_worker", "arrangement"),
     *("dtype", "vocoder_dtype", "quantization", "memory_gib"),
 )
 _SEEDED = ("cosyvoice2", "cosyvoice3")
@@ -42,6 +44,20 @@ def add_engine_flags(parser: argparse.ArgumentParser, dtype: str = "auto") -> No
         "--backend", choices=BACKENDS, default="auto", help="what runs the LM (default: auto)"
     )
     group.add_argument("--device", choices=DEVICES, default="auto", help="(default: auto)")
+    group.add_argument(
+        "--lm-worker",
+        choices=LM_WORKERS,
+        default="auto",
+        help="inside vLLM: ours, which makes tokens in bursts and aligns words, or vLLM's own "
+        "(default: auto, which is bursts on a CPU and vllm on a GPU)",
+    )
+    group.add_argument(
+        "--arrangement",
+        choices=ARRANGEMENTS,
+        default="auto",
+        help="one-context runs the flow and the vocoder in vLLM's process, so that a GPU overlaps "
+        "them with the LM (default: auto, which is two-contexts)",
+    )
     group.add_argument(
         "--dtype",
         choices=DTYPES,

@@ -16,13 +16,22 @@ DEFAULT_MEMORY_GIB = 20.0
 BACKENDS = ("auto", "vllm", "torch")
 DEVICES = ("auto", "cuda", "cpu")
 DTYPES = ("auto", "float32", "float16", "bfloat16")
+LM_WORKERS = ("auto", "bursts", "vllm")
+ARRANGEMENTS = ("auto", "one-context", "two-contexts")
 QUANTIZATIONS = ("awq", "fp8")
 ADAPTER_RANKS = (8, 16, 32, 64, 128, 256)
 DEFAULT_ADAPTER_RANK = 64
 # The default queue: so many places for each stream of capacity, and at least so many in all.
 QUEUE_PER_STREAM, LEAST_QUEUE, LEAST_GPU_QUEUE = 4, 32, 256
 
-_CHOICES = {"backend": BACKENDS, "device": DEVICES, "dtype": DTYPES, "vocoder_dtype": DTYPES}
+_CHOICES = {
+    "backend": BACKENDS,
+    "device": DEVICES,
+    "dtype": DTYPES,
+    "vocoder_dtype": DTYPES,
+    "lm_worker": LM_WORKERS,
+    "arrangement": ARRANGEMENTS,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +72,8 @@ class Settings:
     trim_silence: bool = False  # for requests that do not say
     llm_file: str = DEFAULT_LLM_FILE  # in the model folder
     vocoder_dtype: str = "auto"  # which is the flow's
+    lm_worker: str = "auto"  # what runs the LM's steps inside vLLM
+    arrangement: str = "auto"  # whether the flow and the vocoder run in vLLM's process
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -43,6 +43,7 @@ from cosyvoice_vllm.lm.versions import Versions
 from cosyvoice_vllm.scheduler.admission import BATCH_SHARE, Admission
 from cosyvoice_vllm.scheduler.costs import Costs
 from cosyvoice_vllm.scheduler.jobs import Grid
+from cosyvoice_vllm.scheduler.pacing import OVERLAPPED, Pacing
 from cosyvoice_vllm.scheduler.scheduler import Scheduler
 
 _log = logging.getLogger(__name__)
@@ -190,7 +191,8 @@ class Engine:
         grid = Grid(config.flow.block_tokens, config.flow.lookahead_tokens, config.token_seconds)
         least_queue = LEAST_GPU_QUEUE if hardware.is_gpu else LEAST_QUEUE
         admission = Admission(grid, MAX_REQUESTS, self._limits, least_queue)
-        scheduler = Scheduler(grid, num_pages, facts.max_blocks, admission, time.monotonic)
+        pacing = OVERLAPPED if hardware.is_in_one_process else Pacing()
+        scheduler = Scheduler(grid, num_pages, facts.max_blocks, admission, time.monotonic, pacing)
         watch = FlowWatch(scheduler.costs, self._limits.stall_timeout)
         trims = self._settings.trim_silence
         return Renderer(acoustic, scheduler, watch, self._metrics, hardware, trims)

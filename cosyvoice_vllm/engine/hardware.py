@@ -16,7 +16,7 @@ from cosyvoice_vllm.checkpoint.config import LmConfig
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.settings import DEFAULT_MEMORY_GIB, Settings
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
-from cosyvoice_vllm.lm.vllm_backend.arguments import needs_vllms_worker
+from cosyvoice_vllm.lm.vllm_backend.arguments import chooses_bursts
 
 GIB = 2**30
 
@@ -27,8 +27,8 @@ _CPU_LM_CACHE = 2**28
 _MAX_PAGES = 1024
 # GPU memory that is neither weights nor caches: a CUDA context, graphs and their workspaces.
 _OVERHEAD = int(1.8 * GIB)
-_VLLM_WORKER_OVERHEAD = int(1.0 * GIB)  # more for vLLM's own worker
-_CLIP_CONTEXT = int(0.55 * GIB)  # and for ONNX Runtime's, if that is not the flow's
+_VLLM_WORKER_OVERHEAD = int(0.65 * GIB)  # more for vLLM's own worker
+_SECOND_CONTEXT = int(0.55 * GIB)  # and if this process uses the GPU beside vLLM's
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,15 @@ class Hardware:
     memory_bytes: int
     has_vllms_worker: bool = False
     vocoder_dtype: torch.dtype | None = None  # where it is not the flow's
+    is_in_one_process: bool = False  # the flow and the vocoder join the LM in vLLM's
 
     @property
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
 
     @property
-    def is_in_one_process(self) -> bool:
-        """Whether the flow and the vocoder join the LM in vLLM's process, and its CUDA context."""
+    def shares_gpu(self) -> bool:
+        """Whether the LM and the flow compete for a GPU from threads of their own."""
         return self.is_gpu and self.backend == "vllm"
 
     @property
@@ -81,8 +82,8 @@ class Hardware:
         fixed += other_bytes + 2 * clip_bytes
         if self.is_gpu:
             fixed += _OVERHEAD + (_VLLM_WORKER_OVERHEAD if self.has_vllms_worker else 0)
-        if clip_bytes and self.is_in_one_process:
-            fixed += _CLIP_CONTEXT
+        if self.shares_gpu and (clip_bytes or not self.is_in_one_process):
+            fixed += _SECOND_CONTEXT
         if fixed + page_bytes > self.memory_bytes:
             raise ConfigurationError(
                 f"A memory budget of {self.memory_bytes / GIB:.1f} GiB is too small: this model "
@@ -110,12 +111,14 @@ def choose_hardware(settings: Settings) -> Hardware:
         lm_dtype = torch.bfloat16 if settings.quantization else torch.float32
     backend = _choose_backend(settings, device)
     budget = _budget(settings, device)
-    has_vllms_worker = backend == "vllm" and needs_vllms_worker(settings) is not None
     vocoder_dtype = (
         None if settings.vocoder_dtype == "auto" else getattr(torch, settings.vocoder_dtype)
     )
     return Hardware(
-        device, backend, lm_dtype, acoustic_dtype, budget, has_vllms_worker, vocoder_dtype
+        *(device, backend, lm_dtype, acoustic_dtype, budget),
+        has_vllms_worker=backend == "vllm" and not chooses_bursts(settings, device),
+        vocoder_dtype=vocoder_dtype,
+        is_in_one_process=settings.arrangement == "one-context",
     )
 
 
@@ -130,6 +133,10 @@ def _choose_backend(settings: Settings, device: torch.device) -> str:
         )
     if backend == "torch" and settings.engine_args:
         raise ConfigurationError("Engine arguments are vLLM's, but the backend is torch.")
+    if backend == "torch" and (settings.lm_worker, settings.arrangement) != ("auto", "auto"):
+        raise ConfigurationError(
+            "lm_worker and arrangement concern vLLM, but the backend is torch."
+        )
     if backend == "torch" and settings.quantization:
         raise ConfigurationError("Quantised weights need vLLM, but the backend is torch.")
     if settings.quantization and settings.dtype == "float32":

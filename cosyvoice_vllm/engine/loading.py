@@ -45,7 +45,7 @@ def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) ->
         hardware.lm_dtype,
         hardware.lm_cache_bytes(folder.config.lm),
         hardware.lm_threads,
-        setting_arguments(settings),
+        setting_arguments(settings, not hardware.has_vllms_worker),
         settings.quantization,
     )
 

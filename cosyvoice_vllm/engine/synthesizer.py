@@ -55,6 +55,8 @@ class Synthesizer(BlockingCalls):
         trim_silence: bool = False,
         llm_file: str = DEFAULT_LLM_FILE,
         vocoder_dtype: str = "auto",
+        lm_worker: str = "auto",
+        arrangement: str = "auto",
     ) -> None:
         self._engine = Engine(
             Settings(
@@ -73,6 +75,8 @@ class Synthesizer(BlockingCalls):
                 trim_silence=trim_silence,
                 llm_file=llm_file,
                 vocoder_dtype=vocoder_dtype,
+                lm_worker=lm_worker,
+                arrangement=arrangement,
             )
         )
         atexit.register(self._engine.close)

@@ -16,6 +16,7 @@ _SLOW_OVERRUN = 2.0  # the same where one block outlasts the fixed margins, as o
 # Times as long as one block. On a GPU that is several blocks, without which one stream that is
 # late would make all others late, one batch of one block at a time. On a CPU it is one.
 _SHORTEST_BATCH = 1.4
+_LM_PACE = 0.7  # the share of the flow's time for a token that a slowed LM may take
 _MOST_OWED = 8  # blocks of a long segment that count as backlog: the rest is not due soon
 
 
@@ -30,9 +31,13 @@ class Pacing:
     horizon: float = 0.1  # a stream that is due this soon joins a batch that runs anyway
     soon: float = 0.5  # streams that run dry within this compete with a new one's second chunk
     due_work: float = 0.12  # for those streams, past which first chunks wait
-    gather: float = 0.025  # that the flow may idle for a first chunk whose tokens are coming
-    slowest_token: float = 0.008  # to which an LM that outruns the flow is slowed
-    lm_pace: float = 0.7  # no time, but the share of the flow's time for a token that it may take
+    rest: float = 0.025  # between batches while the LM, which takes turns with them, is busy
+    gather: float = 0.0  # that the flow may idle for a first chunk whose tokens are coming
+    slowest_token: float = 0.0  # to which an LM that outruns the flow is slowed
+
+
+# Where the LM and the flow run side by side in one CUDA context, neither needs a turn.
+OVERLAPPED = Pacing(rest=0.0, gather=0.025, slowest_token=0.008)
 
 
 class Pacer:
@@ -53,7 +58,7 @@ class Pacer:
         It takes as much of the GPU for a few rows as for many, so fewer steps leave the flow more.
         """
         per_second = (self._costs.blocks_per_second or math.inf) * self._grid.block_tokens
-        return min(self._pacing.lm_pace * num_streams / per_second, self._pacing.slowest_token)
+        return min(_LM_PACE * num_streams / per_second, self._pacing.slowest_token)
 
     def least_audio(self, job: Job) -> float:
         """A first chunk outlasts the backlog and its own next block, if one more block does it."""

@@ -34,6 +34,7 @@ class _Candidates:
     due_at: float  # when the next job must run that need not yet
     is_first_coming: bool  # the LM is making a first chunk's tokens
     are_first_queued: bool  # more first chunks are ready than may leave
+    is_lm_busy: bool
 
     @property
     def is_awaited(self) -> bool:
@@ -69,7 +70,7 @@ class Scheduler:
         self._max_blocks, self.admission, self._clock = max_blocks, admission, clock
         self._waiting: dict[Job, None] = {}
         self._running: dict[Job, None] = {}
-        self._idle_since = -math.inf
+        self._idle_since = self._rest_until = -math.inf
 
     @property
     def num_jobs(self) -> int:
@@ -155,6 +156,7 @@ class Scheduler:
         self.costs.record(sum(work.num_blocks for work in batch), seconds)
         self.admission.record_pace(self._running)
         self._idle_since = self._clock()
+        self._rest_until = self._idle_since + min(self.pacing.rest, 2 * seconds)
         for work in batch:
             if work.prompt is not None:
                 work.prompt.is_computed = True
@@ -186,6 +188,7 @@ class Scheduler:
             due_at=min([*due_at.values(), *(t for t in starts_at.values() if t > now), math.inf]),
             is_first_coming=any(job.is_starting and job not in starts_at for job in heard),
             are_first_queued=len(first) < len(startable),
+            is_lm_busy=sum(not (job.is_complete or job.is_waiting_for_text) for job in heads) > 2,
         )
 
     def _next_batch_at(self, now: float, candidates: _Candidates) -> float:
@@ -193,8 +196,12 @@ class Scheduler:
             return now
         if not candidates.complete:
             return candidates.due_at
-        gathered_at = self._idle_since + self.pacing.gather if candidates.is_first_coming else now
-        return min(candidates.due_at, gathered_at)
+        free_at = self._idle_since + self.pacing.gather if candidates.is_first_coming else now
+        if candidates.is_lm_busy and now < self._rest_until:
+            num_ready = sum(job.num_ready(self.grid) for job in candidates.complete)
+            if num_ready < self._room(now, candidates).live:
+                free_at = max(free_at, self._rest_until)
+        return min(candidates.due_at, free_at)
 
     def _prompt_work(self, heads: Sequence[Job]) -> list[Work]:
         """Let jobs share their voices' pages, and list the voices that are yet to be computed."""

@@ -8,7 +8,7 @@ import torch
 
 from cosyvoice_vllm.acoustic import blocks as layout
 from cosyvoice_vllm.acoustic.blocks import Blocks, Run
-from cosyvoice_vllm.acoustic.kernels import TritonOps, tiles
+from cosyvoice_vllm.acoustic.kernels import TritonOps
 from cosyvoice_vllm.acoustic.kernels.turing import TuringOps
 from cosyvoice_vllm.acoustic.layers import Linear, Norm
 from cosyvoice_vllm.acoustic.ops import Ops, RelativePositions
@@ -86,13 +86,6 @@ def test_linear(kernels, rand, has_residual):
 @pytest.mark.parametrize("activation", [None, "gelu", "silu"])
 def test_norm_linear(kernels, rand, activation):
     check(kernels, "norm_linear", rand(50, 96) * 3 + 1, layer(rand, 80, 96), activation)
-
-
-@pytest.mark.parametrize("tile", sorted(set(filter(None, tiles.FEED_FORWARD.values()))), ids=str)
-def test_feed_forward(kernels, rand, tile, monkeypatch):
-    monkeypatch.setattr(tiles, "FEED_FORWARD", {1: tile})
-    x = rand(150, 256) * 3 + 1
-    check(kernels, "feed_forward", x, layer(rand, 512, 256), layer(rand, 256, 512))
 
 
 def test_norm_mish(kernels, rand):

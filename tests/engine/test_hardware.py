@@ -37,6 +37,14 @@ def test_the_flow_cache_gets_what_the_budget_leaves():
         pages(2)
 
 
+def test_one_context_leaves_an_8_gib_card_room_for_eight_streams():
+    gpu = Hardware(
+        torch.device("cuda"), "vllm", torch.bfloat16, torch.float16, 7 * GIB, is_in_one_process=True
+    )
+    clip_models = GIB // 2  # about the size of the official two
+    assert gpu.num_pages(FULL_SIZE, GIB // 3, PAGE_BYTES, clip_models) >= 3 + 2 * 8
+
+
 def test_auto_says_why_it_chose_torch_and_vllm_is_never_swapped_silently(monkeypatch, caplog):
     monkeypatch.setattr(hardware.importlib.util, "find_spec", lambda name: None)
     with caplog.at_level(logging.INFO):
@@ -46,6 +54,8 @@ def test_auto_says_why_it_chose_torch_and_vllm_is_never_swapped_silently(monkeyp
         choose_hardware(Settings(device="cpu", backend="vllm"))
     with pytest.raises(ConfigurationError, match="Engine arguments"):
         choose_hardware(Settings(device="cpu", engine_args={"seed": 1}))
+    with pytest.raises(ConfigurationError, match="concern vLLM"):
+        choose_hardware(Settings(device="cpu", arrangement="one-context"))
 
 
 def test_quantised_layers_get_half_precision_on_a_cpu_and_the_flow_does_not(monkeypatch):

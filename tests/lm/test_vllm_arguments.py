@@ -3,8 +3,10 @@ import logging
 import pytest
 import torch
 
+from cosyvoice_vllm import ConfigurationError
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.lm.vllm_backend.arguments import (
+    chooses_bursts,
     engine_arguments,
     setting_arguments,
     warn_of_hazards,
@@ -32,7 +34,17 @@ def test_only_full_graphs_of_mixed_batches_are_warned_of(mode, tmp_path, caplog)
 )
 def test_what_our_worker_would_ignore_gets_vllms_own_and_the_log_says_so(settings, cause, caplog):
     with caplog.at_level(logging.INFO):
-        arguments = setting_arguments(Settings(**settings))
+        ours = Settings(**settings)
+        arguments = setting_arguments(ours, chooses_bursts(ours, torch.device("cpu")))
     assert ("worker_cls" in arguments) == (cause is None)
     assert (f"because of {cause}" in caplog.text) == (cause is not None)
     assert settings.get("engine_args", {}).items() <= arguments.items()
+
+
+def test_a_gpu_gets_our_worker_only_when_asked_and_never_another_silently():
+    gpu = torch.device("cuda")
+    assert not chooses_bursts(Settings(), gpu)
+    assert chooses_bursts(Settings(lm_worker="bursts"), gpu)
+    assert not chooses_bursts(Settings(lm_worker="vllm"), torch.device("cpu"))
+    with pytest.raises(ConfigurationError, match="cannot run with adapters"):
+        chooses_bursts(Settings(lm_worker="bursts", max_adapters=1), gpu)

@@ -1,4 +1,4 @@
-"""Our worker in real vLLM, with the flow and the vocoder in its process as on a GPU."""
+"""Our worker in real vLLM, with the flow and the vocoder in its process."""
 
 import asyncio
 
@@ -8,7 +8,6 @@ import pytest
 
 from cosyvoice_vllm import EngineError, Synthesizer
 from cosyvoice_vllm.acoustic.remote import RemoteModel
-from cosyvoice_vllm.engine.hardware import Hardware
 from tests.paths import DEMO
 from tests.speech_checks import SENTENCE, TWO_SEGMENTS
 from tests.waiting import wait_until
@@ -25,12 +24,8 @@ CRAMPED = {
 @pytest.fixture(scope="module")
 def together():
     before = set(psutil.Process().children())
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Hardware, "is_in_one_process", True)
-        engine = Synthesizer(
-            DEMO, backend="vllm", dtype="float32", memory_gib=5, engine_args=CRAMPED
-        )
-    with engine:
+    ours = {"backend": "vllm", "lm_worker": "bursts", "arrangement": "one-context"}
+    with Synthesizer(DEMO, **ours, dtype="float32", memory_gib=5, engine_args=CRAMPED) as engine:
         children = set(psutil.Process().children()) - before
         (engine.core,) = (child for child in children if "EngineCore" in "".join(child.cmdline()))
         yield engine

@@ -49,6 +49,7 @@ class Simulation:
         seed=0,
         batch_seconds=0.012,
         takes_turns=False,
+        pacing=None,
     ):
         """An LM step takes `token_seconds`, and `row_seconds` for each further segment in it.
 
@@ -60,7 +61,7 @@ class Simulation:
         self._batch_seconds, self._takes_turns = batch_seconds, takes_turns
         self.now = 0.0
         self.scheduler = Scheduler(
-            GRID, num_pages, 71, Admission(GRID, 256, limits), lambda: self.now
+            GRID, num_pages, 71, Admission(GRID, 256, limits), lambda: self.now, pacing
         )
         self.streams, self.batches, self.contents = {}, [], {}
         self._token_seconds, self._block_seconds = token_seconds, block_seconds

@@ -2,6 +2,7 @@
 
 import pytest
 
+from cosyvoice_vllm.scheduler.pacing import OVERLAPPED
 from tests.scheduler.simulation import H100, warmed_up
 
 
@@ -20,6 +21,18 @@ def test_streams_are_still_streamed_when_the_gpu_is_saturated(num_pages):
     for stream in streams:
         assert stream.first_audio < 0.7 * (stream.finished_at - stream.job.listener.opened_at)
         assert stream.num_underruns == 0
+
+
+def test_only_an_lm_that_overlaps_with_the_flow_is_slowed_and_nobody_runs_dry():
+    overlapped = warmed_up(**{**H100, "takes_turns": False}, pacing=OVERLAPPED)
+    assert not any(stream.num_underruns for stream in overlapped.serve_clients(32, 5))
+    in_turns = warmed_up(**H100)
+    for simulation in (overlapped, in_turns):
+        for _ in range(32):
+            simulation.open(length=900)
+        simulation.run(0.2)
+    assert 0 < overlapped.scheduler.token_seconds() <= OVERLAPPED.slowest_token
+    assert in_turns.scheduler.token_seconds() == 0
 
 
 def test_first_chunks_wait_rather_than_take_the_pages_that_playing_streams_need():

@@ -90,7 +90,7 @@ class _Layer:
     def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
         qkv = ops.norm_linear(x, self._qkv)
         x = ops.linear(ops.attention(qkv, self._pages[self._slots[step]], blocks), self._out, x)
-        return ops.feed_forward(x, self._widen, self._narrow)
+        return ops.linear(ops.norm_linear(x, self._widen, "gelu"), self._narrow, x)
 
 
 class _Stage:

@@ -14,11 +14,7 @@ from cosyvoice_vllm.acoustic.blocks import Blocks
 from cosyvoice_vllm.acoustic.kernels import tiles
 from cosyvoice_vllm.acoustic.kernels.attention import attention_kernel
 from cosyvoice_vllm.acoustic.kernels.grouped import grouped_mish_kernel
-from cosyvoice_vllm.acoustic.kernels.products import (
-    conv_kernel,
-    feed_forward_kernel,
-    norm_linear_kernel,
-)
+from cosyvoice_vllm.acoustic.kernels.products import conv_kernel, norm_linear_kernel
 from cosyvoice_vllm.acoustic.kernels.rowwise import (
     causal_taps_kernel,
     norm_kernel,
@@ -36,8 +32,6 @@ from cosyvoice_vllm.acoustic.ops import (
 )
 
 _BLOCK_ROWS = 100  # 50 frames in two guidance branches
-# The rows that `feed_forward_kernel` is tuned for, and the shared memory that it then needs.
-_FUSED_WIDTH, _FUSED_BYTES = 256, 224 * 1024
 _ROW_ELEMENTS = 2048  # that one program of a row-wise kernel handles
 _NOTHING_FUSED = {
     **dict.fromkeys(["rotations", "gate", "residual", "alpha", "mask"]),
@@ -101,26 +95,6 @@ class TritonOps(Ops):
             DEPTH=depth,
             num_warps=tile.warps,
             num_stages=self._stages(tile, tile.columns * row_bytes, tile.rows * row_bytes),
-            PREFETCH=self._prefetches(tile),
-            **self._launch,
-        )
-        return out
-
-    def feed_forward(self, x: Tensor, widen: Linear, narrow: Linear) -> Tensor:
-        (num_rows, width), inner = x.shape, widen.num_outputs
-        tile = tiles.choose(tiles.FEED_FORWARD, num_rows / _BLOCK_ROWS)
-        fits = width == _FUSED_WIDTH and x.itemsize == 2 and self._shared_bytes >= _FUSED_BYTES
-        if tile is None or not fits or inner % tile.columns:
-            return super().feed_forward(x, widen, narrow)
-        out = torch.empty_like(x)
-        feed_forward_kernel[cdiv(num_rows, tile.rows),](
-            *(x, widen.weight, widen.bias, narrow.weight, narrow.bias, out, num_rows, NORM_EPS),
-            WIDTH=width,
-            INNER=inner,
-            ROWS=tile.rows,
-            COLUMNS=tile.columns,
-            num_warps=tile.warps,
-            num_stages=tile.stages,
             **self._launch,
         )
         return out
@@ -192,7 +166,6 @@ class TritonOps(Ops):
             KEYS=tile.columns,
             num_warps=tile.warps,
             num_stages=self._stages(tile, 2 * tile.columns * size * qkv.itemsize, 2**14),
-            PREFETCH=self._prefetches(tile),
             **self._launch,
         )
         return out
@@ -215,7 +188,6 @@ class TritonOps(Ops):
             DEPTH=depth,
             num_warps=tile.warps,
             num_stages=self._stages(tile, (tile.rows + columns) * depth * x.itemsize),
-            PREFETCH=self._prefetches(tile),
             **self._launch,
         )
         return out
@@ -229,9 +201,6 @@ class TritonOps(Ops):
             **self._launch,
         )
         return out
-
-    def _prefetches(self, tile: tiles.Tile) -> bool:
-        return tile.prefetches and self._launch["OVERLAP"]
 
     def _stages(self, tile: tiles.Tile, stage_bytes: int, other_bytes: int = 0) -> int:
         """As many of the tile's pipeline stages as this GPU's shared memory holds."""

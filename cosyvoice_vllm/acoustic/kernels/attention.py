@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 
 from cosyvoice_vllm.acoustic import blocks
-from cosyvoice_vllm.acoustic.kernels.common import prefetch, wait_for_inputs
+from cosyvoice_vllm.acoustic.kernels.common import wait_for_inputs
 
 NUM_PAST = tl.constexpr(blocks.NUM_PAST)
 FIRST_ROW = tl.constexpr(blocks.FIRST_ROW)
@@ -71,7 +71,6 @@ def attention_kernel(
     ROWS: tl.constexpr,
     KEYS: tl.constexpr,
     OVERLAP: tl.constexpr,
-    PREFETCH: tl.constexpr,
 ) -> None:
     """The grid is tiles of queries, heads, branches. Each tile also caches its keys and values."""
     WIDTH: tl.constexpr = HEADS * SIZE
@@ -89,12 +88,7 @@ def attention_kernel(
     channels = tl.arange(0, SIZE)[None, :]
     rows = (branch * num_blocks + block) * LENGTH + positions
     qkv += head * SIZE + channels
-    pages += (branch * HEADS + head) * 2 * LENGTH * SIZE
-    if PREFETCH:
-        for index in range(num_cached // LENGTH):
-            earlier = pages + tl.load(entry + PAGES + index) * PAGE
-            prefetch(earlier, 2 * LENGTH * SIZE, block == first_row)
-    pages += channels
+    pages += (branch * HEADS + head) * 2 * LENGTH * SIZE + channels
 
     wait_for_inputs(OVERLAP)
     query = tl.load(qkv + rows * 3 * WIDTH, is_query, 0.0)

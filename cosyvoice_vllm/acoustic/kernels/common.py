@@ -17,26 +17,6 @@ def wait_for_inputs(OVERLAP: tl.constexpr) -> None:
 
 
 @triton.jit
-def prefetch(start: tl.tensor, count: tl.tensor, is_wanted: tl.tensor) -> None:
-    """Have the L2 cache fetch `count` values of 16 bits, 64 to a line."""
-    for first in range(0, count * is_wanted.to(tl.int32), 256 * 64):
-        lines = start + tl.minimum(first + tl.arange(0, 256) * 64, count - 1)
-        tl.inline_asm_elementwise(
-            "prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l", [lines], tl.int32, False, 1
-        )
-
-
-@triton.jit
-def gelu(x: tl.tensor) -> tl.tensor:
-    """By Abramowitz and Stegun's formula 7.1.26, which is exact to float32's rounding."""
-    size = tl.abs(x)
-    t = 1.0 / (1.0 + 0.2316418882663604 * size)
-    series = 0.7107068705 + t * (-0.7265760135 + t * 0.5307027145)
-    series = t * (0.127414796 + t * (-0.142248368 + t * series))
-    return tl.maximum(x, 0.0) - size * series * tl.exp2(x * x * -0.7213475204444817)
-
-
-@triton.jit
 def mish(x: tl.tensor) -> tl.tensor:
     """tanh(softplus(x)) = n / (n + 2) with n = e^x (e^x + 2). From 20 on it is 1 in float32."""
     power = tl.exp(tl.minimum(x, 20.0))

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from cosyvoice_vllm.acoustic.kernels.common import gelu, normalise, prefetch, snake, wait_for_inputs
+from cosyvoice_vllm.acoustic.kernels.common import normalise, snake, wait_for_inputs
 
 
 @triton.jit
@@ -54,7 +54,6 @@ def conv_kernel(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
-    PREFETCH: tl.constexpr,
 ) -> None:
     """A convolution along the rows; with one tap, a linear layer.
 
@@ -64,10 +63,6 @@ def conv_kernel(
     rows = tl.program_id(0) // column_tiles * ROWS + tl.arange(0, ROWS)
     columns = tl.program_id(0) % column_tiles * COLUMNS + tl.arange(0, COLUMNS)
     is_column = (columns < num_outputs)[None, :]
-    if PREFETCH:
-        first, size = tl.program_id(0) * COLUMNS, taps * num_inputs
-        count = tl.minimum(COLUMNS, num_outputs - first) * size
-        prefetch(weight + first * size, count, first < num_outputs)
     weight += columns[None, :] * (taps * num_inputs)
     offset = tl.load(bias + columns[None, :], is_column, 0.0).to(tl.float32)
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
@@ -119,17 +114,11 @@ def norm_linear_kernel(
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
-    PREFETCH: tl.constexpr,
 ) -> None:
     """A program normalises whole rows once, and multiplies them by `repeats` tiles of columns."""
     rows = (tl.program_id(1) * ROWS + tl.arange(0, ROWS))[:, None]
     inputs = tl.arange(0, DEPTH)
     is_input = inputs < WIDTH
-    if PREFETCH:
-        first = tl.program_id(0) * repeats * COLUMNS
-        count = tl.minimum(repeats * COLUMNS, num_outputs - first)
-        prefetch(weight + first * WIDTH, count * WIDTH, tl.program_id(1) == 0)
-        prefetch(bias + first, count, tl.program_id(1) == 0)
 
     wait_for_inputs(OVERLAP)
     a = tl.load(x + rows * WIDTH + inputs[None, :], (rows < num_rows) & is_input[None, :], 0.0)
@@ -141,43 +130,8 @@ def norm_linear_kernel(
         y = tl.dot(a, b, input_precision="ieee")
         y += tl.load(bias + columns, is_column, 0.0).to(tl.float32)
         if ACTIVATION == "gelu":
-            y = gelu(y)
+            y *= 0.5 + 0.5 * tl.erf(y * 0.7071067811865476)
         elif ACTIVATION == "silu":
             y *= tl.sigmoid(y)
         is_written = (rows < num_rows) & is_column
         tl.store(out + rows * num_outputs + columns, y.to(out.dtype.element_ty), is_written)
-
-
-@triton.jit(do_not_specialize=["num_rows"])
-def feed_forward_kernel(
-    x: tl.tensor,
-    widen: tl.tensor,
-    widen_bias: tl.tensor,
-    narrow: tl.tensor,
-    narrow_bias: tl.tensor,
-    out: tl.tensor,
-    num_rows: tl.tensor,
-    eps: tl.tensor,
-    WIDTH: tl.constexpr,
-    INNER: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    OVERLAP: tl.constexpr,
-) -> None:
-    """A program takes its rows through both layers, COLUMNS at a time, and never stores those."""
-    rows = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
-    channels = tl.arange(0, WIDTH)
-    own = rows * WIDTH + channels[None, :]
-
-    wait_for_inputs(OVERLAP)
-    a = tl.load(x + own, rows < num_rows, 0.0).to(tl.float32)
-    a = normalise(a, channels[None, :] < WIDTH, WIDTH, eps).to(x.dtype.element_ty)
-    total = tl.zeros((ROWS, WIDTH), tl.float32)
-    for start in range(0, INNER, COLUMNS):
-        inner = start + tl.arange(0, COLUMNS)
-        y = tl.dot(a, tl.load(widen + inner[None, :] * WIDTH + channels[:, None]))
-        y = gelu(y + tl.load(widen_bias + inner[None, :]).to(tl.float32)).to(a.dtype)
-        total = tl.dot(y, tl.load(narrow + channels[None, :] * INNER + inner[:, None]), total)
-    total += tl.load(narrow_bias + channels[None, :]).to(tl.float32)
-    total += tl.load(x + own, rows < num_rows, 0.0).to(tl.float32)
-    tl.store(out + own, total.to(a.dtype), rows < num_rows)

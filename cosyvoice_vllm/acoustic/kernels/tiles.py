@@ -1,9 +1,7 @@
 """Tile sizes for the kernels. They change the speed and the order of sums, nothing else."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
-
-_T = TypeVar("_T")
+from typing import NamedTuple
 
 
 class Tile(NamedTuple):
@@ -12,7 +10,6 @@ class Tile(NamedTuple):
     depth: int  # of a product; for `norm_linear`, the column tiles that one program works through
     warps: int
     stages: int
-    prefetches: bool = False  # its weights or pages, while the kernel before it still runs
 
 
 # Tensor cores do not multiply in float32, where only the result matters.
@@ -36,8 +33,6 @@ NORM_LINEAR = {
     64: Tile(64, 64, 8, 4, 2),
 }
 ATTENTION = {1: Tile(64, 64, 1, 4, 2), 10: Tile(64, 128, 1, 4, 2), 64: Tile(64, 64, 1, 4, 2)}
-# Where there is none, a layer's two products are kernels of their own.
-FEED_FORWARD: dict[int, Tile | None] = {64: None}
 # The vocoder's, by thousands of output values.
 CONV = {
     100: Tile(32, 32, 256, 4, 4),
@@ -56,6 +51,6 @@ DENSE = {
 GROUPED = Tile(64, 64, 1, 4, 3)
 
 
-def choose(table: Mapping[int, _T], size: float) -> _T:
+def choose(table: Mapping[int, Tile], size: float) -> Tile:
     """The entry of the first key that is not below `size`, or else the last."""
     return table[min((key for key in table if key >= size), default=max(table))]

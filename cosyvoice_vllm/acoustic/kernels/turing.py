@@ -17,7 +17,6 @@ class TuringOps(TritonOps):
 
     linear = Ops.linear
     norm_linear = Ops.norm_linear
-    feed_forward = Ops.feed_forward
     gelu_linear = Ops.gelu_linear
     rotated_linear = Ops.rotated_linear
     add_gated = Ops.add_gated

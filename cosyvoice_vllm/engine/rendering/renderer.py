@@ -66,7 +66,7 @@ class Renderer:
             held_back=self._model.lookahead_seconds(is_eager),
             scheduler=self.scheduler,
             replan=self._replan,
-            shares_device=self._hardware.is_in_one_process,
+            shares_device=self._hardware.shares_gpu,
             voice=voice,
             stretcher=Stretcher(options.speed, not options.streaming),
             stream=self._model.new_stream(is_eager),

@@ -76,8 +76,7 @@ class Track(Job):
         """The request, with how soon this track's listener needs its tokens."""
         if not self.listener.is_live:
             return request
-        pace = self.scheduler.token_seconds() if self.shares_device else 0.0
-        awaited = self._num_awaited()
+        awaited, pace = self._num_awaited(), self.scheduler.token_seconds()
         return replace(request, is_live=True, num_awaited=awaited, least_token_seconds=pace)
 
     def tokens_before_pause(self) -> int:

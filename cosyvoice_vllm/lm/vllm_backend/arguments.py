@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT, MAX_REQUESTS
 
@@ -60,7 +61,19 @@ def has_bursts(arguments: Mapping[str, Any]) -> bool:
     return arguments.get("worker_cls") == _BURSTS["worker_cls"]
 
 
-def needs_vllms_worker(settings: Settings) -> str | None:
+def chooses_bursts(settings: Settings, device: torch.device) -> bool:
+    """Whether the LM runs on our worker. It has not been timed on a GPU, so there it is opt-in."""
+    cause = _needs_vllms_worker(settings)
+    if settings.lm_worker != "auto":
+        if settings.lm_worker == "bursts" and cause:
+            raise ConfigurationError(f"The LM worker bursts cannot run with {cause}.")
+        return settings.lm_worker == "bursts"
+    if cause and device.type == "cpu":
+        _log.info("The LM runs on vLLM's own worker, which is slower, because of %s", cause)
+    return device.type == "cpu" and not cause
+
+
+def _needs_vllms_worker(settings: Settings) -> str | None:
     """Which setting our own worker cannot serve, if any."""
     if settings.quantization:
         return "quantised weights"
@@ -71,13 +84,9 @@ def needs_vllms_worker(settings: Settings) -> str | None:
     return None
 
 
-def setting_arguments(settings: Settings) -> dict[str, Any]:
+def setting_arguments(settings: Settings, with_bursts: bool) -> dict[str, Any]:
     """What the settings add to `engine_arguments`. The operator's own arguments win."""
-    arguments: dict[str, Any] = {}
-    if cause := needs_vllms_worker(settings):
-        _log.info("The LM runs on vLLM's own worker, which is slower, because of %s", cause)
-    else:
-        arguments |= _BURSTS
+    arguments: dict[str, Any] = {**_BURSTS} if with_bursts else {}
     if settings.quantization == "fp8":  # vLLM quantises the weights as it loads them
         arguments["quantization"] = "fp8_per_tensor"
     if settings.max_adapters:
