@@ -22,7 +22,7 @@ QWEN = {
 
 def tiny_cosyvoice3():
     """Like the official folder, it has no spk2info.pt."""
-    return cached_folder("tiny-cosyvoice3-1", _write, ["hift.pt"])
+    return cached_folder("tiny-cosyvoice3-2", _write, ["hift.pt"])
 
 
 def _write(folder):

@@ -14,7 +14,7 @@ from torch import Tensor
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.compat.lm_runner import LmRunner
 from cosyvoice_vllm.compat.seeds import draw_seed
-from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError
+from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.core.settings import Settings
@@ -172,7 +172,7 @@ class VllmQwen2LM:
             elif layout.num_text_tokens:
                 layout.end_text()
             else:
-                raise InvalidRequestError("The text holds nothing to speak.")
+                raise NothingToSpeakError
         if layout.reason == FinishReason.LENGTH:
             _log.warning("The speech reached its maximum length, so words may be missing.")
 

@@ -21,7 +21,8 @@ def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
     try:
         entries = torch.load(path, map_location="cpu", weights_only=True) if path.exists() else {}
         for name, voice in voices.items():
-            prompt = lm_prompt(Mode.ZERO_SHOT, voice, Options(), tokenizer, folder.family)
+            mode = Mode.ZERO_SHOT if voice.has_transcript else Mode.CROSS_LINGUAL
+            prompt = lm_prompt(mode, voice, Options(), tokenizer, folder.family)
             entries[name] = _entry(voice, (*prompt.instruction, *prompt.transcript))
         torch.save(entries, file := io.BytesIO())
         write_atomically(path, file.getvalue())

@@ -7,7 +7,7 @@ from cosyvoice_vllm.core.errors import InvalidRequestError, ModelFolderError, Vo
 from cosyvoice_vllm.voices import VoiceStore
 from tests.audio.recordings import damage
 from tests.paths import external
-from tests.voices.demo import library, saved, speaker
+from tests.voices.demo import ONNX_FILES, library, partial_model, saved, speaker
 
 TOKENS = torch.arange(5, dtype=torch.int32)[None]
 MEL = torch.linspace(-5, 1, 800).reshape(1, 10, 80)
@@ -61,6 +61,20 @@ def test_a_real_file_saved_from_cuda(tmp_path):
     assert len(voices.import_spk2info(data)) == 3
     assert voices.get("001").mel.shape == (174, 80)
     assert voices.get("001").transcript.startswith("希望")
+
+
+def test_cosyvoice_1s_entries_become_speakers_beside_the_bundled_voice(tmp_path, caplog):
+    prompt = {"speech_token": torch.ones(1, 250, dtype=torch.int32)}
+    prompt["speech_feat"] = torch.ones(1, 431, 80)
+    model = partial_model(tmp_path / "model", ONNX_FILES)
+    (model / "spk2info.pt").write_bytes(saved({"中文女": {**speaker(2.0), **prompt}}))
+    voices = library(model_dir=model)
+    assert [(info.name, info.is_default) for info in voices.list()] == [
+        ("default", True),
+        ("中文女", False),
+    ]
+    assert (voices.get("中文女").embedding[0], voices.get("中文女").has_prompt) == (2, False)
+    assert "made by CosyVoice 1" in caplog.text
 
 
 def test_half_precision_an_untrimmed_mel_and_no_transcript(tmp_path):

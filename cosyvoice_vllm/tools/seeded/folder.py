@@ -25,7 +25,7 @@ VOICES = {"short": (87, 15), "long": (250, 43)}
 
 _log = logging.getLogger(__name__)
 # Change a name whenever that folder's content changes.
-_NAMES = {COSYVOICE2: "seeded-1", COSYVOICE3: "seeded-cosyvoice3-1"}
+_NAMES = {COSYVOICE2: "seeded-1", COSYVOICE3: "seeded-cosyvoice3-2"}
 _QWEN = {
     "vocab_size": 151936,
     "hidden_size": 896,
@@ -36,6 +36,7 @@ _QWEN = {
     "rms_norm_eps": 1e-6,
     "rope_theta": 1e6,
 }
+_NUM_SPARE_IDS = 293  # that Qwen2 has after its ordinary tokens
 _SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"  # as byte-level BPE writes it
 
 
@@ -49,7 +50,7 @@ def seeded_folder(model: str = "cosyvoice2") -> Path:
 def write_settings(folder: Path, family: Family, qwen: Mapping[str, float] = _QWEN) -> None:
     """All but the weights."""
     shutil.copyfile(Path(__file__).parent / family.yaml_file, folder / family.yaml_file)
-    _write_tokenizer(folder / QWEN_FOLDER, family)
+    _write_tokenizer(folder / QWEN_FOLDER, family, int(qwen["vocab_size"]))
     (folder / QWEN_FOLDER / "config.json").write_text(json.dumps(qwen))
     torch.save(
         {name: synthetic_voice(name, *sizes) for name, sizes in VOICES.items()},
@@ -73,7 +74,7 @@ def _write(family: Family, folder: Path) -> None:
         torch.save(weights.state_dict(weights.cosyvoice2_shapes(part)), folder / f"{part}.pt")
 
 
-def _write_tokenizer(folder: Path, family: Family) -> None:
+def _write_tokenizer(folder: Path, family: Family, num_text: int) -> None:
     words = [*(_SPACE + word for word in WORDS), FIRST_WORD]
     if family.has_system_prompt:  # which then has as many tokens as in the official vocabulary
         first, *others = SYSTEM_PROMPT.removesuffix(".").split()
@@ -86,8 +87,10 @@ def _write_tokenizer(folder: Path, family: Family) -> None:
     vocabulary = {
         token: index for index, token in enumerate([*sorted(ByteLevel.alphabet()), *merges])
     }
+    # CosyVoice3's goldens hold the delimiter's id, so its special tokens get their official ones.
+    first_special = num_text - _NUM_SPARE_IDS if family.has_system_prompt else len(vocabulary)
     special = {
-        len(vocabulary) + index: {"content": f"<|{name}|>", "special": True}
+        first_special + index: {"content": f"<|{name}|>", "special": True}
         for index, name in enumerate(("endoftext", "im_start", "im_end"))
     }
     folder.mkdir()

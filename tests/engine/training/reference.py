@@ -16,19 +16,27 @@ PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "
 
 
 class TrainedLm(nn.Module):
-    def __init__(self):
+    eos = EOS
+
+    def __init__(self, folder=DEMO):
         super().__init__()
-        config = Qwen2Config.from_pretrained(DEMO / "CosyVoice-BlankEN")
+        config = Qwen2Config.from_pretrained(folder / "CosyVoice-BlankEN")
         self.llm = nn.ModuleDict({"model": Qwen2ForCausalLM(config).float()})
-        self.llm_embedding = nn.Embedding(2, config.hidden_size)
-        self.speech_embedding = nn.Embedding(EOS + 3, config.hidden_size)
-        self.llm_decoder = nn.Linear(config.hidden_size, EOS + 3)
-        self.load_state_dict(torch.load(DEMO / "llm.pt", weights_only=True))
+        self.add_tables(config.hidden_size)
+        self.load_state_dict(torch.load(folder / "llm.pt", weights_only=True))
+
+    def add_tables(self, width):
+        self.llm_embedding = nn.Embedding(2, width)
+        self.speech_embedding = nn.Embedding(EOS + 3, width)
+        self.llm_decoder = nn.Linear(width, EOS + 3)
+
+    def sos_and_task(self):
+        return self.llm_embedding.weight
 
     @torch.no_grad()
     def rows(self, rollout, tokens):
         """Log-probabilities of all outputs, before each token and after the last."""
-        qwen, (sos, task) = self.llm["model"].model, self.llm_embedding.weight[:, None]
+        qwen, (sos, task) = self.llm["model"].model, self.sos_and_task()[:, None]
         text = qwen.embed_tokens(torch.tensor(rollout.text_ids))
         speech = self.speech_embedding(torch.tensor([*rollout.prompt_tokens, *tokens]).long())
         hidden = qwen(inputs_embeds=torch.cat([sos, text, task, speech])[None]).last_hidden_state
@@ -41,7 +49,7 @@ class TrainedLm(nn.Module):
             expected = self.rows(rollout, sample.tokens)
             reported = [
                 *zip(sample.tokens, sample.logprobs, strict=True),
-                (EOS, sample.end_logprob),
+                (self.eos, sample.end_logprob),
             ]
             steps = zip(expected, reported, strict=True)
             errors += [
@@ -56,3 +64,16 @@ class TrainedLm(nn.Module):
         model = get_peft_model(copy.deepcopy(self), LoraConfig(init_lora_weights=False, **settings))
         model.save_pretrained(folder)
         return model.merge_and_unload()
+
+
+class TrainedLm3(TrainedLm):
+    """CosyVoice3's, whose control tokens are rows of the speech table."""
+
+    eos = 6562
+
+    def add_tables(self, width):
+        self.speech_embedding = nn.Embedding(6761, width)
+        self.llm_decoder = nn.Linear(width, 6761, bias=False)
+
+    def sos_and_task(self):
+        return self.speech_embedding.weight[[6561, 6563]]

@@ -1,9 +1,16 @@
 import asyncio
+import threading
 
 import pytest
 
-from cosyvoice_vllm import ConfigurationError, FinishReason, InvalidRequestError
+from cosyvoice_vllm import (
+    ConfigurationError,
+    FinishReason,
+    InvalidRequestError,
+    NothingToSpeakError,
+)
 from cosyvoice_vllm.client import AsyncClient
+from cosyvoice_vllm.core.options import Options
 from tests.engine.training.reference import TEXT
 from tests.paths import DEMO
 from tests.waiting import wait_until
@@ -68,7 +75,6 @@ def test_greedy_sampling_takes_the_likeliest_token(tts, base, greedy):
     [
         (lambda tts: tts.rollout(TEXT, 0), "n must be"),
         (lambda tts: tts.rollout(TEXT, 257), "n must be"),
-        (lambda tts: tts.rollout(" "), "nothing to speak"),
         (lambda tts: tts.rollout("word " * 4000), "longer than"),
         (lambda tts: tts.rollout(TEXT, interleaving="interleave"), "whole"),
         (lambda tts: tts.rollout(TEXT, temperature=float("nan")), "temperature"),
@@ -83,6 +89,24 @@ def test_greedy_sampling_takes_the_likeliest_token(tts, base, greedy):
 def test_bad_requests_name_the_cause(tts, call, cause):
     with pytest.raises(InvalidRequestError, match=cause):
         call(tts)
+
+
+def test_a_text_without_words_gets_the_error_of_other_calls(tts):
+    for call in (lambda: tts.rollout(" "), lambda: tts.score("... !", [1])):
+        with pytest.raises(NothingToSpeakError):
+            call()
+
+
+def test_the_text_of_a_rollout_waits_behind_and_live_text_does_not(on_torch):
+    engine, release = on_torch._engine, threading.Event()
+    engine._stages.text_threads.submit_behind(release.wait)
+    try:
+        rollout = engine.training.rollout(Options(min_tokens=1, max_tokens=1), TEXT, 1)
+        assert on_torch.synthesize(TEXT, output="tokens", priority="live", **SHORT).tokens
+        assert not rollout.done()
+    finally:
+        release.set()
+    assert len(rollout.result().samples[0].tokens) == 1
 
 
 def test_a_tokens_only_server_refuses_audio(tts):

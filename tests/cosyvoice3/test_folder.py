@@ -1,0 +1,62 @@
+"""Files that are damaged, or that belong to CosyVoice2."""
+
+import shutil
+
+import pytest
+
+from cosyvoice_vllm import ModelFolderError, Synthesizer, VoiceStoreError
+from cosyvoice_vllm.checkpoint.folder import open_folder
+from cosyvoice_vllm.engine.loading import load_voices
+from tests.paths import DEMO
+from tests.tiny import tiny_cosyvoice3
+from tests.voices.demo import NAMES, prompt_files, saved
+from tests.voices.test_spk2info import UPSTREAM
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("llm.pt", DEMO / "llm.pt"),
+        ("flow.pt", DEMO / "flow.pt"),
+        ("hift.pt", DEMO / "hift.pt"),
+        ("cosyvoice3.yaml", DEMO / "cosyvoice2.yaml"),
+        ("speech_tokenizer_v3.onnx", DEMO / "campplus.onnx"),
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_a_file_of_another_kind_is_named(linked, name, source):
+    (linked / name).unlink()
+    shutil.copy(source, linked / name)
+    with pytest.raises(ModelFolderError, match=name) as caught:
+        Synthesizer(linked, backend="torch", device="cpu", memory_gib=1)
+    assert "\n" not in str(caught.value)
+
+
+def test_a_missing_lm_file_is_named():
+    with pytest.raises(ModelFolderError, match=r"lacks llm\.rl\.pt"):
+        open_folder(tiny_cosyvoice3(), "llm.rl.pt")
+
+
+def test_stored_voices_are_rebuilt_from_their_clips_and_their_files_stay(demo, tmp_path):
+    second = load_voices(demo, tmp_path)
+    second.add("cloned", *prompt_files())
+    second.import_spk2info(saved({"imported": UPSTREAM}))
+    files = {path: path.read_bytes() for path in tmp_path.glob("*.voice")}
+
+    third = load_voices(open_folder(tiny_cosyvoice3()), tmp_path)
+    assert third.get("cloned").key == third.from_clip(*prompt_files()).key
+    assert third.get("cloned").key != second.get("cloned").key
+    with pytest.raises(VoiceStoreError, match=r"'imported' .* no clip to be rebuilt from"):
+        third.get("imported")
+    assert {path: path.read_bytes() for path in tmp_path.glob("*.voice")} == files
+
+
+def test_cosyvoice2s_spk2info_gives_speakers_and_a_warning(linked, caplog):
+    shutil.copy(DEMO / "spk2info.pt", linked)
+    voices = load_voices(open_folder(linked), None)
+    assert [info.name for info in voices.list()] == ["default", *NAMES]
+    assert voices.get(None).has_prompt
+    for name in NAMES:
+        assert not voices.get(name).has_prompt
+        assert "another generation's" in voices.get(name).warnings[0]
+    assert "spk2info.pt" in caplog.text
