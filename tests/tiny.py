@@ -9,7 +9,7 @@ from cosyvoice_vllm.tools.seeded.folder import write_cosyvoice3_weights, write_s
 from tests.paths import DEMO
 
 QWEN = {
-    "vocab_size": 1024,
+    "vocab_size": 4096,  # so that no special token has an id of the demo model's text
     "hidden_size": 128,
     "intermediate_size": 256,
     "num_hidden_layers": 2,
@@ -22,7 +22,7 @@ QWEN = {
 
 def tiny_cosyvoice3():
     """Like the official folder, it has no spk2info.pt."""
-    return cached_folder("tiny-cosyvoice3-2", _write, ["hift.pt"])
+    return cached_folder("tiny-cosyvoice3-3", _write, ["hift.pt"])
 
 
 def _write(folder):

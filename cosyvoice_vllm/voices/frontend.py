@@ -58,9 +58,9 @@ class Frontend:
         return self._tokenizer.path.exists() and self._speaker.path.exists()
 
     def warm_up(self) -> None:
-        for model in (self._tokenizer, self._speaker):
+        for model, num_inputs in ((self._tokenizer, 2), (self._speaker, 1)):
             if model.path.exists():
-                model.load()
+                model.load(num_inputs)
 
     def make_voice(self, clip: Clip, transcript: str) -> Voice:
         wav_16k = resample(clip.samples, clip.sample_rate, ONNX_RATE)

@@ -38,15 +38,21 @@ class OnnxModel:
         except OSError as error:
             raise ModelFolderError(f"{self.path} cannot be read: {error.strerror}") from error
 
-    def load(self) -> Any:
+    def load(self, num_inputs: int) -> Any:
+        """The session, of a model that has to take so many inputs."""
         with self._lock:
             if self._session is None:
                 self._session = self._open()
-            return self._session
+        if (count := len(self._session.get_inputs())) != num_inputs:
+            raise ModelFolderError(
+                f"{self.path} is not the model that its name says: the number of its inputs is "
+                f"{count}, not {num_inputs}"
+            )
+        return self._session
 
     def run(self, *inputs: NDArray) -> NDArray:
         """The first output, flattened. Inputs go by position: their names vary between exports."""
-        session = self.load()
+        session = self.load(len(inputs))
         try:
             names = [entry.name for entry in session.get_inputs()]
             with self._turn:

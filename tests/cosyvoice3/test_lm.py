@@ -1,5 +1,7 @@
 """What CosyVoice3's LM reads and draws, against transformers' Qwen2."""
 
+from itertools import groupby, islice
+
 import pytest
 import torch
 
@@ -8,7 +10,7 @@ from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.engine.loading import load_tokenizer
 from tests.engine.training.reference import TrainedLm3
 from tests.speech_checks import CLIP_PATH, TRANSCRIPT
-from tests.tiny import tiny_cosyvoice3
+from tests.tiny import QWEN, tiny_cosyvoice3
 
 SYSTEM, END = "You are a helpful assistant.", "<|endofprompt|>"
 TEXT = "So they know what you think."
@@ -70,16 +72,19 @@ def test_an_adapter_matches_merged_weights(request, base, tmp_path, backend):
 
 
 def test_another_lm_file_and_the_cut_of_its_silent_runs(linked):
-    """This LM draws silent tokens alone, of which the flow gets five in each segment."""
+    """This LM draws seven silent tokens and one other, all equally often."""
+    silent, other = [1, 2, 28, 29, 55, 248, 494], 7
     state = torch.load(linked / "llm.pt")
-    state["llm_decoder.weight"][[1, 2, 28, 29], 0] = 50
+    state["llm_decoder.weight"][[*silent, other]] = 50 * torch.eye(QWEN["hidden_size"])[0]
     torch.save(state, linked / "llm.rl.pt")
     settings = {"backend": "torch", "device": "cpu", "memory_gib": 1}
+    options = {"seed": 3, "min_tokens": 40, "max_tokens": 40}
     with Synthesizer(linked, llm_file="llm.rl.pt", **settings) as tts:
-        (sample,) = tts.rollout(TEXT, **SHORT).samples
-        speech = tts.synthesize(f"{TEXT}\n\n{TEXT}", output="both", **SHORT)
-    assert len(sample.tokens) == 8
-    assert set(sample.tokens) <= {1, 2, 28, 29}
-    assert speech.tokens[0] == sample.tokens[:5]
-    assert [len(tokens) for tokens in speech.tokens] == [5, 5]
-    assert speech.finished.num_samples == 10 * 960
+        (sample,) = tts.rollout(TEXT, **options).samples
+        speech = tts.synthesize(TEXT, output="both", **options)
+    assert set(sample.tokens) <= {*silent, other}
+    runs = groupby(sample.tokens, silent.__contains__)
+    kept = [token for is_silent, run in runs for token in islice(run, 5 if is_silent else None)]
+    assert len(kept) < len(sample.tokens) == 40
+    assert speech.tokens == (tuple(kept),)
+    assert speech.finished.num_samples == len(kept) * 960

@@ -85,6 +85,7 @@ def test_streamed_audio_equals_the_one_shot_audio_of_its_tokens(expected):
     ids=lambda options: ",".join(options),
 )
 def test_the_backends_agree_in_each_mode_and_layout(on_vllm, on_torch, expected, options):
+    options = {"interleaving": "sentence", **options}  # `auto` depends on when the text arrives
     ours, reference = (
         tts.synthesize(iter(TEXT), output="tokens", **FIXED, **options).tokens
         for tts in (on_vllm, on_torch)
@@ -96,7 +97,7 @@ def test_the_minimum_length_is_real(tts):
     def length(least):
         speech = tts.synthesize(TEXT, output="tokens", seed=2, min_tokens=least, max_tokens=1000)
         assert speech.finished.reason == FinishReason.STOP
-        return len(speech.tokens[0])
+        return speech.finished.num_speech_tokens
 
     free = length(0)
     assert length(free + 1) > free
@@ -155,7 +156,7 @@ def test_a_batch_with_subtitles(tiny_server, tmp_path):
     result = batch(
         *(tmp_path / "a.txt", "--out-dir", out, "--server", tiny_server.address),
         *("--min-tokens", "30", "--max-tokens", "30", "--seed", "1"),
-        *("--join", tmp_path / "all.wav", "--subtitles", subtitles),
+        *("--join", tmp_path / "all.wav", "--srt", subtitles),
     )
     assert result.returncode == 0, result.stderr
     assert [len(pcm(out / entry["audio"])) for entry in entries(out)] == [2 * 30 * FRAME] * 2
