@@ -1,4 +1,4 @@
-"""Serve CosyVoice over gRPC and HTTP."""
+"""Serve CosyVoice2 or CosyVoice3 over gRPC and HTTP."""
 
 import argparse
 import logging
@@ -18,6 +18,10 @@ from cosyvoice_vllm.core.settings import Settings
 _GRACE_SECONDS = 5
 _EXIT_SECONDS = 30
 _HTTP_PORT = 8000
+_MODELS = (
+    "The model folder tells the generation. For CosyVoice3, give "
+    "--model-dir FunAudioLLM/Fun-CosyVoice3-0.5B-2512."
+)
 # A thread that wants the interpreter waits this long for it. Python's 5 ms would add up.
 _SWITCH_SECONDS = 0.0005
 
@@ -36,12 +40,12 @@ def main() -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = common.new_parser("cosyvoice-serve", __doc__)
-    parser.epilog = environment.HELP
+    parser.epilog = f"{_MODELS} {environment.HELP}"
     common.add_model_flag(parser)
     parser.add_argument(
         "--check",
         action="store_true",
-        help="say whether the server could start and how many streams fit, and download nothing",
+        help="examine the machine and the model, say how many streams fit, and exit",
     )
     parser.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
     parser.add_argument(
@@ -56,6 +60,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--voice-dir", type=Path, metavar="V", help="where added voices are kept")
     parser.add_argument(
         "--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line"
+    )
+    parser.add_argument(
+        "--input-encoding",
+        metavar="NAME",
+        help="of that file if it is not Unicode, such as cp1252 (default: detected)",
     )
     parser.add_argument(
         "--trim-silence",
@@ -76,7 +85,7 @@ def _settings(args: argparse.Namespace) -> Settings:
     return common.engine_settings(
         args,
         voice_dir=args.voice_dir,
-        pronunciations=common.read_pronunciations(args.pronunciations),
+        pronunciations=common.read_pronunciations(args.pronunciations, args.input_encoding),
         trim_silence=args.trim_silence,
         **training_flags.settings(args),
     )

@@ -53,7 +53,7 @@ class AsyncClient:
                 failures.append(error)
                 call.cancel()
 
-        call = self._stub.Synthesize(requests(), **self._arguments)
+        call = messages.keep_first_status(self._stub.Synthesize(requests(), **self._arguments))
         return AsyncSpeechStream(self._events(call, failures), call.cancel)
 
     def conversation(self) -> AsyncConversation:

@@ -119,7 +119,7 @@ class AsyncConversation(_Conversation):
             while request := await requests.get():
                 yield request
 
-        call = start(drain())
+        call = messages.keep_first_status(start(drain()))
         call.add_done_callback(lambda _: requests.put_nowait(None))
         super().__init__(call, requests.put_nowait, address)
 

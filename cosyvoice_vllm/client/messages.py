@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import grpc
 
@@ -17,6 +18,8 @@ from cosyvoice_vllm.proto.records import from_message, to_fields
 from cosyvoice_vllm.proto.status import error_of
 
 DEFAULT_ADDRESS = "127.0.0.1:50000"
+_LOST_WRITE = "Internal error from Core"
+_first_statuses: WeakKeyDictionary[Any, tuple[grpc.StatusCode, str]] = WeakKeyDictionary()
 
 
 def opening(options: dict[str, Any], utterance_id: str = "") -> tts_pb2.SynthesizeRequest:
@@ -82,11 +85,37 @@ def voices(response: tts_pb2.ListVoicesResponse) -> list[VoiceInfo]:
     return [from_message(VoiceInfo, voice) for voice in response.voices]
 
 
+def keep_first_status(call: Any) -> Any:
+    """Makes `read` report the status with which an asyncio call that we write to has ended.
+
+    A write that crosses the call's end replaces that status with INTERNAL (grpc/grpc#36066).
+    """
+
+    def keep(_: Any) -> None:
+        _first_statuses.setdefault(call, (_result(call.code()), _result(call.details())))
+
+    call.add_done_callback(keep)
+    return call
+
+
+def _result(finished: Coroutine[Any, Any, Any]) -> Any:
+    """The value of a coroutine that has nothing to wait for."""
+    try:
+        finished.send(None)
+    except StopIteration as stop:
+        return stop.value
+
+
 async def read(call: Any, address: str) -> tts_pb2.SynthesizeResponse | None:
     """The next response of an asyncio call, or None once it has ended or been cancelled."""
     with own_errors(address):
         try:
             return await anext(aiter(call), None)
+        except grpc.RpcError as error:
+            code, details = _first_statuses.get(call, (error.code(), error.details()))
+            if details == _LOST_WRITE:  # it failed before any status came, so the connection did
+                code, details = grpc.StatusCode.UNAVAILABLE, "the connection was lost"
+            raise error_of(code, details or "", address) from None
         except asyncio.CancelledError:
             # gRPC also raises this when only the call was cancelled, and not the task.
             task = asyncio.current_task()

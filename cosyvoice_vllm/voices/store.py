@@ -43,7 +43,7 @@ class VoiceStore:
     def __init__(self, voice_dir: Path) -> None:
         self.folder = Path(voice_dir)
         self._listing = threading.Lock()
-        self._sound: dict[tuple[Path, Hashable], Header] = {}  # of the latest listing, by stamp
+        self._sound: dict[tuple[str, Hashable], Header] = {}  # of the latest listing, by stamp
         with self._explained("read"):
             if self.folder.exists() and not self.folder.is_dir():
                 raise VoiceStoreError(f"the voice folder {self.folder} is a file, not a folder")
@@ -56,20 +56,21 @@ class VoiceStore:
 
         Each file is read whole, but only once for each time that it changes.
         """
-        with self._listing:
+        with self._listing, self._explained("read"):
             sound = {}
-            for path in map(self.folder.joinpath, self._file_names()):
-                if (stamp := self._stamp(path)) is None:
+            for file in self._file_names():
+                if (stamp := _stamp(f"{self.folder}/{file}")) is None:  # a Path would be slow
                     continue
-                known = self._sound.get((path, stamp))
-                if header := known or self._header(path, verify=True):
-                    sound[path, stamp] = header
+                known = self._sound.get((file, stamp))
+                if header := known or self._header(self.folder / file, verify=True):
+                    sound[file, stamp] = header
             self._sound = sound
         return sorted(sound.values(), key=lambda header: header.info.name)
 
     def stamp(self, name: str) -> Hashable | None:
         """Changes whenever the voice does, and is None if there is none. Costs one stat."""
-        return self._stamp(self._path(name))
+        with self._explained("read"):
+            return _stamp(self._path(name))
 
     def not_found(self, name: str, built_in: Sequence[str] = ()) -> VoiceNotFoundError:
         """The error for an unknown name. It reads only the few files whose voices it suggests."""
@@ -129,14 +130,6 @@ class VoiceStore:
             entries = os.listdir(self.folder) if self.folder.exists() else []  # noqa: PTH208
         return [entry for entry in entries if entry.endswith(_SUFFIX)]
 
-    def _stamp(self, path: Path) -> Hashable | None:
-        with self._explained("read"):
-            try:
-                status = path.stat()
-            except FileNotFoundError:
-                return None
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
     def _header(self, path: Path, *, verify: bool = False) -> Header | None:
         try:
             header = voice_file.read_header(path, verify=verify)
@@ -193,3 +186,11 @@ class VoiceStore:
             raise VoiceStoreError(
                 f"the voice folder {self.folder} cannot be {verb}: {error.strerror}"
             ) from error
+
+
+def _stamp(path: str | Path) -> Hashable | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

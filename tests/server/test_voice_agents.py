@@ -1,4 +1,4 @@
-"""Word times, `flush_after`, `volume` and silent turns, as each transport carries them."""
+"""Word times, `flush_after`, breaks, `volume` and silent turns, as each transport carries them."""
 
 import base64
 import json
@@ -43,19 +43,19 @@ def socket(torch_server):
         yield socket
 
 
-def over_grpc(request, options):
-    speech = request.getfixturevalue("client").stream(TEXT, **options).collect()
+def over_grpc(request, text, options):
+    speech = request.getfixturevalue("client").stream(text, **options).collect()
     return speech.data, [asdict(word) for word in speech.words]
 
 
-def over_the_websocket(request, options):
+def over_the_websocket(request, text, options):
     socket = request.getfixturevalue("socket")
-    return gather(spoken(socket, TEXT, interleaving="sentence", **options), "data")
+    return gather(spoken(socket, text, interleaving="sentence", **options), "data")
 
 
-def over_sse(request, options):
+def over_sse(request, text, options):
     url = f"http://{request.getfixturevalue('torch_server').http_address}/v1/audio/speech"
-    body = {"input": TEXT, "response_format": "pcm", "stream_format": "sse", **options}
+    body = {"input": text, "response_format": "pcm", "stream_format": "sse", **options}
     lines = httpx.post(url, json=body, timeout=120).raise_for_status().text.split("\n\n")[:-1]
     return gather([json.loads(line.removeprefix("data: ")) for line in lines], "audio")
 
@@ -72,7 +72,8 @@ def gather(events, key):
 
 @pytest.mark.parametrize("speak", [over_grpc, over_the_websocket, over_sse])
 def test_word_times_and_volume(request, plain, speak):
-    data, words = speak(request, {**OPTIONS, "word_times": True, "volume": 0.5, "flush_after": 1})
+    options = {**OPTIONS, "word_times": True, "volume": 0.5, "flush_after": 1}
+    data, words = speak(request, TEXT, options)
     np.testing.assert_allclose(from_pcm(data, "pcm_s16"), plain.samples / 2, atol=2e-3)
     assert [word["text"] for word in words] == ["Hi", "it", "costs", "$12.50."]
     assert all(TEXT[word["text_start"] : word["text_end"]] == word["text"] for word in words)
@@ -80,6 +81,14 @@ def test_word_times_and_volume(request, plain, speak):
     assert borders == sorted(borders) and borders[-1] <= len(plain.samples)
     assert words[-1]["sample_end"] - words[-1]["sample_start"] > len(plain.samples) / 4
     assert not any(word["is_estimate"] for word in words)
+
+
+@pytest.mark.parametrize("speak", [over_grpc, over_the_websocket, over_sse])
+def test_a_break(request, speak):
+    data, words = speak(request, 'Yes. <break time="2s"/> No.', {**OPTIONS, "word_times": True})
+    assert [word["text"] for word in words] == ["Yes.", "No."]
+    (loud,) = np.nonzero(abs(from_pcm(data, "pcm_s16")) > 0.01)
+    assert np.diff(loud).max() / OPTIONS["sample_rate"] == pytest.approx(2, abs=0.15)
 
 
 def test_text_that_has_stopped_is_spoken_over_grpc(conversation):

@@ -122,8 +122,8 @@ class Prompts:
             return await self._with_clips(
                 lambda: self._voices.from_clip(clip, options.reference_text)
             )
-        name = options.voice
-        return self._voices.peek(name) or await self._with_clips(lambda: self._voices.get(name))
+        name = options.voice  # its lookup does not wait behind other requests' clips
+        return self._voices.peek(name) or await asyncio.to_thread(self._voices.get, name)
 
     async def speech_tokens(self, recording: bytes) -> list[int]:
         return await self._with_clips(lambda: self._voices.speech_tokens(recording).tolist())

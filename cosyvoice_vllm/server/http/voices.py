@@ -91,6 +91,6 @@ def make_router(engine: Awaitable[Engine]) -> APIRouter:
 
 
 def _listing(engine: Engine) -> str:
-    voices = [Voice(id=info.name, **asdict(info)) for info in engine.voices.list()]
+    voices = [Voice(id=info.name, **vars(info)) for info in engine.voices.list()]
     can_store = engine.voices.has_store
     return VoiceList(data=voices, voices=voices, can_store=can_store).model_dump_json()

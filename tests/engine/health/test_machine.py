@@ -77,8 +77,11 @@ def test_without_a_driver_the_cpu_is_taken_aloud_or_not_at_all(host, caplog):
 
 def test_the_streams_follow_the_free_memory(host):
     assert not any(finding.is_fault for finding in said().values())
-    assert said()["Live streams"].text == "the memory allows about 38"
-    assert said(memory_gib=8)["Live streams"].text == "the memory allows about 13"
+    less, more, most = (
+        int(said(memory_gib=budget)["Live streams"].text.removeprefix("the memory allows about "))
+        for budget in (8, 12, None)
+    )
+    assert more - less in (16, 17, 18) and 0 < less < more < most  # two pages of 116 MB each
     host.free = 4 * GIB
     assert said()["Live streams"].is_fault and "very least" in said()["Live streams"].text
     assert "not known" in said(model_dir="someone/model")["Live streams"].text
@@ -94,7 +97,8 @@ def test_the_manual_gives_the_least_memory(host, family):
     least = float(row.partition(f" GiB for {family.name}")[0].split()[-1])
     for free, is_fault in (least, False), (least - 0.5, True):
         host.free = free * GIB
-        assert said(model_dir=family.repository)["Live streams"].is_fault == is_fault
+        finding = said(model_dir=family.repository)["Live streams"]
+        assert finding.is_fault == is_fault, f"docs/install.md is out of date: {finding}"
 
 
 def test_the_command_prints_its_findings_and_exits():

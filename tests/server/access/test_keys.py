@@ -170,3 +170,19 @@ def test_the_log_holds_neither_keys_nor_text(locked, pem, trust, caplog):
     assert "WebSocket" in caplog.text  # so the server's records do arrive here
     assert not any(secret in caplog.text.lower() for secret in (KEY, wrong, "marzipan"))
     assert max(record.levelno for record in caplog.records) < logging.ERROR
+
+
+def test_a_refusal_that_crosses_a_write_keeps_its_status(start):
+    address = start(api_keys=[KEY]).address
+
+    async def converse():
+        async with AsyncClient(address, api_key="wrong") as client, client.conversation() as call:
+            utterance = call.open()
+            for _ in range(30):
+                utterance.append("Hi ")
+            async for _ in call:
+                pass
+
+    for _ in range(40):
+        with pytest.raises(cv.AuthenticationError):
+            asyncio.run(converse())

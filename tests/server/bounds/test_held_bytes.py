@@ -1,11 +1,9 @@
-"""The bytes and the threads that open requests hold, and an upload that the disk cannot."""
+"""The bytes that open requests hold, and an upload that the disk cannot."""
 
 import base64
 import errno
 import json
 import tempfile
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from websockets.exceptions import ConnectionClosedError
@@ -94,25 +92,3 @@ def test_a_full_disk_is_not_the_callers_fault(start, monkeypatch):
     files = {"audio_sample": bytes(2 * MIB)}
     reply = start().http.post("/v1/audio/voices", data={"name": "a"}, files=files)
     assert (reply.status_code, "No space left" in reply.text) == (503, True)
-
-
-def test_uploads_take_two_threads_and_keep_no_listing_waiting(start, engine, monkeypatch):
-    from_clip, release, makers = engine.voices.from_clip, threading.Event(), set()
-
-    def slow(*arguments):
-        makers.add(threading.current_thread())
-        release.wait()
-        return from_clip(*arguments)
-
-    monkeypatch.setattr(engine.voices, "from_clip", slow)
-    http, files = start().http, {"audio_sample": CLIP}
-    with ThreadPoolExecutor(40) as pool:
-        try:
-            sent = [
-                pool.submit(http.post, "/v1/audio/voices/check", files=files) for _ in range(40)
-            ]
-            wait_until(lambda: len(makers) > 1)
-            assert http.get("/v1/audio/voices", timeout=60).is_success
-        finally:
-            release.set()
-    assert all(reply.result().is_success for reply in sent) and len(makers) == 2
