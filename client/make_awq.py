@@ -15,14 +15,17 @@ from llmcompressor.modifiers.transform.awq import AWQModifier
 from transformers import AutoTokenizer, Qwen2Config, Qwen2ForCausalLM
 
 from cosyvoice_vllm.client import Client
+from cosyvoice_vllm.core.text_files import read_lines
 
 QWEN = "llm.model.model."
-TABLES = ("speech_embedding.weight", f"{QWEN}embed_tokens.weight", "llm_embedding.weight")
+SPEECH, TEXT = "speech_embedding.weight", f"{QWEN}embed_tokens.weight"
+MARKERS = "llm_embedding.weight"  # CosyVoice2's SOS and TASK
+COSYVOICE3_MARKERS = 6561, 6563  # which are rows of the speech table
 
 
 def as_qwen(state: dict[str, torch.Tensor], folder: Path) -> Qwen2ForCausalLM:
     """With one input table. Only its layers are served, so its head does not matter."""
-    table = torch.cat([state[name] for name in TABLES])
+    table = torch.cat([state[name] for name in (SPEECH, TEXT, MARKERS) if name in state])
     config = Qwen2Config.from_pretrained(folder, vocab_size=len(table), tie_word_embeddings=True)
     config.name_or_path = str(folder)
     model = Qwen2ForCausalLM(config)
@@ -32,12 +35,13 @@ def as_qwen(state: dict[str, torch.Tensor], folder: Path) -> Qwen2ForCausalLM:
 
 
 def calibration(state: dict[str, torch.Tensor], client: Client, texts: list[str]) -> Dataset:
-    first_text = len(state[TABLES[0]])
-    sos = first_text + len(state[TABLES[1]])
+    first_text = len(state[SPEECH])
+    text_end = first_text + len(state[TEXT])
+    sos, task = (text_end, text_end + 1) if MARKERS in state else COSYVOICE3_MARKERS
     rows = []
     for text in texts:
         rollout = client.rollout(text, seed=0)
-        ids = [sos, *(first_text + token for token in rollout.text_ids), sos + 1]
+        ids = [sos, *(first_text + token for token in rollout.text_ids), task]
         ids += [*rollout.prompt_tokens, *rollout.samples[0].tokens]
         rows.append({"input_ids": ids, "attention_mask": [1] * len(ids)})
     return Dataset.from_list(rows)
@@ -48,10 +52,11 @@ def main() -> None:
     parser.add_argument("model_dir", type=Path)
     parser.add_argument("texts", type=Path, help="one sentence a line")
     parser.add_argument("--server", default="127.0.0.1:50000")
+    parser.add_argument("--llm-file", default="llm.pt", help="as that server was given it")
     args = parser.parse_args()
 
-    state = torch.load(args.model_dir / "llm.pt", map_location="cpu", weights_only=True)
-    texts = [line for line in args.texts.read_text("utf-8").splitlines() if line.strip()]
+    state = torch.load(args.model_dir / args.llm_file, map_location="cpu", weights_only=True)
+    texts = [line.strip() for line in read_lines(args.texts) if line.strip()]
     with Client(args.server) as client:
         dataset = calibration(state, client, texts)
     qwen_folder = args.model_dir / "CosyVoice-BlankEN"

@@ -8,6 +8,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 DEMO = ROOT / "models" / "demo"
 GOLDEN = ROOT / "tests" / "golden"
+GOLDEN3 = ROOT / "tests" / "golden3"
 EXTERNAL = Path(os.environ.get("COSYVOICE_TEST_DATA", ROOT.parent / "shared"))
 
 

@@ -18,6 +18,7 @@ class Family:
     revision: str  # of that repository, whose files' names and shapes this code is written for
     yaml_file: str  # which tells a folder's family
     clip_models: tuple[str, str]  # the ONNX files of the speech tokenizer and the speaker model
+    tokenizer_bytes: int  # the size of the official speech tokenizer's file
     # Sizes, special ids and the prompt's mel, from the folder.
     read_config: Callable[[Path], ModelConfig]
     # The one table of all inputs, the head and its bias, from llm.pt. The layers are all Qwen2's.
@@ -35,6 +36,7 @@ COSYVOICE2 = Family(
     revision="eec1ae6c79877dbd9379285cf8789c9e0879293d",
     yaml_file=cosyvoice2.YAML_FILE,
     clip_models=("speech_tokenizer_v2.onnx", "campplus.onnx"),
+    tokenizer_bytes=496_082_973,
     read_config=cosyvoice2.read_config,
     read_lm_tables=cosyvoice2.read_lm_tables,
     has_system_prompt=False,
@@ -47,6 +49,7 @@ COSYVOICE3 = Family(
     revision="29e01c4e8d000f4bcd70751be16fa94bf3d85a18",
     yaml_file=cosyvoice3.YAML_FILE,
     clip_models=("speech_tokenizer_v3.onnx", "campplus.onnx"),
+    tokenizer_bytes=969_451_503,
     read_config=cosyvoice3.read_config,
     read_lm_tables=cosyvoice3.read_lm_tables,
     has_system_prompt=True,

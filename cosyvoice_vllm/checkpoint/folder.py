@@ -120,6 +120,18 @@ def _check_files(path: Path, family: Family, llm_file: str) -> None:
     for name in (*required, *family.clip_models, "spk2info.pt"):
         if (path / name).is_file():
             _check_file(path / name)
+    _check_tokenizer(path / family.clip_models[0], family)
+
+
+def _check_tokenizer(file: Path, family: Family) -> None:
+    """Another generation's takes the same inputs, and gives tokens that mean other sounds."""
+    size = file.stat().st_size if file.is_file() else None
+    for other in FAMILIES:
+        if other != family and size == other.tokenizer_bytes:
+            raise ModelFolderError(
+                f"{file} is {other.name}'s {other.clip_models[0]} under another name: "
+                f"take the file from {family.repository}."
+            )
 
 
 def _check_file(file: Path) -> None:

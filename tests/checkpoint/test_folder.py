@@ -101,6 +101,7 @@ def test_a_folder_from_before_april_2025_speaks_with_the_blocks_of_its_time(fold
 def test_the_pinned_revision_is_the_one_that_the_goldens_describe(family, kit):
     official = json.loads(external(f"{kit}/manifest/official_folder.json").read_text())
     assert (family.repository, family.revision) == (official["repository"], official["revision"])
+    assert family.tokenizer_bytes == official["files"][family.clip_models[0]]["bytes"]
 
 
 @pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)

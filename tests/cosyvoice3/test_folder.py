@@ -1,10 +1,12 @@
 """Files that are damaged, or that belong to CosyVoice2."""
 
+import os
 import shutil
 
 import pytest
 
-from cosyvoice_vllm import ModelFolderError, Synthesizer, VoiceStoreError
+from cosyvoice_vllm import CosyVoiceError, ModelFolderError, Synthesizer, VoiceStoreError
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.engine.loading import load_voices
 from tests.paths import DEMO
@@ -30,6 +32,32 @@ def test_a_file_of_another_kind_is_named(linked, name, source):
     with pytest.raises(ModelFolderError, match=name) as caught:
         Synthesizer(linked, backend="torch", device="cpu", memory_gib=1)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("cosyvoice3.yaml", "llm.pt", "flow.pt", "hift.pt"),
+        *("speech_tokenizer_v3.onnx", "campplus.onnx"),
+    ],
+)
+@pytest.mark.parametrize("damage", ["missing", "cut"])
+def test_a_missing_or_cut_file_is_named(linked, name, damage):
+    data = (linked / name).read_bytes()
+    (linked / name).unlink()
+    if damage == "cut":
+        (linked / name).write_bytes(data[: len(data) // 2])
+    with pytest.raises(CosyVoiceError, match=name) as caught:
+        Synthesizer(linked, backend="torch", device="cpu", memory_gib=1)
+    assert "\n" not in str(caught.value)
+
+
+def test_cosyvoice2s_speech_tokenizer_is_known_under_the_others_name(linked):
+    (file := linked / "speech_tokenizer_v3.onnx").unlink()
+    file.write_bytes(b"sparse")
+    os.truncate(file, COSYVOICE2.tokenizer_bytes)
+    with pytest.raises(ModelFolderError, match=r"v3\.onnx is CosyVoice2's"):
+        open_folder(linked)
 
 
 def test_a_missing_lm_file_is_named():

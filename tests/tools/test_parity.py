@@ -7,16 +7,17 @@ import numpy as np
 import pytest
 import torch
 
+from cosyvoice_vllm.tools.seeded import weights
 from cosyvoice_vllm.tools.seeded.folder import seeded_folder
 from tests.commands import run
-from tests.paths import DEMO, GOLDEN, external
+from tests.paths import DEMO, GOLDEN, GOLDEN3, external
 
 DIGESTS = {
     "llm": "2b03f08db36e85caa79adf290d2fe3d1a5bb2f6b40b890e06752d5cbcefe8d2c",
     "flow": "7e77abb2d21ac17d0f36b085e32801dd04fe7eaec9f18b6d4e6f59ad12ce1004",
     "hift": "f43354b311761b6727eb01dcc24e03191c44b726f19acd543c125b5104aee123",
 }
-NUM_GATES = 93
+NUM_GATES, NUM_COSYVOICE3_GATES = 93, 57
 
 
 def passed(result):
@@ -24,8 +25,8 @@ def passed(result):
     return re.findall(r"^ok +(.*?) +(?:max|rms) error", result.stdout, re.MULTILINE)
 
 
-def subset(folder, name, pattern, change=lambda key, array: array):
-    with np.load(GOLDEN / name) as golden:
+def subset(folder, name, pattern, change=lambda key, array: array, source=GOLDEN):
+    with np.load(source / name) as golden:
         kept = {key: change(key, golden[key]) for key in golden if re.fullmatch(pattern, key)}
     np.savez(folder / name, **kept)
     return folder
@@ -51,6 +52,30 @@ def test_every_float32_gate_with_the_lm_on_vllm(where):
 def test_every_half_precision_gate():
     result = run("parity", "--seeded", "--golden", GOLDEN, "--backend", "vllm", "--dtype", "auto")
     assert "flow.npz unaligned.stream_final.mel" in passed(result)
+
+
+@pytest.mark.parametrize("backend", ["torch", pytest.param("vllm", marks=pytest.mark.gpu)])
+def test_every_float32_gate_of_cosyvoice3(backend):
+    """On a CPU, tests/cosyvoice3 holds vLLM to the same gate with a tiny model."""
+    flags = ["--golden", GOLDEN3, "--backend", backend, "--memory-gib", 12]
+    assert len(passed(run("parity", "--seeded", "cosyvoice3", *flags))) == NUM_COSYVOICE3_GATES
+
+
+def test_a_few_arrays_tell_which_weights_are_of_another_seed(tmp_path):
+    (model := tmp_path / "model").mkdir()
+    for path in seeded_folder("cosyvoice3").iterdir():
+        (model / path.name).symlink_to(path)
+    shapes = {name: tensor.shape for name, tensor in torch.load(model / "hift.pt").items()}
+    (model / "hift.pt").unlink()
+    torch.save(weights.state_dict(shapes, seed=1, is_third=True), model / "hift.pt")
+    subset(tmp_path, "hift.npz", "mel|f0", source=GOLDEN3)
+    subset(tmp_path, "flow.npz", r"aligned\.(prompt.*|embedding|token|chunk0.mel)", source=GOLDEN3)
+    result = run("parity", "--model-dir", model, "--golden", tmp_path, "--memory-gib", 12)
+    assert result.returncode == 1
+    assert re.findall(r"^(ok|MISS) +\S+ (\S+)", result.stdout, re.MULTILINE) == [
+        ("ok", "aligned.chunk0.mel"),
+        ("MISS", "f0"),
+    ]
 
 
 def test_a_part_of_a_file_is_compared_on_the_torch_backend(tmp_path):

@@ -75,11 +75,15 @@ def _check_streaming(
     subject: Subject, case: Golden, voice: Voice, tokens: list[int]
 ) -> Iterator[Comparison]:
     config = subject.folder.config.flow
-    counts = case["chunk_token_counts"].tolist() if case.has("chunk_token_counts") else []
+    # Each chunk begins at the first frame, so without the counts its own length tells its end.
+    chunks = (f"chunk{index}.mel" for index in range(len(tokens) // config.block_tokens + 1))
     lengths: dict[str, int | None] = {
-        f"chunk{index}.mel": (count - config.lookahead_tokens) * config.frames_per_token
-        for index, count in enumerate(counts)
+        field: case[field].shape[1] for field in chunks if case.has(field)
     }
+    if case.has("chunk_token_counts"):
+        for index, count in enumerate(case["chunk_token_counts"].tolist()):
+            num_final = count - config.lookahead_tokens
+            lengths[f"chunk{index}.mel"] = num_final * config.frames_per_token
     lengths["stream_final.mel"] = None
     if fields := [field for field in lengths if case.has(field)]:
         mel, dtype = incremental_mel(subject, voice, tokens), subject.hardware.acoustic_dtype
