@@ -13,6 +13,7 @@ from cosyvoice_vllm.core.options import Mode, Options
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.engine.loading import load_tokenizer
 from cosyvoice_vllm.engine.request.prompts import lm_prompt
+from cosyvoice_vllm.voices.spk2info import MODELS_KEY
 
 
 def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
@@ -24,6 +25,8 @@ def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
             mode = Mode.ZERO_SHOT if voice.has_transcript else Mode.CROSS_LINGUAL
             prompt = lm_prompt(mode, voice, Options(), tokenizer, folder.family)
             entries[name] = _entry(voice, (*prompt.instruction, *prompt.transcript))
+            if folder.family.has_system_prompt:  # else CosyVoice2 would take the entry for its own
+                entries[name][MODELS_KEY] = [folder.family.name]
         torch.save(entries, file := io.BytesIO())
         write_atomically(path, file.getvalue())
     except OSError as error:

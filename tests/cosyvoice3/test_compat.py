@@ -32,7 +32,7 @@ def test_prompts_as_upstream_writes_them_give_the_audio_of_bare_ones(model):
         assert heard(method(*written, str(CLIP_PATH))).tolist() == samples.tolist()
 
 
-def test_saved_voices_are_known_as_this_generations(model, linked):
+def test_saved_voices_are_known_as_this_generations(model, linked, tmp_path):
     transcripts = {"bare": TRANSCRIPT, "written": SYSTEM + END + TRANSCRIPT, "without": ""}
     for name, transcript in transcripts.items():
         model.add_zero_shot_spk(transcript, CLIP_PATH, name)
@@ -42,6 +42,9 @@ def test_saved_voices_are_known_as_this_generations(model, linked):
         voices.from_clip(CLIP_PATH.read_bytes(), TRANSCRIPT).key
     }
     assert voices.get("bare").transcript_ids == voices.get("written").transcript_ids
+    second = load_voices(open_folder(DEMO), tmp_path / "voices")
+    imported = second.import_spk2info((linked / "spk2info.pt").read_bytes())
+    assert [info.warnings[0].count("another generation's") for info in imported] == [1, 1, 1]
 
 
 def test_the_class_refuses_cosyvoice2():
