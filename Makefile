@@ -26,7 +26,9 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-BENCH := $(BIN)/cosyvoice-bench --seeded --device cuda
+# Further flags for the server under test, such as --arrangement one-context.
+FLAGS ?=
+BENCH := $(BIN)/cosyvoice-bench --seeded --device cuda $(FLAGS)
 LOADS := --streams 1 16 32 64 256 --batch 256 --streamed-text --listeners
 
 gpu-report-short: $(INSTALLED)

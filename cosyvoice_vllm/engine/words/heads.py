@@ -69,7 +69,9 @@ class HeadFinder:
 
     async def _search(self, renderer: Renderer) -> Head | None:
         if not self.backend.can_probe:
-            _log.info("Word times are estimates: vLLM's own worker does not show its attention")
+            _log.info(
+                "Word times are estimates on vLLM's own worker. --lm-worker bursts aligns them"
+            )
             return None
         voice, ids = await self.prompts.voice(_OPTIONS), self.tokenizer.encode("".join(_PHRASES))
         tokens, peaks = await self._generate(voice, ids)
