@@ -11,8 +11,9 @@ import wave
 from collections.abc import AsyncIterator
 
 from livekit import rtc
-from livekit.agents import Agent, AgentSession
+from livekit.agents import Agent, AgentSession, APIConnectOptions
 from livekit.agents.voice import TranscriptSynchronizer, io
+from livekit.agents.voice.agent_session import SessionConnectOptions
 
 from cosyvoice_vllm.integrations.livekit import TTS
 
@@ -82,17 +83,27 @@ async def main(address: str = "127.0.0.1:50000") -> None:
         tts=tts,
         use_tts_aligned_transcript=True,
         vad=None,  # there is no microphone here
-        turn_handling={"turn_detection": "manual"},
+        turn_handling={
+            "turn_detection": "manual",
+            "interruption": {"resume_false_interruption": False},  # the speaker cannot pause
+        },
+        # A server on a CPU may need that long.
+        conn_options=SessionConnectOptions(
+            tts_conn_options=APIConnectOptions(timeout=60, max_retry=1)
+        ),
     )
+    errors = []
+    tts.on("error", lambda event: event.recoverable or errors.append(event.error.message))
     outputs = connect(session, speaker)
     async with tts, session:
         await session.start(Agent(instructions=""))
         session.say(reply())
-        async with asyncio.timeout(60):
-            while len(speaker.played) // 2 <= 2 * tts.sample_rate:
-                await asyncio.sleep(0.02)
+        while not errors and len(speaker.played) // 2 <= 2 * tts.sample_rate:
+            await asyncio.sleep(0.02)
         await session.interrupt()  # the user cuts in after two seconds
     await outputs.aclose()
+    if errors:
+        sys.exit(errors[0])
 
     with wave.open("livekit.wav", "wb") as file:
         file.setparams((1, 2, tts.sample_rate, 0, "NONE", ""))

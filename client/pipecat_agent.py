@@ -9,6 +9,7 @@ import sys
 import time
 import wave
 
+from loguru import logger
 from pipecat.frames.frames import (
     InterruptionFrame,
     LLMFullResponseEndFrame,
@@ -53,7 +54,9 @@ class Speaker(BaseOutputTransport):
 async def main(address: str = "127.0.0.1:50000") -> None:
     context = LLMContext()
     speaker = Speaker()
-    tts = CosyVoiceTTSService(address)
+    tts = CosyVoiceTTSService(address, timeout=60)  # a server on a CPU may need that long
+    errors = []
+    tts.add_event_handler("on_error", lambda _, frame: errors.append(frame.error))
     worker = PipelineWorker(Pipeline([tts, speaker, LLMAssistantAggregator(context)]))
     runner = WorkerRunner()
     await runner.add_workers(worker)
@@ -63,12 +66,13 @@ async def main(address: str = "127.0.0.1:50000") -> None:
     tokens = map(LLMTextFrame, re.findall(r"\s*\S+", REPLY))
     await worker.queue_frames([LLMFullResponseStartFrame(), *tokens, LLMFullResponseEndFrame()])
 
-    async with asyncio.timeout(60):
-        while len(speaker.played) // 2 <= 2 * speaker.sample_rate:
-            await asyncio.sleep(0.02)
+    while not errors and len(speaker.played) // 2 <= 2 * speaker.sample_rate:
+        await asyncio.sleep(0.02)
     await worker.queue_frame(InterruptionFrame())  # the user cuts in after two seconds
     await worker.stop_when_done()
     await running
+    if errors:
+        sys.exit(errors[0])
 
     with wave.open("pipecat.wav", "wb") as file:
         file.setparams((1, 2, speaker.sample_rate, 0, "NONE", ""))
@@ -77,4 +81,6 @@ async def main(address: str = "127.0.0.1:50000") -> None:
 
 
 if __name__ == "__main__":
+    logger.remove()  # Pipecat logs every step
+    logger.add(sys.stderr, level="WARNING")
     asyncio.run(main(*sys.argv[1:]))

@@ -49,6 +49,7 @@ _RETRY_SECONDS = (0.1, 0.5, 1.5)
 _OPTION_NAMES = {option.name for option in fields(Options)} - {"sample_rate"}
 _UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef\U00020000-\U0003ffff]")
 _LETTER = re.compile(r"[^\W_]")
+_CLOSING_MARKS = re.compile(r"(?:</[\w:-]+>|\]\([^\s)]*\)|[^\w\s<]|_)*")
 
 
 @dataclass
@@ -212,11 +213,11 @@ class CosyVoiceTTSService(TTSService):
                 if event.words and not _LETTER.search(turn.text, event.words[-1].text_end):
                     await self._close_sentence(context_id)
             for word, start, _ in playout.take_words():
-                # With whatever unspoken text precedes it, or Pipecat would lose its place.
-                text = turn.text[text_end : word.text_end].strip()
-                await self.add_word_timestamps([(text, start - origin)], context_id)
-                text_end = word.text_end
-                self._last_word_at = start
+                # With the unspoken text around it, or Pipecat would lose its place.
+                text_start, text_end = text_end, _after_marks(turn.text, word.text_end)
+                if text := turn.text[text_start:text_end].strip():
+                    await self.add_word_timestamps([(text, start - origin)], context_id)
+                    self._last_word_at = start
 
     async def _close_sentence(self, context_id: str) -> None:
         """Pipecat holds a sentence's words until the next begins, which may be after a barge-in."""
@@ -260,3 +261,9 @@ class CosyVoiceTTSService(TTSService):
             others = set(self.get_audio_contexts()) - {context_id}
             self._aggregated_frame_sequencer.clear(keep_contexts=others)
         await super()._apply_force_complete(context_id)
+
+
+def _after_marks(text: str, word_end: int) -> int:
+    """Where the closing tags, Markdown and signs that cling to a word end."""
+    marks = _CLOSING_MARKS.match(text, word_end)
+    return marks.end() if marks else word_end

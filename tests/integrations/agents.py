@@ -67,6 +67,8 @@ class PipecatAgent(Agent):
         self.worker = PipelineWorker(pipeline, params=params, enable_rtvi=False)
         self.tts.add_event_handler("on_error", lambda _, frame: self.errors.append(frame))
         self.assistant.add_event_handler("on_after_process_frame", self._note)
+        self.output = bytearray()  # Pipecat's transport drops up to 40 ms of it in a long gap
+        self.speaker.add_event_handler("on_before_process_frame", self._note_audio)
 
     async def __aenter__(self):
         runner = WorkerRunner(handle_sigint=False)
@@ -108,6 +110,10 @@ class PipecatAgent(Agent):
         await self.worker.queue_frame(frame)
         await until(lambda: any(seen is frame for seen in self.frames))
 
+    def _note_audio(self, _, frame):
+        if isinstance(frame, frames.TTSAudioRawFrame):
+            self.output += frame.audio
+
     def _note(self, _, frame):
         self.frames.append(frame)
         for data in frame.data if isinstance(frame, frames.MetricsFrame) else ():
@@ -122,6 +128,7 @@ class LiveKitAgent(Agent):
         super().__init__()
         self.tts = TTS(address, sample_rate=RATE, **arguments)
         self.speaker = livekit_agent.Speaker()
+        self.output = self.speaker.played
         retries = agents.APIConnectOptions(timeout=timeout, max_retry=1)
         self.session = agents.AgentSession(
             tts=self.tts,

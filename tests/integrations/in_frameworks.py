@@ -100,7 +100,7 @@ async def test_a_streamed_reply_is_played_measured_and_remembered(server, receiv
     (finished,) = received(Finished)
     assert finished.sample_rate == RATE
     sent = b"".join(chunk.data for chunk in received(AudioChunk))
-    assert agent.speaker.played.rstrip(b"\0") == sent.rstrip(b"\0") != b""
+    assert agent.output.rstrip(b"\0") == sent.rstrip(b"\0") != b""
     assert agent.history == [text]
     assert agent.num_characters == len(text)
     assert [seconds > 0 for seconds in agent.first_audio_seconds] == [True]
@@ -168,6 +168,15 @@ async def test_the_history_keeps_what_is_not_spoken_and_adds_no_spaces(server, k
     assert agent.history == [text]
 
 
+@on_a_loop
+async def test_pipecat_times_each_word_with_the_marks_that_close_it(server):
+    words = ["**Note:**", "see", "<b>this</b>,", "and", "[that](https://a.example/b)", "now."]
+    async with server.agent(PipecatAgent, speed=2.0, max_tokens=25) as agent:
+        await agent.say(" ".join(words))
+    assert [f.raw_text for f in agent.frames if isinstance(f, frames.TTSTextFrame)] == words
+    assert agent.history == [" ".join(words)]
+
+
 @pytest.mark.parametrize(
     ("kind", "wrong_key", "no_voice"),
     [(PipecatAgent, "AUTHENTICATION", "INVALID_REQUEST"), (LiveKitAgent, 401, 400)],
@@ -232,6 +241,12 @@ def test_the_example(server, example, plug_in, monkeypatch, capsys):
     assert "Your order" in heard
     assert "else" not in heard
     Path(f"{example.__name__.removeprefix('client.').removesuffix('_agent')}.txt").write_text(heard)
+
+
+@pytest.mark.parametrize("example", [pipecat_agent, livekit_agent])
+def test_an_example_says_why_nothing_was_spoken(server, example):
+    with pytest.raises(SystemExit, match=f"The server at {server.address} is not available"):
+        asyncio.run(example.main(server.address))  # without TLS
 
 
 @on_a_loop

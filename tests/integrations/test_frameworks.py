@@ -22,7 +22,8 @@ def test_the_plug_ins_in_their_frameworks(tmp_path):
     environment |= {"PYTHONPATH": str(ROOT), "SERVER_PYTHON": sys.executable}
     environment |= {"ORT_DISABLE_TELEMETRY": "1"}
     tests = ROOT / "tests" / "integrations" / "in_frameworks.py"
-    line = [scripts / "python", "-m", "pytest", "--noconftest", "-p", "no:cacheprovider", tests]
+    plug_ins = ["--noconftest", "-p", "no:cacheprovider", "-p", "tests.integrations.loopback"]
+    line = [scripts / "python", "-m", "pytest", *plug_ins, tests]
     subprocess.run(line, cwd=tmp_path, env=environment, check=True)
 
     for name in ("pipecat", "livekit"):  # what the examples played, against their history
