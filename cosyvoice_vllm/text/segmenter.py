@@ -26,6 +26,7 @@ _STOPS = "。！？!?"
 _ENDINGS = _STOPS + ".…;；:："
 _OPENERS = "“‘(（「『《" + STAND_INS["<strong>"] + STAND_INS["<laughter>"]
 _CLOSERS = "”’)）」』》" + STAND_INS["</strong>"] + STAND_INS["</laughter>"]
+_CLOSING_QUOTES = "”’」』"
 _TRAILERS = _CLOSERS + "\"'"
 _SOUNDS = "".join(stand_in for tag, stand_in in STAND_INS.items() if tag[0] == "[")
 _MODEL_TAGS = {STAND_INS[tag] for tag in TAGS}  # which are no words of the caller's
@@ -58,7 +59,8 @@ class _Segment:
     language: str | None = None
     is_unspaced: bool = False
     open_marks: list[str] = field(default_factory=list)
-    # A comma and a space wait for the next word, because a segment ends with neither.
+    # A comma, with the quotation marks that close after it, and a space wait for the next word,
+    # because a segment ends with neither.
     comma: str = ""
     comma_span: Span = _NOWHERE
     has_space: bool = False
@@ -197,10 +199,16 @@ class Segmenter:
             segment.is_at_sentence_end = not is_abbreviation
         elif atom not in _TRAILERS:
             segment.is_at_sentence_end = False
+        is_closing_quote = atom in _CLOSING_QUOTES or (atom == '"' and atom in segment.open_marks)
         if atom in _OPENERS or (atom == '"' and '"' not in segment.open_marks):
             segment.open_marks.append(atom)
         elif segment.open_marks and atom in _CLOSERS + '"':
             segment.open_marks.pop()
+        segment.end = max(segment.end, span[1])
+        if segment.comma and not segment.has_space and is_closing_quote:
+            segment.comma += atom
+            segment.comma_span = (segment.comma_span[0], span[1])
+            return
         space = " " if segment.has_space and self._keeps_space(segment, atom) else ""
         if segment.comma:
             self._write(segment, segment.comma, segment.comma_span)
@@ -208,14 +216,13 @@ class Segmenter:
             self._write(segment, space, _NOWHERE)
         self._write(segment, atom, _NOWHERE if atom in _MODEL_TAGS else span)
         segment.comma, segment.has_space = "", False
-        segment.end = max(segment.end, span[1])
 
     def _keeps_space(self, segment: _Segment, atom: str) -> bool:
         if not self._normalize:
             return True
         if atom in _STOPS + ".)":  # left by a dropped emoji or mark
             return False
-        sides = (segment.comma or segment.text[-1], atom[0])
+        sides = ((segment.comma or segment.text)[-1], atom[0])
         if any(side in WIDE_PUNCTUATION for side in sides):
             return False
         return not (any if segment.is_unspaced else all)(map(is_unspaced, sides))
@@ -228,6 +235,7 @@ class Segmenter:
         if segment.text.rstrip(_TRAILERS)[-1] not in _ENDINGS:
             stop = "。" if self._language(segment) in ("zh", "yue", "ja") else "."
             self._write(segment, stop, segment.comma_span if segment.comma else _NOWHERE)
+        self._write(segment, segment.comma[1:], segment.comma_span)
 
     def _write(self, segment: _Segment, text: str, span: Span) -> None:
         segment.text += text

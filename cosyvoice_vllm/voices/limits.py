@@ -9,6 +9,9 @@ from cosyvoice_vllm.core.voice import Voice
 
 TOKENS_PER_SECOND = 25
 FRAMES_PER_TOKEN = 2
+# Interleaving needs a text token for every 3 of the prompt's, of which a transcript gives under
+# half. Beyond this length, the rest is more than a segment holds.
+LONG_PROMPT_SECONDS = 15
 MAX_PROMPT_SECONDS = 30
 MAX_PROMPT_TOKENS = 765  # with the margins that a clip of that length gets
 MAX_SILENT_SECONDS = 30  # that a clip may have beyond that, and that are cut

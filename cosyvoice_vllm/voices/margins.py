@@ -7,31 +7,26 @@ to 37.
 """
 
 import math
-from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from cosyvoice_vllm.audio import Clip
-from cosyvoice_vllm.audio.silence import FRAME_SECONDS, frame_levels
+from cosyvoice_vllm.audio.clips.activity import speech_frames
+from cosyvoice_vllm.audio.silence import FRAME_SECONDS
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.voices.limits import MAX_PROMPT_SECONDS, TOKENS_PER_SECOND
+from cosyvoice_vllm.voices.limits import LONG_PROMPT_SECONDS, MAX_PROMPT_SECONDS, TOKENS_PER_SECOND
 
 _BLOCK_TOKENS, _FIRST_END, _LAST_END = 25, 12, 15
 # Seconds of silence. The LM goes on from the clip's end, and skips words after a long one there.
 _LEAST_TAIL, _MOST_TAIL = 0.04, 0.24
 _LEAST_LEAD, _USUAL_LEAD = 0.04, 0.24  # the lead takes what the tail cannot
 _PAUSE_FRAMES = 60  # the most that is kept of a pause
-_QUIET_FRAMES = 40  # speech is never quiet for so long, so such a stretch shows the background
-_FAINTEST_DB, _LOUDEST_BACKGROUND_DB = -50, -20  # against the loudest frame
-_ABOVE_BACKGROUND_DB = 3
 
 
 def with_margins(clip: Clip) -> Clip:
-    """Only silence is cut or added."""
+    """Only silence is cut or added. A clip that is still long gets a warning."""
     rate, frame = clip.sample_rate, round(FRAME_SECONDS * clip.sample_rate)
-    sounds = _sounding_frames(frame_levels(clip.samples, rate))
+    sounds = speech_frames(clip)
     is_kept = np.ones(len(clip.samples), bool)
     for index in np.flatnonzero(np.diff(sounds) > _PAUSE_FRAMES + 1):
         first, last = sounds[index] + 1 + _PAUSE_FRAMES // 2, sounds[index + 1] - _PAUSE_FRAMES // 2
@@ -50,18 +45,21 @@ def with_margins(clip: Clip) -> Clip:
     latest = min(end + round(_MOST_TAIL * rate) - length, begin - round(_LEAST_LEAD * rate))
     start = max(earliest, min(max(0, begin - round(_USUAL_LEAD * rate)), latest))
     padded = np.pad(samples, (max(0, -start), max(0, start + length - len(samples))))
-    return replace(clip, samples=padded[max(0, start) :][:length])
+    warnings = (*clip.warnings, *_length_warnings((end - begin) / rate))
+    return Clip(padded[max(0, start) :][:length], rate, warnings)
+
+
+def _length_warnings(seconds: float) -> list[str]:
+    if seconds <= LONG_PROMPT_SECONDS:
+        return []
+    return [
+        f"the clip is long ({seconds:.0f} s without its silences), so streamed text waits for "
+        "the end of each segment, and the model may skip or garble words; cut the clip and its "
+        "transcript to one or two whole sentences, 3 to 10 s"
+    ]
 
 
 def _prompt_length(least: int) -> int:
     """The first from `least` tokens on that ends in the right part of a block."""
     block_start = math.ceil((least - _LAST_END) / _BLOCK_TOKENS) * _BLOCK_TOKENS
     return max(least, block_start + _FIRST_END)
-
-
-def _sounding_frames(levels: NDArray[np.float32]) -> NDArray[np.intp]:
-    threshold = levels.max() + _FAINTEST_DB
-    stretches = sliding_window_view(levels, min(_QUIET_FRAMES, len(levels))).max(axis=1)
-    if (background := stretches.min()) < levels.max() + _LOUDEST_BACKGROUND_DB:
-        threshold = max(threshold, background + _ABOVE_BACKGROUND_DB)
-    return np.flatnonzero(levels > threshold)

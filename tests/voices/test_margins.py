@@ -75,6 +75,57 @@ def test_soft_sounds_stay_and_a_long_pause_is_shortened(background):
     assert clip.seconds < 3 * 1.05 + 0.5 + 0.6 + 1
 
 
+def room(kind, seconds):
+    """The background of a recording made with a phone."""
+    noise = hiss(seconds, -50)
+    if kind == "rumble":
+        spectrum = np.fft.rfft(noise) / np.maximum(np.fft.rfftfreq(len(noise), 1 / RATE), 40)
+        rumble = np.fft.irfft(spectrum, len(noise))
+        noise = rumble * noise.std() / rumble.std()
+    elif kind == "drift":
+        noise *= 10 ** (3 * np.sin(np.arange(len(noise)) / RATE) / 20)
+    elif kind == "muted start":
+        noise[: RATE // 2] = 0
+    elif kind == "taps":
+        tap = hiss(0.05, -14) * np.exp(-np.arange(1200) / 200)
+        noise[2000:3200] += tap
+        noise[-4000:-2800] += tap
+    return noise.astype(np.float32)
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("kind", ["rumble", "drift", "muted start", "taps"])
+def test_a_rooms_noise_counts_as_silence(kind, name):
+    samples = between_silences(prompt(name), 5)
+    noisy = samples + room(kind, len(samples) / RATE)
+    clip = with_margins(Clip(noisy, RATE))
+    loud = np.flatnonzero(np.abs(samples) > 0.02)
+    before = place_of(noisy[loud[0] : loud[-1]], clip.samples)
+    assert before < RATE
+    assert len(clip.samples) - before - (loud[-1] - loud[0]) < 0.4 * RATE
+
+
+def test_a_sentence_that_is_much_softer_than_the_one_before_stays():
+    soft = prompt("awb") * 0.1
+    samples = between_silences(np.concatenate([prompt("slt"), soft]), 2)
+    samples += hiss(len(samples) / RATE, -70)
+    start = 2 * RATE + len(prompt("slt"))
+    loud = start + np.flatnonzero(np.abs(soft) > 0.004)
+    assert place_of(samples[loud[0] : loud[-1]], with_margins(Clip(samples, RATE)).samples) > 0
+
+
+def test_a_long_prompt_gets_a_warning_that_says_what_to_do(tmp_path):
+    voices, words = library(tmp_path), "and so it goes on " * 8
+
+    def length_warnings(info):
+        return [warning for warning in info.warnings if "3 to 10 s" in warning]
+
+    assert not length_warnings(voices.from_clip(wav(between_silences(tone(14), 8)), words))
+    (warning,) = length_warnings(voices.add("long", wav(tone(20)), words))
+    assert "20 s" in warning
+    assert length_warnings(library(tmp_path).get("long")) == [warning]
+
+
 def test_the_limit_counts_the_clip_without_its_silences():
     voices = library()
     assert len(voices.from_clip(wav(between_silences(tone(25), 10)), "").tokens) == 637

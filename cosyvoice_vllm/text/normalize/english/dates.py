@@ -1,7 +1,6 @@
 """English rules for dates and times of day."""
 
 from cosyvoice_vllm.text.normalize.english.cues import PLURAL
-from cosyvoice_vllm.text.normalize.grammar import verbalize
 from cosyvoice_vllm.text.normalize.numerals import english_cardinal, english_ordinal, english_pairs
 from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR
 from cosyvoice_vllm.text.patterns import Match
@@ -83,6 +82,13 @@ def _time(match: Match) -> str:
     return " ".join(words)
 
 
+def _duration(match: Match) -> str:
+    """A length of time such as 2:03:59. wetext would say "twenty one hour"."""
+    counts = zip(map(int, match[0].split(":")), ("hour", "minute", "second"), strict=True)
+    parts = [f"{english_cardinal(n)} {unit}{'s' * (n > 1)}" for n, unit in counts if n]
+    return " and ".join(filter(None, [" ".join(parts[:-1]), *parts[-1:]])) or "zero seconds"
+
+
 DATES: list[tuple[str, Replacement]] = [
     (WEEKDAY_RANGE, lambda match: " to ".join(_FULL_NAMES[d[:3].lower()] for d in match.groups())),
     (
@@ -122,7 +128,7 @@ TIMES: list[tuple[str, Replacement]] = [
     (
         rf"{ALONE}(?<!\b(?:at|by|until|from|to|since) +){_CLOCK}:[0-5]\d{ENDS}"
         rf"(?! ?{_MERIDIEM}| ?(?:Z|UTC|GMT)\b| to )",
-        lambda match: verbalize(match[0], "en"),
+        _duration,
     ),
     (
         rf"{ALONE}(?<hour>[01]?\d|2[0-4])(?:(?::|\.(?=\d\d ?{_MERIDIEM}))(?<minute>[0-5]\d)"

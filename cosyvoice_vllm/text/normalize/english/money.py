@@ -38,8 +38,8 @@ def _has_cents(amount: str) -> bool:
 
 def _price(amount: str, name: Name) -> str:
     subunit = _SUBUNITS.get(name.one.split()[-1])
-    if subunit and (cents := re.fullmatch(r"([\d,]*\.\d)(\d?)0*", amount)):  # $20.5 or $0.010
-        amount = cents[1] + (cents[2] or "0")
+    if subunit and (odd := re.fullmatch(r"([\d,]*\.\d)(\d?)0*", amount)):  # $20.5 or $0.010
+        amount = odd[1] + (odd[2] or "0")
     if not _has_cents(amount) or not (subunit or amount[-2:] == "00"):
         return f"{_scaled(amount, None)} {name.one if amount == '1' else name.many}"
     whole, cents = int(amount[:-3].replace(",", "").replace(".", "") or 0), int(amount[-2:])
@@ -72,6 +72,12 @@ _LOW = rf"(?<low>{_AMOUNT})(?<scale>{SCALE})?"
 _HIGH = rf"{CURRENCY}?(?<high>{_AMOUNT})(?<high_scale>{SCALE})?(?![\d.]*%)"
 
 RULES: list[tuple[str, Replacement]] = [
+    # Old British money: 7s. 6d., or £3 10s.
+    (
+        rf"{ALONE}(?:(?<=(?:£\d+|\d pounds),? )|(?=\d\d?s\.? \d\d?d\b))(\d\d?)s\b(?:\.(?= \d))?",
+        lambda match: f"{match[1]} shilling{'s' * (match[1] != '1')}",
+    ),
+    (r"(?<=\d shillings? +\d\d?)d\b", "pence"),
     (
         rf"(?<currency>{CURRENCY}) ?{_LOW}(?:{DASH}{_HIGH})?"
         r"(?: (?<code>USD|CAD|AUD|EUR|GBP|JPY|CNY)\b| dollars\b)?",

@@ -41,7 +41,7 @@ _ABBREVIATION = rf"(?i:{'|'.join(_ABBREVIATIONS)})\."
 # The words that a following number changes, which the reader therefore holds for one character.
 BEFORE_NUMBER = rf"{_ABBREVIATION}|{dates.SHORT_MONTH}\.?|{CURRENCY_CODES}"
 # A dot after these does not end a clause that is held.
-SHORTENED = rf"\b(?:sq|fl|(?<![^\n])[IVX]+)|{measures.DOTTED_UNIT}"
+SHORTENED = rf"\b(?:sq|fl|(?<![^\n])[IVX]+|1?[1-9]s)|{measures.DOTTED_UNIT}"
 # Words without a digit or a symbol that are read, given the words before them.
 IN_CONTEXT = "|".join(
     [roman.CANDIDATE, arithmetic.VARIABLE_MINUS, measures.SCALED_UNIT, dates.WEEKDAY_RANGE]
