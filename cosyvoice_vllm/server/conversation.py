@@ -14,6 +14,7 @@ from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Interrupted, Utterance
 from cosyvoice_vllm.server.held_bytes import Claim
 from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.message_pace import MessagePace
 
 MAX_OPEN_UTTERANCES = 256
 MAX_ID_CHARACTERS = 256
@@ -97,11 +98,12 @@ class _Conversation:
         self.outbox: asyncio.Queue[Report | Exception | None] = asyncio.Queue(1)
 
     async def listen(self, commands: AsyncIterable[Command]) -> None:
+        pace = MessagePace()
         try:
             async for command in commands:
                 await self._obey(command)
                 del command  # or a quiet connection would keep its last clip
-                await asyncio.sleep(0)  # thousands of messages may have arrived at once
+                await pace.rest(len(self._turns))
             for turn in self._turns.values():
                 turn.utterance.end()
             await asyncio.gather(*(turn.relay for turn in self._turns.values()))

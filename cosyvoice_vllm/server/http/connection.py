@@ -97,6 +97,7 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
     def __init__(self, held: HeldBytes, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._claim = Claim(held)
+        self._was_heard = False  # since the last look for an answer to a ping
 
     def data_received(self, data: bytes) -> None:
         try:
@@ -110,7 +111,21 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
     async def receive(self) -> Any:
         if self.queue.empty():
             self._claim.close()
-        return await super().receive()
+        message = await super().receive()
+        self._was_heard = True
+        return message
+
+    def keepalive_timeout(self) -> None:
+        """The answer to a ping may lie behind messages that we are still taking."""
+        if self._was_heard and self.ping_timeout is not None:
+            self._was_heard = False
+            self.pong_timer = self.loop.call_later(self.ping_timeout, self.keepalive_timeout)
+        else:
+            super().keepalive_timeout()
+
+    def send_keepalive_ping(self) -> None:
+        self._was_heard = False
+        super().send_keepalive_ping()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._claim.close()

@@ -17,7 +17,7 @@ from websockets.sync.client import connect
 from cosyvoice_vllm.core.events import AudioChunk
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
-from cosyvoice_vllm.server import open_files
+from cosyvoice_vllm.server import message_pace, open_files
 from cosyvoice_vllm.server.conversation import Command, converse
 from cosyvoice_vllm.server.http.connection import MAX_HEAD_BYTES
 from cosyvoice_vllm.server.http.streaming import Playback
@@ -90,6 +90,10 @@ def few_files(monkeypatch):
     monkeypatch.setattr(open_files, "_MOST_CONNECTIONS", MOST)
 
 
+def frame(text):
+    return bytes([0x81, 0x80 + len(text), 0, 0, 0, 0]) + text
+
+
 def sockets_of(server):
     return [peer for peer in server._ports[1]._acceptor._peers if peer.is_open]
 
@@ -142,7 +146,7 @@ def test_a_caller_who_stops_reading_loses_its_socket(start, dial, caplog, kind, 
         line.sendall(UPGRADE if kind == "websocket" else POST)
         assert line.recv(12) in (b"HTTP/1.1 101", b"HTTP/1.1 200")
         if kind == "websocket":
-            line.sendall(bytes([0x81, 0x80 + len(OPEN), 0, 0, 0, 0]) + OPEN)
+            line.sendall(frame(OPEN))
         wait_until(lambda: not sockets_of(server) and not endless.num_open)
     assert not [record for record in caplog.records if record.exc_info]
 
@@ -208,3 +212,35 @@ def test_a_run_of_messages_that_have_all_arrived_leaves_others_their_turn(engine
 
     asyncio.run(run())
     assert order.count("message") == 100 and ("message", "message") not in pairwise(order)
+
+
+@pytest.mark.parametrize(("num_utterances", "seconds"), [(1, 25), (100, 1)])
+def test_a_flood_of_messages_is_taken_slowly(monkeypatch, num_utterances, seconds):
+    clock = SimpleNamespace(now=0.0)
+
+    async def sleep(seconds):
+        clock.now += seconds
+
+    async def take(pace, count):
+        for _ in range(count):
+            await pace.rest(num_utterances)
+
+    monkeypatch.setattr(message_pace, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(message_pace, "asyncio", SimpleNamespace(sleep=sleep))
+    asyncio.run(take(pace := message_pace.MessagePace(), 5000))
+    assert clock.now == 0
+    asyncio.run(take(pace, 10_000))
+    assert clock.now == pytest.approx(seconds, abs=0.11)
+
+
+def test_a_ping_needs_no_answer_while_messages_are_being_taken(start, dial, monkeypatch):
+    monkeypatch.setattr(message_pace, "_BURST", 1)
+    server = start()
+    config = server._ports[1]._server.config
+    config.ws_ping_interval, config.ws_ping_timeout = 0.1, 1
+    (line := dial(server.http_address)).sendall(UPGRADE)
+    assert line.recv(12) == b"HTTP/1.1 101"
+    empty = b'{"type": "text", "utterance_id": "a", "text": ""}'
+    line.sendall(b"".join(map(frame, [OPEN, *[empty] * 1000, OPEN.replace(b"open", b"end")])))
+    _, finished, after = line.makefile("rb").read().partition(b'"finished"')
+    assert finished and b"ping timeout" in after

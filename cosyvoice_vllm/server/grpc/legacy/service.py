@@ -22,6 +22,7 @@ from cosyvoice_vllm.proto.legacy_pb2 import (
 from cosyvoice_vllm.server.grpc.calls import Context, serving
 from cosyvoice_vllm.server.grpc.legacy.dialects import Call, parse, read_async, read_either
 from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.message_pace import paced
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def make_handler(engine: Awaitable[Engine], intake: Intake) -> grpc.GenericRpcHa
             # async_cosyvoice drops the first message's text too.
             call = await intake.parse(len(first), lambda: read_async(parse(AsyncRequest, first)))
             utterance = ready.speak(call.options)
-            pieces = (parse(AsyncRequest, data).text async for data in messages)
+            pieces = (parse(AsyncRequest, data).text async for data in paced(messages))
             feeder = asyncio.create_task(utterance.feed(pieces))
             try:
                 await _send(utterance, call, context)
