@@ -105,6 +105,7 @@ _RULES = [
         Inside(_plain),
         r"[^A-Za-z\d]|st|nd|rd|th",
     ),
+    Rule(r"(?<![A-Za-z\d])\$([\d.,]{1,16} [a-z]{2,12})\$", lambda match: match[1], r"\W"),
     # Commands outside any formula.
     Rule(rf"{_COMMAND}(?:\[\w{{1,3}}\])?(?:\{{{_INNER}\}}){{1,2}}", Inside(_spaced)),
     Rule(_COMMAND, Inside(_spaced), "[^A-Za-z]"),

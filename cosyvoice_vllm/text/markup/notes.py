@@ -16,13 +16,14 @@ _WORD = (
     r"|[a-z]['’]s"
 )
 _AFTER_PROSE = (
-    rf"""(?<=(?:[\n.,;:!?"”’%。，！？；：」』》]|{_WORD}|(?:[A-Za-z]{{3}}|\d{{4}})[)）]"""
+    rf"""(?<=(?:[\n.,;:!?"”’%。，！？；：」』》]|{_WORD}|(?:[A-Za-z]{{3}}|\d{{4}}|[.!?”])[)）]"""
     r"|[a-z]{2} (?:1[5-9]|20)\d\d|</[a-z]{1,6}>)[*_]{0,3} ?)"
 )
 
 _NUMBERS = r"[1-9]\d{0,2}(?: ?[,，、;–—-] ?[1-9]\d{0,2}){0,11}"
 _TARGET = r"(?:\((?:https?:|#)[^()\s]{0,600}\))?"
 _CITATION = rf"(?:\[\[{_NUMBERS}\]\]|\[\^?{_NUMBERS}(?:, pp?\. ?[\d–-]{{1,9}})?\]){_TARGET}"
+_CITATIONS = rf"{_CITATION}(?:(?:, ?|[–-])?{_CITATION}){{0,8}}"
 # After these, brackets hold a list or an interval.
 _BEFORE_DATA = (
     r"\b(?i:list|array|vector|interval|range|sequence|tuple|matrix|input|output|shape|sort|given"
@@ -51,7 +52,8 @@ _RULES = [
     ),
     Rule(r"<sup>([-−]?\d{1,3})</sup>", lambda match: match[1].translate(_RAISE)),
     Rule("<sup>", "^", r"[a-z][<+-]"),
-    Rule(rf"(?<!{_BEFORE_DATA}|{_BEFORE_INDEX}){_CITATION}(?:(?:, ?|[–-])?{_CITATION}){{0,8}}", ""),
+    Rule(rf"(?<!{_BEFORE_DATA}|{_BEFORE_INDEX}){_CITATIONS}", ""),
+    Rule(rf"(?<=\w )(?<!{_BEFORE_DATA})\({_CITATIONS}\)", ""),
     Rule(r"\[\^[\w-]{1,24}\]:?|(?<![A-Za-z_\n])\[\d{1,2}\]", ""),
     # The marks of assistants that search.
     Rule(rf"【[^【】\n†]{{0,16}}†[^【】\n]{{0,120}}】|(?<!\n)【{_NUMBERS}】", ""),
@@ -59,4 +61,4 @@ _RULES = [
         rf"\[(?:{_SOURCE}[: _]{{0,2}}\d[\d, –-]{{0,40}}|citation needed|cite_start|cite_end)\]", ""
     ),
 ]
-RULES = RuleMatcher(rf"[\[<^†‡⁽【{_RAISED}]", _RULES)
+RULES = RuleMatcher(rf"[\[<^†‡⁽【{_RAISED}]|(?<=\w )\(", _RULES)

@@ -35,8 +35,8 @@ def _rating(match: Match) -> str:
 _RULES = [
     Rule(r"(?<= )[:;]-?[()DP]", "", r"[ \n]"),
     Rule(r"[➡➔➜]", "→"),
-    Rule(f"{_CELL}[👍🟢√]", " ✓", _CELL_END),
-    Rule(f"{_CELL}[👎🔴🚫⛔☐×]", " ✗", _CELL_END),
+    Rule(f"{_CELL}[👍🟢√⭕]", " ✓", _CELL_END),
+    Rule(f"{_CELL}[👎🔴🚫⛔☐⬜×]", " ✗", _CELL_END),
     Rule(r"(?<=\d ?)[✖✕]", "×", r" ?\d"),
     Rule(f"{_TICK}|{_CROSS}", " ", rf"[ *]{{0,4}}{_VERDICT}(?:(?<=\p{{Han}})|\W)"),
     Rule(rf"(?<={_VERDICT}[ *]{{0,4}})(?:{_TICK}|{_CROSS})", " "),
@@ -47,7 +47,7 @@ _RULES = [
     Rule(rf"(?<![.!?。！？] ?|{_CROSS}){_CROSS}", f" ✗{PAUSE}", r"[ *]{0,4}\w"),
     Rule(rf"(?<![.!?。！？] ?|{_CROSS}){_CROSS}", " ✗"),
     Rule(rf"(?<=(?<![\d.])(?:\d|10)(?:\.\d\d?)? ?){_STAR}", "★", "[^★⭐☆]"),
-    Rule(rf"({_AS_RATING}{_STAR}{{1,10}}|{_STAR}{{3,10}})(½?)([☆✩]{{0,9}})", _rating),
+    Rule(rf"({_AS_RATING}{_STAR}{{1,10}}|{_STAR}{{3,10}}|(?<=\w )★★)(½?)([☆✩]{{0,9}})", _rating),
     Rule(rf"({_STAR}{{1,9}})(½?)([☆✩]{{1,9}})", _rating),
     Rule(f"[{_EMOJI}]", " "),
 ]

@@ -31,7 +31,7 @@ JUXTAPOSED = "\u2062"
 FACTORIAL = "❗"
 # The spaces of 40 000, but not of a telephone number, or of "3 100-watt bulbs".
 THOUSANDS_SPACE = (
-    r"(?<=(?<![\w.,:/+#]|\d[ -])[1-9]\d{0,2}(?: \d{3})*) "
+    r"(?<=(?<![\w.,:/+#]|\d |(?<!\d \d\d)\d-)[1-9]\d{0,2}(?: \d{3})*) "
     r"(?=\d{3}(?: \d{3})*+(?!\d|[ :/]\d|-[a-z]))"
 )
 
@@ -74,11 +74,13 @@ def is_before(pattern: Pattern, match: Match) -> bool:
 # <3 is a heart, unless the words on either side make it a comparison.
 _AFTER_COMPARED = (
     r"(?<=\d|(?:(?<![\w'’])(?![IuU] )[A-Za-z]|[(=于为是值]"
-    r"|\b(?i:is|are|was|were|be|if|of|or|(?<!(?:hugs|love) )and|aged?|pH|value|score)) ?)"
+    r"|\b(?i:(?<!\b(?:here|there) it )is|(?<!\b(?:you|we) )are|was|were|be|if|of|or"
+    r"|(?<!(?:hugs|love) )and|aged?|pH|value|score)) ?)"
 )
 _BEFORE_COUNTED = (
     rf"(?=[\d%]|[.,]\d| ?{UNIT}| ?[个岁天年次倍分秒小米]| (?:million|billion|people|feet)\b"
-    r"| (?!(?:thanks|hugs|kisses|always|yours|this|friends|guys|folks)\b)[a-z]{2,}s\b)"
+    r"| (?!(?:thanks|hugs|kisses|always|yours|this|friends|guys|folks|looks|sounds|its|was)\b)"
+    r"[a-z]{2,}s\b)"
 )
 _HEART = rf"(?!{_AFTER_COMPARED})</?3+(?: ?</?3+)*(?!{_BEFORE_COUNTED})"
 # Marks that show only in a whole word or clause: a heart, and what is left of a citation.

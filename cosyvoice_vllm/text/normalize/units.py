@@ -35,6 +35,7 @@ UNITS = _table("""
     kg,KG,Kg,kgs: kilogram: 千克; g: gram: 克; mg: milligram: 毫克; μg,mcg: microgram: 微克
     lb,lbs: pound: 磅; oz: ounce: 盎司; fl oz,fl. oz: fluid ounce: 液盎司
     L: liter: 升; ml,mL: milliliter: 毫升; dL,dl: deciliter: 分升; gal: gallon: 加仑
+    bbl: barrel: 桶; ly: light year: 光年
     tsp: teaspoon: 茶匙; tbsp,Tbsp: tablespoon: 汤匙; mmol: millimole: 毫摩尔
     h,hr,hrs: hour: 小时; min,mins: minute: 分钟; s,sec,secs: second: 秒; ms: millisecond: 毫秒
     μs: microsecond: 微秒; ns: nanosecond: 纳秒; yr,yrs: year: 年; mo: month: 个月; wk: week: 周

@@ -17,7 +17,8 @@ _CODE_CUE = (
 _PHONE_CUE = rf"(?:电话|電話|手机|手機|热线|熱線|拨打?|撥打?|致电|客服|分机|传真|报警|打给?){_LINK}"
 _SURE_CODE_CUE = (
     r"(?:(?:验证|驗證|校验|动态|取件|取货|提取|确认|邀请|兑换|密|编)[码碼]|[尾单單编編账帐賬卡工学证證房间][号號]"
-    rf"|邮编|郵編|后[四六]位|(?<![\d一二三四五六七八九十大中小])[号號](?=[是为為：:])){_LINK}"
+    r"|邮编|郵編|后[四六]位|[号號]尾数"
+    rf"|(?<![\d一二三四五六七八九十大中小])[号號](?=[是为為：:])){_LINK}"
 )
 _SURE_PHONE_CUE = (
     rf"(?:[号號][码碼]|手机号|拨打|撥打|致电|分机|(?:电话|電話|热线|熱線)(?=[是为為：:号])){_LINK}"
@@ -52,7 +53,7 @@ SHORTHAND: list[tuple[str, Replacement]] = [
     (r"(?<=(?<![A-Za-z])Y)2(?=K)|(?<![A-Za-z\d])2(?=FA(?![A-Za-z]))", " two "),
     (r"(?<![A-Za-z\d])2(?=[BC] ?(?:业务|端|市场|产品|模式|企业|[和与、/] ?2[BC]))", "to "),
     (
-        rf"{ALONE}(?:(?:365/)?24/7(?:/365)?|7/24(?= ?(?:小时|全天|在线|服务|客服|支持)))"
+        rf"{ALONE}(?:(?:365/)?24/7(?:/365)?|7/24(?= ?(?:小时|全天|在线|服务|客服|支持|运行)))"
         rf"{ENDS}(?: ?小时)?",
         "每周七天二十四小时",
     ),
@@ -97,7 +98,12 @@ RULES: list[tuple[str, Replacement]] = [
     (rf"(?<={_CODE_CUE})\d{{3,}}+(?:[ -]\d{{3,}})*+{NOT_A_QUANTITY}", digits),
     (rf"{ALONE}(?:\d+(?:-\d+){{2,}}|\d\d?·\d\d|\d{{4}}(?: \d{{4}}){{2,4}})(?!\d)", digits),
     (THOUSANDS_SPACE, ","),
-    (rf"(?<![\d.,]|{CURRENCY} ?|{AMOUNT_CUE})\d{{8,}}+(?<!000){NOT_A_QUANTITY}", digits),
+    (
+        # No telephone number or date of eight digits begins with 10 to 18.
+        rf"(?<![\d.,]|{CURRENCY} ?|{AMOUNT_CUE})(?!1[0-8]\d{{6}}(?!\d))"
+        rf"\d{{8,}}+(?<!000){NOT_A_QUANTITY}",
+        digits,
+    ),
     (
         rf"(?<=[A-Za-z]-?|RTX |GTX |波音)(?<!{CURRENCY}|\dx)\d{{3,}}+(?<!\D\d00)(?![.,]\d)",
         digits,

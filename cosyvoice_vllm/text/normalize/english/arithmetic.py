@@ -12,12 +12,16 @@ from cosyvoice_vllm.text.spanned import Replacement
 _TERMS = r"(?:[\d ()+×⋅*/÷^²³$€£%–-]|[.,](?=\d)|(?<![A-Za-z])[a-z](?![A-Za-z])){0,40}"
 _AFTER_QUESTION = Pattern(
     r"(?<=(?:(?i:\b(?:what is|what['’]s|how much is|calculate|compute|solve|evaluate|simplify"
-    rf"|subtract|multiply|work out|equation|expression)(?:ing)?):?|=){_TERMS})"
+    rf"|subtract|multiply|work out|equation|expression|(?:answer|solution) (?:to|of))"
+    rf"(?:ing)?):?|=){_TERMS})"
 )
 _BEFORE_NO_WORD = Pattern(rf"(?>{_TERMS})(?![A-Za-z°])")
 _BEFORE_RESULT = Pattern(
-    rf"{_TERMS}(?:=|equal|is equal|(?:is|makes|gives|leaves)(?: us| you)? -?\$?\d)"
+    rf"{_TERMS}(?:=|equal|is equal|(?:is|makes|gives|leaves)(?: us| you)? -?\$?\d"
+    r"|is (?:negative|positive|minus|zero|one|two|three|four|five|six|seven|eight|nine|ten)\b"
+    r"(?! [a-z]))"
 )
+_BEFORE_QUESTION_MARK = Pattern(r"[\d.]+\?")
 _BESIDE_OPERATOR = Pattern(r"(?<=[\d)] ?[+×⋅÷] ?[\d.]+\)? ?)|\W+[\d.]+\)? ?[+×⋅÷] ?[\d(]")
 _OPERANDS = Pattern(
     rf"(?<=(?<![\w:.,/])(\d[\d,.]*)%?) [-–] {CURRENCY}?(\d[\d,.]*+)(?![:/]| ?[ap]m| [A-Z])"
@@ -73,7 +77,8 @@ def _times(match: Match) -> str | None:
         return " times "
     is_size = is_after(_AFTER_SIZE_CUE, match) or _BEFORE_SIZE.match(match.string, match.start())
     is_screen = _SCREEN.match(match.string, match.start())
-    return None if is_size or is_screen or match[0] == "x" else " times "
+    is_model = match[0] == "x" and not is_before(_BEFORE_QUESTION_MARK, match)  # a 4x4
+    return None if is_size or is_screen or is_model else " times "
 
 
 def _power(exponent: str) -> str:
@@ -94,7 +99,8 @@ OPERATORS: list[tuple[str, Replacement]] = [
         r"|(?<=\b[nxyk])-(?=\d+\b)|(?<=\b[a-z] )-(?= \d| [b-z]\b| a\b[^=]*=)",
         "minus",
     ),
-    (r"(?<=\d) ?[x×] ?(?=[\d$€£])", _times),
+    (r"(?<=\d)(?: ?[x×] ?| X )(?=[\d$€£])", _times),
+    (r"""(?<=\d)(["”″'’′]) ?[x×] ?(?=[\d./]+\1)""", " by "),
     (rf"(?<=\d){_LENGTH}\K ?[x×] ?(?=\d)", " by "),
     (r"(?<=\d) ?/ ?(?=[\d.]+ ?=)|(?<=\d\)?) / (?=\(?\d)", " divided by "),
 ]

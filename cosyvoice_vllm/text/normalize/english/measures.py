@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from cosyvoice_vllm.text.normalize.english.cues import ABOUT, COUNT_CUE, NO_NOUN, PLURAL
 from cosyvoice_vllm.text.normalize.english.money import SCALE, SHORT_SCALES, is_attribute
-from cosyvoice_vllm.text.normalize.rules import DASH, YEAR, is_after, is_before
+from cosyvoice_vllm.text.normalize.rules import DASH, SUPERSCRIPT, YEAR, is_after, is_before
 from cosyvoice_vllm.text.normalize.units import CURRENCY, UNIT, UNITS
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
@@ -43,6 +43,7 @@ _KIND_OF = r"(?: (?:new|more|active|monthly|daily|unique|paying|young|square|[A-
 _IN_MILLIONS = (
     rf"\+?(?! (?:{_MEASURED_IN_METERS})\b){_KIND_OF}{PLURAL}"
     r"| (?:[A-Z][a-z]+[ao]ns|live[ds]?|voted|watched|died|strong"
+    r"|(?:were|have been) (?:sold|killed|made|shipped|displaced|affected)"
     r"|worldwide|globally|in (?:sales|revenue))\b"
 )
 
@@ -78,7 +79,8 @@ def _mark(match: Match) -> str | None:
         or (one == "inch" and is_before(_BEFORE_CLOSING_QUOTE, match))
     ):
         return None
-    is_one = is_after(_AFTER_ONE, match) or not is_before(_BEFORE_NO_NOUN, match)
+    is_joined = match.string.startswith("-", match.end())
+    is_one = is_joined or is_after(_AFTER_ONE, match) or not is_before(_BEFORE_NO_NOUN, match)
     return " " + (one if is_one else many)
 
 
@@ -88,10 +90,11 @@ def _per(match: Match) -> str:
 
 # Before codes, which 12h30m looks like.
 DURATIONS: list[tuple[str, Replacement]] = [
+    (rf"(?<={_COUNT}[hm] ?)0(?=\d ?[ms]\b)", ""),
     (rf"{_IN_DURATION}|(?<={_COUNT})[ywd](?= ago\b)", _time_unit),
     (
         rf"(?<={_COUNT})m(?={_BEFORE_TIME_CUE})(?<!\d{{3}} ?m(?= left| remaining))"
-        rf"|(?<={_AFTER_TIME_CUE}(?:\d\d?{DASH})?\d\d? ?)m\b(?={NO_NOUN})",
+        rf"|(?<={_AFTER_TIME_CUE}(?:\d\d?{DASH})?\d\d? ?)m\b(?={NO_NOUN}| each)",
         _time_unit,
     ),
 ]
@@ -117,7 +120,8 @@ RULES: list[tuple[str, Replacement]] = [
     (r"(?<=\d/\d+)★", "stars"),
     (
         rf"(?<=\d)(?<![A-Za-z]\d+)m(?={_IN_MILLIONS})"
-        rf"|(?<={COUNT_CUE}[\d.]+)m\b(?={NO_NOUN})(?<!(?i:total|average|result|answer).{{1,24}})",
+        rf"|(?<=(?:{COUNT_CUE}|home to{ABOUT} )[\d.]+)m\b(?={NO_NOUN})"
+        r"(?<!(?i:total|average|result|answer).{1,24})",
         " million",
     ),
     (
@@ -126,7 +130,7 @@ RULES: list[tuple[str, Replacement]] = [
     ),
     (SCALED_UNIT, lambda match: "tons" if match[0] == "t" else UNITS[match[0]].many),
     (
-        rf"(?<=\d)(?<!(?<!\d)[A-Za-z]\d+|\d[A-Za-wyz]\d+)"
+        rf"(?<=\d|10{SUPERSCRIPT})(?<!(?<!\d)[A-Za-z]\d+|\d[A-Za-wyz]\d+)"
         rf"[ -]?(?<unit>{UNIT})(?!\d|(?<=\d [ms])\.\w)",
         _unit,
     ),

@@ -13,14 +13,17 @@ _BOOKS = (
 )
 _BEFORE_RATIO = (
     r"(?i:\b(?:ratios?|scale|odds|dilut\w+|mix\w*|proportion|aspect)"
-    r"(?: (?!at\b|by\b|until\b)[a-z-]+){0,4}:? |\b(?:dilute\w*|mixed) (?:it )?at )"
+    r"(?: (?!at\b|by\b|until\b)[a-z-]+){0,6}:? |\b(?:dilute\w*|mixed) (?:it )?at )"
 )
 _RATIO_NOUN = (
     r"(?: [a-z-]+(?= ratio))?"
-    r"[ -](?:ratio|scale|odds|dilution|mix|mixture|solution|aspect|model|replica|map|split)"
+    r"[ -](?:ratio|scale|odds|dilution|mix|mixture|solution|aspect|model|replica|diecast|map|split)"
 )
 _METER = r"(?:[2-9]|12)/(?:2|4|8|16)"
-_MUSIC = r"(?i:signature|met(?:er|re)|waltz|jig|march|song|piece|tune|beat|rhythm|written|played)"
+_MUSIC = (
+    r"(?i:signature|met(?:er|re)|waltz|jig|march|song|piece|tune|beat|rhythm|written|played|groove"
+    r"|feel\b|count(?= it in))"
+)
 
 
 def _side_by_side(match: Match) -> str:
@@ -78,13 +81,14 @@ IDIOMS: list[tuple[str, Replacement]] = [
         _side_by_side,
     ),
     (
-        rf"{ALONE}(?:(?={_METER}(?:(?:,| or| and) {_METER})*[ -](?:time\b|{_MUSIC}|bars?\b|groove))"
+        rf"{ALONE}(?:(?={_METER}(?:(?:,| or| and) {_METER})*[ -](?:time\b|{_MUSIC}|bars?\b))"
         rf"|(?<=\b{_MUSIC}\w*(?: [a-z]+){{0,3}} (?:in|is|of|to) )(?={_METER}(?! of))){_PAIR}{ENDS}",
         _side_by_side,
     ),
     (rf"{ALONE}(?<!\b(?:scored?|got) )(?=[1-9][05]/|[5-9][05]:){_PAIR}{ENDS}", _shares),
     (rf"(?<=\b(?:{_BOOKS}) )(?=\d+:[1-9]){_PAIR}(?! ?[ap]\.?m\b)", _side_by_side),
     (rf"(?<={_BEFORE_RATIO}[\d:]*\d):(?=[1-9])|(?<=\d):(?=[\d:,]+{_RATIO_NOUN})", " to "),
+    (r"(?<=\b1):(?=\d+,\d{3}\b|\d+ [a-z]+[ -]to[ -]water\b)", " to "),
     (r"(?<=\b(?<!(?:at|by|until|from|to) )16):(?=10 (?:screen|display|monitor|panel))", " to "),
     (r"(?<=\bodds (?:of |are |were )?\d+)/(?=\d)|(?<=\d)/(?=\d+ (?:odds|favou?rite))", " to "),
 ]

@@ -95,7 +95,7 @@ _RULES: list[tuple[str, Replacement]] = [
     *pairs.FRACTIONS,
     *roman.RULES,
     (rf"(?<=\d){DASH}(?=\d)", " to "),
-    (r"(?<=\d) ?[x×] ?(?=\d)", " by "),
+    (r"(?<=\d)(?: ?[x×] ?| X )(?=\d)", " by "),
     (r"(?<=\d)(?: x |x\b)(?! ?[-+=^²³]| minus)", " times "),
     (r"(?<=\d):(?=\d)", " to "),
     *arithmetic.POWERS,

@@ -19,7 +19,7 @@ _AFTER_SURE_CUE = Pattern(
 )
 _AFTER_YEAR_CUE = Pattern(
     r"(?<=(?i:\b(?:in|since|by|from|until|till|before|after|during|year|early|late|mid|between"
-    r"|prior to|throughout"
+    r"|prior to|throughout|(?:in|since|from|until|till|before|after) (?:about|around)"
     rf"|{_SEASON}|as of|ad|born|died|dated|q\d|fy|(?:built|founded|written|painted|made|born|died"
     r"|began|composed|published|invented|established|completed|settled|arrived|introduced)"
     r"(?: \w+)? (?:around|about))[ -]|\()"
@@ -44,7 +44,8 @@ _BEFORE_ERA = Pattern(r" (?:AD|BCE?|CE|A\.D|B\.C)\b")
 
 _SHORT_DECADE = r"['’]?\d0['’]?s\b"
 _DECADE = rf"(?:(?:1\d|20)\d0['’]?s\b|{_SHORT_DECADE})"
-_LINK = rf"(?:,? (?:and|or|to|through) (?:the )?|, |{DASH}|/)(?:(?:early|mid|late)[ -])?"
+_PART = r"(?:(?:early|mid|late)[ -])?"
+_LINK = rf"(?:,? (?:and|or|to|through) (?:the )?|, |{DASH}|/){_PART}"
 _AFTER_DECADE_CUE = Pattern(
     r"(?<=(?i:\b(?:the|his|her|their|your|my|our|early|late|mid|low|high|upper|lower|over"
     rf"|under)[ -])(?:\d0 to )?|\b{YEAR}(?:['’]?s)?{_LINK})"
@@ -113,7 +114,7 @@ RULES: list[tuple[str, Replacement]] = [
         lambda m: english_cardinal(10 ** m[0].count("0")).split()[-1] + "s",
     ),
     (r"(?<= )['’](\d\d)\b(?!['’])", lambda match: match[1]),
-    (rf"(?<=\b{_DECADE}|\b(?:1\d|20)?\d0){DASH}(?={_DECADE})", "to"),
+    (rf"(?<=\b{_DECADE}|\b(?:1\d|20)?\d0){DASH}(?={_PART}{_DECADE})", "to"),
     (rf"(?<=\b{_DECADE})/(?={_DECADE})", "and"),
     (
         rf"{ALONE}['’‘]?((?:1\d|20)?\d0)(?:['’]|(?<=19[1-9]0) )?s\b",
