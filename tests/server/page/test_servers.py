@@ -41,7 +41,7 @@ def use_key(page, key):
 def expect_speech(page):
     speak(page, "Yes.")
     expect(button(page, "Download")).to_be_enabled()
-    expect(page.get_by_role("alert")).to_have_text("")
+    expect(page.locator("#error")).to_be_empty()
 
 
 def test_the_page_asks_for_the_key_and_speaks_over_tls(visit, restart, pem):
