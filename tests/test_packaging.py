@@ -44,9 +44,30 @@ def test_the_base_install_from_a_git_url_is_a_client_without_torch(server, tmp_p
     assert "grpcio==" in installed
     assert "torch" not in installed
     assert_speaks(scripts, "--server", server.address, cwd=tmp_path)
-    with pytest.raises(subprocess.CalledProcessError) as caught:
-        call(scripts / "cosyvoice-serve", "--port", "0", cwd=tmp_path)
-    assert "with the extra" in caught.value.stderr
+    for command in (["cosyvoice-serve", "--port", "0"], ["cosyvoice-narrate", "a.md", "--dry-run"]):
+        with pytest.raises(subprocess.CalledProcessError) as caught:
+            call(scripts / command[0], *command[1:], cwd=tmp_path)
+        assert "with the extra" in caught.value.stderr
+
+
+def test_the_extra_text_narrates_without_torch(server, tmp_path):
+    scripts = install(tmp_path, f"{ROOT}[text]")
+    installed = call(UV, "pip", "freeze", "--python", scripts / "python", cwd=tmp_path).stdout
+    assert "torch" not in installed
+    (tmp_path / "a.md").write_text("The café took $5.", "utf-8")
+    (tmp_path / "list.txt").write_text("café = kaffay", "cp1252")
+    flags = ["--pronunciations", "list.txt", "--input-encoding", "cp1252"]
+    said = "The kaffay took five dollars."
+    for command, text, expected in [
+        ("cosyvoice-say", "The café took $5.", said),
+        ("cosyvoice-narrate", "a.md", said),
+        ("cosyvoice-batch", "a.md", "000001"),
+    ]:
+        result = call(scripts / command, text, "--dry-run", *flags, cwd=tmp_path)
+        assert (expected in result.stdout, result.stderr) == (True, "")
+    flags += ["--server", server.address, "--subtitles", "a.srt"]
+    call(scripts / "cosyvoice-narrate", "a.md", "-o", "a.m4b", *flags, cwd=tmp_path)
+    assert (tmp_path / "a.srt").read_text("utf-8").endswith("\nThe café took $5.\n\n")
 
 
 def test_the_wheel_speaks_in_the_voice_that_it_ships_and_without_torchaudio(tmp_path):

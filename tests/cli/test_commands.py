@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -56,6 +57,13 @@ def test_say_fails_in_one_line_and_keeps_the_old_file(server, tmp_path, argument
 def test_a_dry_run_prints_segments_without_a_model():
     result = run("say", "--dry-run", "--lang", "en", f"{SENTENCES[10]} **42** 茶")
     assert result.stdout.splitlines() == [SENTENCES[10], "forty two 茶."]
+
+
+def test_a_dry_run_keeps_accents_in_an_ascii_locale():
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    for text in ("-", "The café."):
+        result = run("say", text, "--dry-run", input="The café.", env=os.environ | locale)
+        assert (result.stdout, result.stderr) == ("The café.\n", "")
 
 
 def test_serve_reports_a_bad_folder_in_one_line(tmp_path):
