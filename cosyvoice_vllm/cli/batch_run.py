@@ -2,13 +2,10 @@
 
 import argparse
 import asyncio
-import io
 import logging
 import os
 import signal
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,18 +41,6 @@ def check_target(path: Path, in_use: Iterable[Path | None], new_folder: Path | N
         raise InvalidRequestError(f"{path} cannot be written: its folder is read-only.")
     if path.resolve() in map(Path.resolve, filter(None, in_use)):
         raise InvalidRequestError(f"{path} cannot be written: this run uses it for something else.")
-
-
-@contextmanager
-def printing() -> Iterator[None]:
-    """Standard output in UTF-8, for a reader that may leave early, as `head` does."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
-    try:
-        yield
-        sys.stdout.flush()
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def speak(args: argparse.Namespace, runner: Runner) -> None:

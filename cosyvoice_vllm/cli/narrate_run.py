@@ -47,12 +47,6 @@ def splitter(args: argparse.Namespace, recipe: Recipe) -> Split:
     return lambda text: [" ".join(own.text.split()) for own in split_text(text, **options)]
 
 
-def print_lines(lines: Iterable[str]) -> None:
-    with batch_run.printing():
-        for line in lines:
-            print(line)
-
-
 @contextmanager
 def recorded(
     args: argparse.Namespace, recipe: Recipe, passages: Iterable[Passage], unit: str

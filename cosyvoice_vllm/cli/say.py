@@ -14,6 +14,7 @@ from typing import Any
 
 from cosyvoice_vllm.api.calls import BlockingCalls, SpeechStream, make_options
 from cosyvoice_vllm.cli import access_flags, common, request_flags
+from cosyvoice_vllm.cli.printing import print_lines
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.encoding import Encoding
@@ -85,8 +86,8 @@ def _print_segments(args: argparse.Namespace) -> None:
     given = request_flags.given_options(args)
     options = {name: given[name] for name in given.keys() & _TEXT_OPTIONS}
     extended = request_flags.has_extended_text(args.model_dir)
-    for segment in split_text("".join(_read_text(args)), **options, extended=extended):
-        print(" ".join(segment.text.splitlines()))
+    segments = split_text("".join(_read_text(args)), **options, extended=extended)
+    print_lines(" ".join(segment.text.splitlines()) for segment in segments)
 
 
 def _say(args: argparse.Namespace) -> None:
@@ -149,10 +150,17 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
 def _read_text(args: argparse.Namespace) -> Iterator[str]:
     """Standard input is passed on as it arrives."""
     if args.text != "-":
-        yield args.text
+        # Python escapes the bytes of an argument that the locale does not explain.
+        is_raw = re.search("[\udc80-\udcff]", args.text)
+        yield from _decoded([os.fsencode(args.text)], "TEXT", args) if is_raw else [args.text]
         return
     # Unbuffered: a thread that waits in sys.stdin would hold its lock when the program ends.
-    rest = iter(lambda: os.read(sys.stdin.fileno(), 65536), b"")
+    blocks = iter(lambda: os.read(sys.stdin.fileno(), 65536), b"")
+    yield from _decoded(blocks, "Standard input", args)
+
+
+def _decoded(blocks: Iterable[bytes], name: str, args: argparse.Namespace) -> Iterator[str]:
+    rest = iter(blocks)
     start = next(rest, b"")
     is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = args.input_encoding or ("utf-16" if is_utf16 else "utf-8-sig")
@@ -161,7 +169,7 @@ def _read_text(args: argparse.Namespace) -> Iterator[str]:
     except (UnicodeError, LookupError) as error:
         expected = args.input_encoding or "UTF-8 or UTF-16"
         raise InvalidRequestError(
-            f"Standard input is not {expected}: {error}. Name its encoding with --input-encoding."
+            f"{name} is not {expected}: {error}. Name its encoding with --input-encoding."
         ) from error
 
 

@@ -71,7 +71,7 @@ class Script:
                 before = text
 
     def _stretches(self, block: Block) -> Iterator[tuple[str, str | None]]:
-        if block.kind == Kind.HEADING:
+        if block.kind == Kind.HEADING or signs.is_bare_number(block.text):
             yield _with_spoken_numeral(block.text), None
         elif self.dialogue_voice is None:
             yield block.text, None
@@ -96,6 +96,7 @@ def _in_sentences(text: str) -> Iterator[str]:
 def _with_spoken_numeral(heading: str) -> str:
     """A chapter's Roman numeral is a number, where elsewhere it may be a word."""
     label = signs.opening_number(heading) or signs.chapter_label(heading)
+    label = label or signs.numbered_title(heading)
     if not (numeral := _ROMAN.search(heading, 0, len(label))):
         return heading
     values = [_ROMAN_VALUES[letter] for letter in numeral[0]]

@@ -70,7 +70,8 @@ def _marked_by_headings(details: Details, blocks: list[Block]) -> list[Block]:
     if not headings:
         return [Block(Kind.CHAPTER) if block.kind == Kind.DOCUMENT else block for block in blocks]
     counts = Counter(block.level for block in headings)
-    level = min((level for level, count in counts.items() if count > 1), default=max(counts))
+    repeated = (level for level, count in Counter(_levels_of_text(blocks)).items() if count > 1)
+    level = min(repeated, default=max(counts))
     first = headings[0]
     if first.level == 1 and counts[1] == 1 and not signs.chapter_label(first.text):
         details.title = details.title or first.text
@@ -83,6 +84,19 @@ def _marked_by_headings(details: Details, blocks: list[Block]) -> list[Block]:
             marked.append(Block(Kind.CHAPTER, title))
         marked.append(block)
     return marked
+
+
+def _levels_of_text(blocks: list[Block]) -> Iterator[int]:
+    """The level of each heading that has prose below it, unlike the lines of a title page."""
+    above: list[int] = []
+    for block in blocks:
+        if block.kind == Kind.HEADING:
+            above = [level for level in above if level < block.level]
+            if not signs.CONTENTS_TITLE.fullmatch(_name(block.text)):
+                above.append(block.level)
+        elif block.kind == Kind.PARAGRAPH and signs.is_prose(block.text):
+            yield from above
+            above = []
 
 
 def _is_subtitle(block: Block, above: Block) -> bool:
@@ -147,7 +161,8 @@ def _without_matter(section: Chapter, book: Book) -> list[Block]:
     if signs.BACK_TITLE.fullmatch(name) and book.chapters and (is_listing or not paragraphs):
         return []
     is_own = signs.chapter_label(name) or signs.opening_number(name)
-    is_opening = not (name and paragraphs) or _letters(name) == _letters(book.details.title)
+    is_title = _letters(name) == _letters(book.details.title) or signs.IMPRINT.search(name)
+    is_opening = is_title or not (name and paragraphs)
     if book.chapters or is_own or not is_opening:
         return section.blocks
     prose = list(filter(signs.is_prose, paragraphs))

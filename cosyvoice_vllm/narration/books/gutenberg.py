@@ -14,7 +14,7 @@ def without_gutenberg(details: Details, blocks: list[Block]) -> list[Block]:
     start = next((index + 1 for index, own in enumerate(blocks) if _START.search(own.text)), 0)
     ends = (index for index in range(start, len(blocks)) if _END.match(blocks[index].text))
     banner = blocks[:start]
-    if "gutenberg" in details.title.lower() or not details.title:
+    if re.search("^$|gutenberg|, by ", details.title, re.IGNORECASE):
         details.title = _field("Title", banner) or details.title
     details.author = details.author or _field("Author", banner)
     return blocks[start : next(ends, None)]

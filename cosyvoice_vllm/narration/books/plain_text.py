@@ -93,13 +93,16 @@ def _joined(lines: list[str]) -> str:
 
 
 def _with_unnamed_headings(blocks: list[Block]) -> list[Block]:
-    """Where no line says "Chapter", bare numbers or lines in capitals may head the chapters."""
+    """Where no line says "Chapter": numbered titles, or else bare numbers, or else capitals."""
     texts = ["", *(block.text for block in blocks), ""]
     # A page may end in the middle of a sentence, and a chapter does not.
     free = [index for index in range(len(blocks)) if not texts[index + 2][:1].islower()]
     numbers = [index for index, block in enumerate(blocks) if signs.is_bare_number(block.text)]
     is_from_one = bool(numbers) and blocks[numbers[0]].text.rstrip(".") in ("1", "I", "一")
-    if is_from_one and set(numbers) <= set(free) and numbers[-1] + 1 < len(blocks):
+    titles = {index for index in free if signs.numbered_title(blocks[index].text)}
+    if len(titles) > 1:
+        chosen = titles
+    elif is_from_one and set(numbers) <= set(free) and numbers[-1] + 1 < len(blocks):
         chosen = set(numbers)
     else:
         chosen = {index for index in free if _is_in_capitals(blocks[index].text)}

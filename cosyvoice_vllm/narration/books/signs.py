@@ -27,6 +27,7 @@ _CHAPTER = re.compile(
 _BARE_NUMBER = re.compile(
     rf"(?:\d{{1,3}}|(?-i:(?=[IVXLC])){_ROMAN}|[一二三四五六七八九十]{{1,3}})\.?", re.I
 )
+_NUMBERED_TITLE = re.compile(r"(?:[A-Z]+ )?(?:[IVXLC]{1,8}|\d{1,3})[.:](?= .{1,90}$)")
 _PAGE_NUMBER = re.compile(
     r"\d{1,3}|[-–—\[] ?\d{1,4} ?[-–—\]]"
     r"|(?:page|pg?\.) ?\d{1,4}(?: (?:of|/) \d{1,4})?|第 ?\d+ ?[页頁]",
@@ -101,6 +102,12 @@ def opening_number(text: str) -> str:
     """The number of a heading such as "IV" or "4. Rain". Empty for any other text."""
     first, _, rest = text.partition(" ")
     return first if is_bare_number(first.rstrip(":")) and (not rest or first[-1] in ".:") else ""
+
+
+def numbered_title(text: str) -> str:
+    """The start of a line in capitals such as "STORY IV. RAIN". Empty for any other text."""
+    match = _NUMBERED_TITLE.match(text)
+    return match[0] if match and text.isupper() else ""
 
 
 def is_page_number(text: str) -> bool:
