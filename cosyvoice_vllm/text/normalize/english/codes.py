@@ -132,5 +132,8 @@ RULES: list[tuple[str, Replacement]] = [
         _code,
     ),
     (r"#(?=\d)", "number "),
-    (r"\b401\(?k\b\)?", "four oh one K"),
+    (
+        r"\b40([13])(?:\(([kb])\)|-?(k))(s?)(?!\w)",
+        lambda m: f"four oh {english_digits(m[1])} {(m[2] or m[3]).upper()}" + "'s" * bool(m[4]),
+    ),
 ]

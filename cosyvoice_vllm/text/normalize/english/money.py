@@ -90,7 +90,7 @@ RULES: list[tuple[str, Replacement]] = [
     ),
     # A sign that is talked about. One that opens a line is a shell's prompt.
     (
-        r"(?<=[\w/] )[$€£](?![^\s.,?])|(?<!\S)[$€£](?= (?:and|or|sign|symbol)\b)",
+        r"(?<=[\w/] |[a-z])[$€£](?![^\s.,?])|(?<!\S)[$€£](?= (?:and|or|sign|symbol)\b)",
         lambda match: CURRENCIES[match[0]].one,
     ),
 ]
