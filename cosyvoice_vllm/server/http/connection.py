@@ -4,27 +4,38 @@ import asyncio
 from typing import Any
 
 import h11
+from fastapi import Response
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import CloseCode
+from websockets.frames import CloseCode, Frame
 
-from cosyvoice_vllm.core.errors import OverloadedError
+from cosyvoice_vllm.core.errors import InvalidRequestError, OverloadedError
 from cosyvoice_vllm.server.held_bytes import Claim, HeldBytes
 from cosyvoice_vllm.server.http import errors
+from cosyvoice_vllm.server.http.small_pieces import SmallPieces
 from cosyvoice_vllm.server.http.streaming import Playback
 
 MAX_HEAD_BYTES = 32 << 10  # of the request line and the headers
 
 
 class _Parser(h11.Connection):
-    """h11's own limit spares a head that has arrived in one piece."""
+    """Raises InvalidRequestError for a head that is too long, and for too many small chunks."""
+
+    def __init__(self) -> None:
+        super().__init__(h11.SERVER, MAX_HEAD_BYTES)
+        self._chunks = SmallPieces("chunks of the body")
 
     def next_event(self) -> Any:
-        if self.their_state is h11.IDLE:
+        if self.their_state is h11.IDLE:  # h11's own limit spares a head that came in one piece
             waiting, _ = self.trailing_data
             if len(waiting) > MAX_HEAD_BYTES and waiting.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES) < 0:
-                raise h11.RemoteProtocolError("The request's head is too long.")
-        return super().next_event()
+                raise InvalidRequestError(
+                    f"The headers and the URL are over the limit of {MAX_HEAD_BYTES >> 10} KiB."
+                )
+        event = super().next_event()
+        if isinstance(event, h11.Data) and event.chunk_start and event.chunk_end:
+            self._chunks.count(len(event.data))
+        return event
 
 
 class Connection(H11Protocol):
@@ -35,7 +46,7 @@ class Connection(H11Protocol):
 
     def __init__(self, idle_timeout: float, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.conn = _Parser(h11.SERVER, MAX_HEAD_BYTES)
+        self.conn = _Parser()
         self._idle_timeout = idle_timeout
         self._timer: asyncio.TimerHandle | None = None
         self._is_upgraded = False
@@ -60,6 +71,15 @@ class Connection(H11Protocol):
         self._restart()
         super().data_received(data)
 
+    def handle_events(self) -> None:
+        try:
+            super().handle_events()
+        except InvalidRequestError as error:
+            self._end_with(errors.reply_to(error))
+
+    def send_400_response(self, msg: str) -> None:
+        self._end_with(errors.reply_to(InvalidRequestError("The request is not valid HTTP.")))
+
     def handle_websocket_upgrade(self, event: h11.Request) -> None:
         self._stop()  # its own pings find a caller who has gone
         self._is_upgraded = True
@@ -82,11 +102,20 @@ class Connection(H11Protocol):
         if state not in (h11.IDLE, h11.SEND_BODY) or self.flow.read_paused:  # it is our turn
             self._restart()
             return
-        if state is h11.SEND_BODY and self.conn.our_state is h11.SEND_RESPONSE:
-            reply = errors.timed_out(self._idle_timeout)
-            head = h11.Response(status_code=reply.status_code, headers=reply.raw_headers)
+        if state is h11.SEND_BODY:
+            self._end_with(errors.timed_out(self._idle_timeout))
+        else:
+            self.transport.close()
+
+    def _end_with(self, reply: Response) -> None:
+        """Close it, after the reply if no other has begun."""
+        if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
+            writer = h11.Connection(h11.SERVER)  # ours would refuse a body after HEAD
+            headers = [*reply.raw_headers, (b"connection", b"close")]
+            head = h11.Response(status_code=reply.status_code, headers=headers)
             for event in (head, h11.Data(bytes(reply.body)), h11.EndOfMessage()):
-                self.transport.write(self.conn.send(event))
+                self.transport.write(writer.send(event))
+        if self.cycle is not None:
             self.cycle.disconnected = True  # or the route would answer too
         self.transport.close()
 
@@ -97,16 +126,35 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
     def __init__(self, held: HeldBytes, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._claim = Claim(held)
+        self._frames = SmallPieces("fragments and pings")
         self._was_heard = False  # since the last look for an answer to a ping
 
     def data_received(self, data: bytes) -> None:
         try:
             self._claim.add(len(data))
-        except OverloadedError:
-            self.conn.fail(CloseCode.TRY_AGAIN_LATER, "too many large messages are arriving")
-            self.handle_parser_exception()
-        else:
             super().data_received(data)
+        except OverloadedError:
+            self._fail(CloseCode.TRY_AGAIN_LATER, "too many large messages are arriving")
+        except InvalidRequestError as error:
+            self._fail(CloseCode.POLICY_VIOLATION, str(error))
+
+    def handle_cont(self, event: Frame) -> None:
+        if not event.fin:
+            self._frames.count(len(event.data))
+        super().handle_cont(event)
+
+    def handle_ping(self) -> None:
+        self._frames.count(0)
+        super().handle_ping()
+
+    def handle_pong(self, event: Frame) -> None:
+        self._frames.count(0)
+        super().handle_pong(event)
+
+    def send_receive_event_to_app(self) -> None:
+        if self.close_sent:  # until then, the route sets the pace of whole messages
+            self._frames.count(0)
+        super().send_receive_event_to_app()
 
     async def receive(self) -> Any:
         if self.queue.empty():
@@ -130,3 +178,7 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._claim.close()
         super().connection_lost(exc)
+
+    def _fail(self, code: CloseCode, reason: str) -> None:
+        self.conn.fail(code, reason)
+        self.handle_parser_exception()

@@ -56,7 +56,7 @@ def reply_to(error: Exception) -> JSONResponse:
 
 def timed_out(seconds: float) -> JSONResponse:
     message = f"The caller has sent nothing for {seconds:g} s, the idle limit."
-    return _reply(408, _error(408, message, "deadline_exceeded"), {"Connection": "close"})
+    return _reply(408, _error(408, message, "deadline_exceeded"))
 
 
 def _error(status: int, message: str, code: str | None, param: str | None = None) -> Error:

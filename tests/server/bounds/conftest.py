@@ -1,3 +1,6 @@
+import socket
+from contextlib import ExitStack
+
 import httpx
 import pytest
 
@@ -34,3 +37,14 @@ def start(engine):
     for server in servers:
         server.http.close()
         server.stop()
+
+
+@pytest.fixture
+def dial():
+    with ExitStack() as stack:
+
+        def dial(address):
+            host, port = address.split(":")
+            return stack.enter_context(socket.create_connection((host, int(port)), timeout=60))
+
+        yield dial

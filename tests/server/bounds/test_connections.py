@@ -1,12 +1,10 @@
-"""Too many connections, and callers who never pause, stop reading, ping or hang up."""
+"""Too many connections, and callers who stop reading, ping or hang up."""
 
 import asyncio
 import json
 import resource
-import socket
 import time
 from contextlib import ExitStack
-from itertools import pairwise
 from types import SimpleNamespace
 
 import grpc
@@ -15,14 +13,12 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from cosyvoice_vllm.core.events import AudioChunk
-from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
-from cosyvoice_vllm.server import message_pace, open_files
-from cosyvoice_vllm.server.conversation import Command, converse
-from cosyvoice_vllm.server.http.connection import MAX_HEAD_BYTES
+from cosyvoice_vllm.server import open_files
 from cosyvoice_vllm.server.http.streaming import Playback
 from cosyvoice_vllm.server.tls import Tls
 from tests.server.access.conftest import pem, trust  # noqa: F401
+from tests.server.bounds.wire import OPEN, UPGRADE, frame
 from tests.waiting import wait_until
 
 MOST = 32
@@ -30,12 +26,6 @@ BODY = json.dumps({"input": "Yes.", "response_format": "pcm"}).encode()
 POST = (
     b"POST /v1/audio/speech HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
     b"Content-Length: %d\r\n\r\n%s" % (len(BODY), BODY)
-)
-OPEN = b'{"type": "open", "utterance_id": "a"}'
-UPGRADE = (
-    b"GET /v1/audio/conversation HTTP/1.1\r\nHost: 127.0.0.1\r\nConnection: Upgrade\r\n"
-    b"Upgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
-    b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"
 )
 
 
@@ -75,23 +65,8 @@ class EndlessUtterance:
 
 
 @pytest.fixture
-def dial():
-    with ExitStack() as stack:
-
-        def dial(address):
-            host, port = address.split(":")
-            return stack.enter_context(socket.create_connection((host, int(port)), timeout=60))
-
-        yield dial
-
-
-@pytest.fixture
 def few_files(monkeypatch):
     monkeypatch.setattr(open_files, "_MOST_CONNECTIONS", MOST)
-
-
-def frame(text):
-    return bytes([0x81, 0x80 + len(text), 0, 0, 0, 0]) + text
 
 
 def sockets_of(server):
@@ -181,66 +156,3 @@ def test_a_grpc_reader_who_hangs_up_leaves_no_traceback(start, caplog):
             time.sleep(0.02)
     wait_until(lambda: not endless.num_open)
     assert not caplog.records
-
-
-def test_a_head_is_measured_before_it_is_parsed(start, dial):
-    address = start().http_address
-    for size, status in (MAX_HEAD_BYTES - 100, b"200"), (MAX_HEAD_BYTES, b"400"):
-        head = b"GET /health/live HTTP/1.1\r\nHost: 127.0.0.1\r\nCookie: %s\r\n\r\n" % (b"a" * size)
-        (line := dial(address)).sendall(head)
-        assert line.recv(12) == b"HTTP/1.1 " + status
-
-
-def test_a_run_of_messages_that_have_all_arrived_leaves_others_their_turn(engine):
-    order = []
-
-    async def commands():
-        yield Command("a", Options())
-        for _ in range(100):
-            order.append("message")
-            yield Command("a", "")
-
-    async def bystander():
-        while True:
-            order.append("other")
-            await asyncio.sleep(0)
-
-    async def run():
-        other = asyncio.create_task(bystander())
-        async for _ in converse(engine, commands()):
-            other.cancel()
-
-    asyncio.run(run())
-    assert order.count("message") == 100 and ("message", "message") not in pairwise(order)
-
-
-@pytest.mark.parametrize(("num_utterances", "seconds"), [(1, 25), (100, 1)])
-def test_a_flood_of_messages_is_taken_slowly(monkeypatch, num_utterances, seconds):
-    clock = SimpleNamespace(now=0.0)
-
-    async def sleep(seconds):
-        clock.now += seconds
-
-    async def take(pace, count):
-        for _ in range(count):
-            await pace.rest(num_utterances)
-
-    monkeypatch.setattr(message_pace, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(message_pace, "asyncio", SimpleNamespace(sleep=sleep))
-    asyncio.run(take(pace := message_pace.MessagePace(), 5000))
-    assert clock.now == 0
-    asyncio.run(take(pace, 10_000))
-    assert clock.now == pytest.approx(seconds, abs=0.11)
-
-
-def test_a_ping_needs_no_answer_while_messages_are_being_taken(start, dial, monkeypatch):
-    monkeypatch.setattr(message_pace, "_BURST", 1)
-    server = start()
-    config = server._ports[1]._server.config
-    config.ws_ping_interval, config.ws_ping_timeout = 0.1, 1
-    (line := dial(server.http_address)).sendall(UPGRADE)
-    assert line.recv(12) == b"HTTP/1.1 101"
-    empty = b'{"type": "text", "utterance_id": "a", "text": ""}'
-    line.sendall(b"".join(map(frame, [OPEN, *[empty] * 1000, OPEN.replace(b"open", b"end")])))
-    _, finished, after = line.makefile("rb").read().partition(b'"finished"')
-    assert finished and b"ping timeout" in after
