@@ -154,6 +154,42 @@ def test_plain_text_as_people_lay_it_out(tmp_path, text, expected):
 
 
 @pytest.mark.parametrize(
+    ("layout", "titles"),
+    [
+        ("STORY I. RAIN|I.|~|II.|~|II. SUN.|~", ["STORY I. RAIN", "II. SUN."]),
+        ("PART ONE|1|Rain|~|2|Sun|~|Epilogue|~", ["1 Rain", "2 Sun", "Epilogue"]),
+        ("Contents|" + "I Rain and II Sun\n" * 12 + "|I|~|II|~", ["I", "II"]),
+        (
+            "Contents|Book 1|Chapter I Rain|Chapter II Sun|Book 1|I. Rain|~|II. Sun|~",
+            ["I. Rain", "II. Sun"],
+        ),
+        ("1|~|V. Smith|~|2|~|C. Jones|~", ["1", "2"]),
+        ("~|1. Bread|2. Milk|~", ["book"]),
+    ],
+    ids=["stories", "parts", "a long list", "another wording", "initials", "no chapters"],
+)
+def test_chapters_without_the_word_are_found_and_their_contents_left_out(tmp_path, layout, titles):
+    text = layout.replace("|", "\n\n").replace("~", RAIN)
+    book = read(tmp_path, "text", text)
+    assert [chapter.title for chapter in book.chapters] == titles
+    texts = [block.text for chapter in book.chapters for block in chapter.blocks]
+    assert texts.count(RAIN) == layout.count("~")
+    assert not any("Chapter" in text or "Rain and" in text for text in texts)
+
+
+@pytest.mark.parametrize(
+    "front",
+    [
+        "<h1>Rain</h1><h2>The Author</h2><h2>Contents</h2><table><tr><td>I.</td></tr></table>",
+        "<h1>Rain</h1><h3>By The Author</h3><p>CONTENTS</p>",
+    ],
+)
+def test_a_title_page_decides_no_chapters(tmp_path, front):
+    book = read(tmp_path, "html", f"{front}<h3>Dusk</h3><p>{RAIN}</p><h3>Dawn</h3><p>We left.</p>")
+    assert outline(book) == [("Dusk", ["Dusk", RAIN]), ("Dawn", ["Dawn", "We left."])]
+
+
+@pytest.mark.parametrize(
     ("body", "expected"),
     [
         ("<p>" + RAIN.replace(" to the ", " to the</p><p>17</p><p>") + "</p>", [RAIN]),

@@ -101,30 +101,36 @@ def _levels_of_text(blocks: list[Block]) -> Iterator[int]:
 
 def _is_subtitle(block: Block, above: Block) -> bool:
     """Whether it is the name below a heading such as "Chapter 2"."""
-    label = signs.chapter_label(above.text)
+    label = _label(above.text)
     is_bare = bool(label) and not signs.has_words(above.text[len(label) :])
     is_sentence = ends_sentence(block.text) and not re.search(r" [A-Z]\w*[?!]$", block.text)
-    is_name = not (is_sentence or signs.chapter_label(block.text))
+    is_name = not (is_sentence or _label(block.text))
     is_short = block.kind in _SPOKEN and columns(block.text) <= _MAX_SUBTITLE_COLUMNS
     return above.kind == Kind.HEADING and is_bare and is_name and is_short
 
 
 def _without_listed_headings(blocks: list[Block]) -> list[Block]:
-    """A heading that has no text below it, and comes again later, is a line of the contents."""
-    kept = []
+    """A heading that has no text below it, and comes again later, is a line of the contents.
+
+    So are the headings between the two that have nothing below them.
+    """
+    listed: set[int] = set()
     later: set[str] = set()
-    has_text = False
-    for block in reversed(blocks):
-        if block.kind == Kind.HEADING:
+    run: dict[str, int] = {}  # the headings between here and the next text, the nearest last
+    for index, block in reversed(list(enumerate(blocks))):
+        if block.kind == Kind.PARAGRAPH and signs.is_prose(block.text):
+            run.clear()
+        elif block.kind == Kind.HEADING:
             label = signs.chapter_label(block.text) or block.text.casefold()
-            is_listed = label in later and not has_text
+            while label in run and next(reversed(run)) != label:
+                between = run.popitem()[1]
+                if blocks[between + 1].kind != Kind.PARAGRAPH:
+                    listed.add(between)
+            if label in later and run:
+                listed.add(index)
+            run.setdefault(label, index)
             later.add(label)
-            has_text = False
-            if is_listed:
-                continue
-        has_text |= block.kind == Kind.PARAGRAPH and signs.is_prose(block.text)
-        kept.append(block)
-    return kept[::-1]
+    return [block for index, block in enumerate(blocks) if index not in listed]
 
 
 def _sections(blocks: list[Block]) -> Iterator[Chapter]:
@@ -160,10 +166,9 @@ def _without_matter(section: Chapter, book: Book) -> list[Block]:
     )
     if signs.BACK_TITLE.fullmatch(name) and book.chapters and (is_listing or not paragraphs):
         return []
-    is_own = signs.chapter_label(name) or signs.opening_number(name)
     is_title = _letters(name) == _letters(book.details.title) or signs.IMPRINT.search(name)
     is_opening = is_title or not (name and paragraphs)
-    if book.chapters or is_own or not is_opening:
+    if book.chapters or _label(name) or not is_opening:
         return section.blocks
     prose = list(filter(signs.is_prose, paragraphs))
     if 2 * sum(signs.LEGAL.search(text) is not None for text in prose) >= len(prose):
@@ -184,6 +189,10 @@ def _title(section: Chapter, book: Book) -> str:
     heading = next((block.text for block in section.blocks if block.kind == Kind.HEADING), "")
     unnamed = f"Section {len(book.chapters) + 1}" if book.chapters else book.details.title
     return section.title or heading or unnamed
+
+
+def _label(title: str) -> str:
+    return signs.chapter_label(title) or signs.opening_number(title)
 
 
 def _shortened(title: str) -> str:

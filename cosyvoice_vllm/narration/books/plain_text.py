@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence, full_width, looks_wrapped
@@ -11,14 +12,16 @@ from cosyvoice_vllm.narration.books.parts import Block, Kind
 _MAX_HEADING_COLUMNS = 100
 _UNDERLINE = re.compile(r"={3,}|-{3,}")
 _HASHES = re.compile(r"(#{1,6}) +(?=\S)")
+_FIRST = re.compile(r"(?:[A-Z]+ )?[1I一]\b")
 _ITALICS = re.compile(r"(?<![^\W_])_+|_+(?![^\W_])")
 
 
 def read_plain_text(text: str) -> list[Block]:
     blocks = [block for lines in _paragraphs(text) for block in _blocks(lines)]
-    if not any(block.kind == Kind.HEADING for block in blocks):
-        blocks = _with_unnamed_headings(blocks)
-    return blocks
+    for index, (above, block) in enumerate(pairwise(blocks), 1):
+        if _is_contents(above.text) and not ends_sentence(block.text):
+            blocks[index] = replace(block, is_item=True)
+    return blocks if _has_chapters(blocks) else _with_unnamed_headings(blocks)
 
 
 def read_preformatted(text: str) -> list[str]:
@@ -92,18 +95,34 @@ def _joined(lines: list[str]) -> str:
     return signs.tidy(_ITALICS.sub("", text) if signs.has_words(text) else text)
 
 
+def _has_chapters(blocks: list[Block]) -> bool:
+    """Whether prose follows a heading that is not just a part, the contents or a preface."""
+    heading = ""
+    for block in blocks:
+        if block.kind == Kind.HEADING:
+            label = signs.chapter_label(block.text)
+            is_outer = signs.PART.match(label) or signs.OWN_PART.match(label)
+            heading = "" if is_outer or _is_matter(block.text) else block.text
+        elif heading and signs.is_prose(block.text):
+            return True
+    return False
+
+
 def _with_unnamed_headings(blocks: list[Block]) -> list[Block]:
     """Where no line says "Chapter": numbered titles, or else bare numbers, or else capitals."""
     texts = ["", *(block.text for block in blocks), ""]
     # A page may end in the middle of a sentence, and a chapter does not.
-    free = [index for index in range(len(blocks)) if not texts[index + 2][:1].islower()]
+    free = {index for index in range(len(blocks)) if not texts[index + 2][:1].islower()}
+    numbered = {index for index in free if signs.numbered_title(blocks[index].text)}
+    titles = [index for index in sorted(numbered) if not {index - 1, index + 1} & numbered]
     numbers = [index for index, block in enumerate(blocks) if signs.is_bare_number(block.text)]
-    is_from_one = bool(numbers) and blocks[numbers[0]].text.rstrip(".") in ("1", "I", "一")
-    titles = {index for index in free if signs.numbered_title(blocks[index].text)}
-    if len(titles) > 1:
-        chosen = titles
-    elif is_from_one and set(numbers) <= set(free) and numbers[-1] + 1 < len(blocks):
+    is_counted = numbers and _FIRST.match(blocks[numbers[0]].text) and free >= set(numbers)
+    if titles[1:] and _FIRST.match(blocks[titles[0]].text):
+        chosen = set(titles)
+    elif is_counted and numbers[-1] + 1 < len(blocks):
         chosen = set(numbers)
+    elif any(signs.PART.match(signs.chapter_label(text)) for text in texts):
+        return blocks
     else:
         chosen = {index for index in free if _is_in_capitals(blocks[index].text)}
     if len(chosen) < 2:
@@ -118,10 +137,16 @@ def _is_heading(line: str) -> bool:
     text = line.strip()
     if _HASHES.match(text):
         return True
-    name = text.rstrip(".:： ")
-    is_matter = signs.CONTENTS_TITLE.fullmatch(name) or name.lower() in ("footnotes", "endnotes")
     is_chapter = signs.chapter_label(text) and text[-1] not in "。，,"
-    return _is_short(text) and not text[:1].islower() and bool(is_matter or is_chapter)
+    return _is_short(text) and not text[:1].islower() and bool(is_chapter or _is_matter(text))
+
+
+def _is_matter(text: str) -> bool:
+    return _is_contents(text) or text.rstrip(".: ").lower() in ("footnotes", "endnotes")
+
+
+def _is_contents(text: str) -> bool:
+    return signs.CONTENTS_TITLE.fullmatch(text.rstrip(".:： ")) is not None
 
 
 def _is_in_capitals(text: str) -> bool:

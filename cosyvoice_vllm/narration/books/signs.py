@@ -105,9 +105,9 @@ def opening_number(text: str) -> str:
 
 
 def numbered_title(text: str) -> str:
-    """The start of a line in capitals such as "STORY IV. RAIN". Empty for any other text."""
+    """The start of a title such as "IV. Rain" or "STORY 4. RAIN." Empty for any other text."""
     match = _NUMBERED_TITLE.match(text)
-    return match[0] if match and text.isupper() else ""
+    return match[0] if match and (text.isupper() or not ends_sentence(text)) else ""
 
 
 def is_page_number(text: str) -> bool:
