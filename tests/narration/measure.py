@@ -22,8 +22,9 @@ from tests.narration.files import epub
 from tests.paths import DEMO
 
 CHAPTERS_IN_AN_HOUR = 4
-PARAGRAPHS_IN_A_CHAPTER = 47
+PARAGRAPHS_IN_A_CHAPTER = 52
 SENTENCES_IN_A_PARAGRAPH = 5
+IN_FLIGHT = 64  # an hour has too few paragraphs to reach the default
 
 
 def write_book(path, hours):
@@ -58,7 +59,8 @@ def measure(folder, name):
     """The CPU seconds and the peak memory, in MiB, of one run."""
     start = "from tests.narration.measure import run_on_stand_in; run_on_stand_in()"
     files = [folder / "book.epub", "-o", folder / name, "--subtitles", folder / "book.srt"]
-    process = subprocess.Popen([sys.executable, "-c", start, *files], stdout=subprocess.DEVNULL)
+    command = [sys.executable, "-c", start, *files, f"--concurrency={IN_FLIGHT}"]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
