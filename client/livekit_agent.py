@@ -82,6 +82,7 @@ async def main(address: str = "127.0.0.1:50000") -> None:
     session = AgentSession(
         tts=tts,
         use_tts_aligned_transcript=True,
+        tts_text_transforms=None,  # LiveKit's Markdown filter holds back a sentence's full stop
         vad=None,  # there is no microphone here
         turn_handling={
             "turn_detection": "manual",

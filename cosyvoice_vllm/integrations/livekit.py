@@ -39,7 +39,8 @@ _SILENCE_SECONDS = 0.01
 class TTS(tts.TTS):
     """Speaks through cosyvoice-serve's gRPC port. Other keyword arguments are request options.
 
-    Give the session `use_tts_aligned_transcript=True`, or it ignores the words' times.
+    Give the session `use_tts_aligned_transcript=True`, or it ignores the words' times, and
+    `tts_text_transforms=None`, or it holds back the mark that ends a sentence.
     """
 
     def __init__(
@@ -148,9 +149,9 @@ class _Speaker:
         )
         self._emitter = emitter
         self._sample_rate = sample_rate
+        self._is_stream = is_stream
         self._playout = Playout(sample_rate)
         self._started_at = 0.0
-        self._is_text_awaited = False
         self._text_end = 0
 
     async def speak(self, turn: Turn) -> dict[str, int]:
@@ -174,12 +175,11 @@ class _Speaker:
         return usage
 
     def _push_audio(self, turn: Turn, chunk: AudioChunk) -> None:
-        """Only a wait for text counts as a gap, so a whole text's times are those of its audio."""
+        """A stream's times include its gaps. A whole text's times are places in its audio."""
+        now = time.monotonic() if self._is_stream else 0.0
         if not self._playout.num_samples:
-            self._started_at = time.monotonic()
-            self._is_text_awaited = not turn.has_all_text.is_set()
-        elapsed = time.monotonic() - self._started_at if self._is_text_awaited else 0.0
-        self._playout.add_audio(chunk.sample_end, elapsed if self._playout.num_samples else 0.0)
+            self._started_at = now
+        self._playout.add_audio(chunk.sample_end, now - self._started_at)
         self._push_words(turn)  # they travel with the next frame
         self._emitter.push(chunk.data)
 

@@ -95,6 +95,9 @@ class PipecatAgent(Agent):
     async def send(self, token):
         await self.worker.queue_frame(frames.LLMTextFrame(token))
 
+    async def end_text(self):
+        await self.worker.queue_frame(frames.LLMFullResponseEndFrame())
+
     async def end(self):
         await self.pass_through(frames.LLMFullResponseEndFrame())
         await self.pass_through(frames.DataFrame())  # it follows the audio
@@ -167,8 +170,11 @@ class LiveKitAgent(Agent):
     async def send(self, token):
         self.tokens.send_nowait(token)
 
-    async def end(self):
+    async def end_text(self):
         self.tokens.close()
+
+    async def end(self):
+        await self.end_text()
         await until(self.speech.done)
 
     async def interrupt(self):

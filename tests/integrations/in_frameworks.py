@@ -9,7 +9,7 @@ import importlib.util
 import os
 import signal
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -21,7 +21,7 @@ from pipecat.services.tts_service import TextAggregationMode
 from pipecat.transcriptions.language import Language
 
 from client import livekit_agent, pipecat_agent
-from cosyvoice_vllm.client import Client, Utterance
+from cosyvoice_vllm.client import AsyncClient, Client, Utterance
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import AudioChunk, Cancelled, Finished, Segment, WordTimes
 from cosyvoice_vllm.integrations.livekit import TTS
@@ -58,8 +58,8 @@ class Server:
         self._stack = stack
         self.start()
 
-    def start(self):
-        flags = [*self._flags, "--port", self.address.split(":")[1]]
+    def start(self, *flags):
+        flags = [*self._flags, *flags, "--port", self.address.split(":")[1]]
         with mock.patch.object(sys, "executable", os.environ["SERVER_PYTHON"]):
             running = self._stack.enter_context(launch_server(flags))
         self.address = running.address
@@ -81,6 +81,29 @@ def received(monkeypatch):
     events, record = [], Utterance._record
     monkeypatch.setattr(Utterance, "_record", lambda *a: (events.append(a[1]), record(*a)))
     return lambda kind: [event for event in events if isinstance(event, kind)]
+
+
+@pytest.fixture
+def calls():
+    """Counts the conversations that are begun."""
+    begin = AsyncClient.conversation
+    with mock.patch.object(AsyncClient, "conversation", autospec=True, side_effect=begin) as calls:
+        yield calls
+
+
+@contextmanager
+def frozen(server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+def assert_holds_what_was_played(heard, words, position):
+    """LiveKit paces words by their syllables between our times, and so trails by up to three."""
+    num_begun = sum(word.sample_start < position for word in words)
+    assert num_begun - 3 <= len(heard.split()) <= num_begun + 2
 
 
 def on_a_loop(test):
@@ -109,7 +132,9 @@ async def test_a_streamed_reply_is_played_measured_and_remembered(server, receiv
 
 @each_agent
 @on_a_loop
-async def test_a_barge_in_after_a_pause_cancels_and_leaves_what_was_heard(server, received, kind):
+async def test_a_barge_in_after_a_pause_cancels_and_leaves_what_was_heard(
+    server, received, calls, kind
+):
     opening = "Sure, let me check. "
     async with server.agent(kind) as agent:
         await agent.begin()
@@ -127,11 +152,29 @@ async def test_a_barge_in_after_a_pause_cancels_and_leaves_what_was_heard(server
         await agent.say("Yes.")
 
     words = [word for event in received(WordTimes) for word in event.words][:-1]
-    num_begun = sum(word.sample_start < position for word in words)
     heard, after = agent.history
     assert (opening + LONG).startswith(heard)
-    assert len(heard.split()) == pytest.approx(num_begun, abs=2)
-    assert (after, agent.errors) == ("Yes.", [])
+    assert_holds_what_was_played(heard, words, position)
+    assert (after, agent.errors, calls.call_count) == ("Yes.", [], 1)
+
+
+@each_agent
+@on_a_loop
+async def test_a_barge_in_after_a_gap_in_the_audio_leaves_what_was_heard(server, received, kind):
+    async with server.agent(kind) as agent:
+        await agent.begin()
+        await agent.write(LONG)
+        await agent.end_text()
+        await until(lambda: agent.num_played)
+        with frozen(server):
+            await until(lambda: agent.num_played > received(AudioChunk)[-1].sample_end - 0.3 * RATE)
+            await asyncio.sleep(3)
+        resumed_at = agent.num_played
+        await until(lambda: agent.num_played > resumed_at + 4 * RATE)
+        await agent.interrupt()
+        position = agent.num_played
+    words = [word for event in received(WordTimes) for word in event.words]
+    assert_holds_what_was_played(*agent.history, words, position)
 
 
 @each_agent
@@ -139,7 +182,7 @@ async def test_a_barge_in_after_a_pause_cancels_and_leaves_what_was_heard(server
 async def test_a_barge_in_while_the_llm_waits_keeps_the_sentence_before(server, received, kind):
     async with server.agent(kind) as agent:
         await agent.begin()
-        await agent.write("Let me check. ")
+        await agent.write("Let me check.")  # as an LLM stops, without a space
         await until(lambda: received(Segment))
         await until(lambda: agent.num_played > received(Segment)[0].sample_end - 0.1 * RATE)
         await asyncio.sleep(0.5)
@@ -255,11 +298,8 @@ async def test_a_frozen_server_is_reported(server):
         server.agent(PipecatAgent, timeout=0.5) as pipecat,
         server.agent(LiveKitAgent, timeout=0.5) as livekit,
     ):
-        server.process.send_signal(signal.SIGSTOP)
-        try:
+        with frozen(server):
             await asyncio.gather(pipecat.say("No."), livekit.say("No."))
-        finally:
-            server.process.send_signal(signal.SIGCONT)
     assert pipecat.error_kinds + livekit.error_kinds == ["CONNECTIVITY", "APITimeoutError"]
     assert pipecat.history == livekit.history == []
 
@@ -281,3 +321,21 @@ async def test_agents_outlive_a_server_that_dies_in_mid_speech(server):
         *cut_short, after = agent.history
         assert LONG.startswith("".join(cut_short))
         assert after == "Yes."
+
+
+@on_a_loop
+async def test_agents_follow_an_orderly_restart_and_report_a_full_server(server):
+    async with server.agent(PipecatAgent) as pipecat, server.agent(LiveKitAgent) as livekit:
+        both = pipecat, livekit
+        server.process.terminate()
+        assert await asyncio.to_thread(server.process.wait) == 0
+        await asyncio.to_thread(server.start, "--max-streams", "1", "--max-queue", "0")
+        with Client(server.address, **server.access) as client:
+            with client.stream(LONG * 20) as other:
+                await asyncio.to_thread(next, other)
+                await asyncio.gather(*(agent.say("No.") for agent in both))
+            for agent in both:
+                await until(lambda: client.info().num_utterances == 0)
+                await agent.say("Yes.")
+    assert pipecat.error_kinds + livekit.error_kinds == ["RATE_LIMIT", 429]
+    assert pipecat.history == livekit.history == ["Yes."]
