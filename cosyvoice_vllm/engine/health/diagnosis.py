@@ -9,6 +9,7 @@ from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.hardware import GIB, choose_hardware
 from cosyvoice_vllm.engine.health.footprint import measure_footprint, official_footprint
 from cosyvoice_vllm.engine.health.machine import Finding, examine_machine
+from cosyvoice_vllm.voices import VoiceStore
 
 
 def diagnose(settings: Settings) -> Iterator[Finding]:
@@ -25,11 +26,16 @@ def diagnose(settings: Settings) -> Iterator[Finding]:
         subject = "Model"
         if is_repository_id(name) and not Path(name).exists():
             footprint = official_footprint(name)
-            yield Finding(subject, f"{name} is no folder here, so it comes from Hugging Face")
+            yield Finding(subject, f"{name} is not a local folder, so it comes from Hugging Face")
         else:
             folder = open_folder(name, settings.llm_file)
             footprint = measure_footprint(folder, hardware)
             yield Finding(subject, f"{folder.family.name}, in {folder.path}")
+
+        if settings.voice_dir is not None:
+            subject = "Voices"
+            store = VoiceStore(Path(settings.voice_dir))
+            yield Finding(subject, f"{len(store.list())} stored in {store.folder}")
 
         subject = "Live streams"
         if settings.tokens_only:

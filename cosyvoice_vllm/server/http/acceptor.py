@@ -20,6 +20,7 @@ _log = logging.getLogger(__name__)
 _LONGEST_SWEEP_SECONDS = 5.0
 _RETRY_SECONDS = 0.1
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_BYTES_ACKED = slice(120, 128)  # in Linux's struct tcp_info
 
 
 class Acceptor:
@@ -94,6 +95,7 @@ class _Peer:
         self._connection = connection
         self._opening = asyncio.create_task(self._open(tls))
         self._num_unsent = 0
+        self._acked = b""
         self._moved_at = time.monotonic()
 
     @property
@@ -108,9 +110,11 @@ class _Peer:
         """For how long the caller has taken none of what waits, and has had nothing to play."""
         now = time.monotonic()
         num_unsent = self._count_unsent()
-        if not num_unsent or num_unsent != self._num_unsent:
+        info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_ACKED.stop)
+        if not num_unsent or num_unsent < self._num_unsent or info[_BYTES_ACKED] != self._acked:
             self._moved_at = now
         self._num_unsent = num_unsent
+        self._acked = info[_BYTES_ACKED]
         return now - max(self._moved_at, self._connection.plays_until(num_unsent))
 
     def reset(self) -> None:

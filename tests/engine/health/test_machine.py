@@ -101,6 +101,20 @@ def test_the_manual_gives_the_least_memory(host, family):
         assert finding.is_fault == is_fault, f"docs/install.md is out of date: {finding}"
 
 
+@pytest.mark.parametrize("family", [COSYVOICE2, COSYVOICE3], ids=lambda family: family.name)
+def test_the_manual_gives_the_least_memory_on_a_cpu(host, family):
+    line = (ROOT / "docs/install.md").read_text().partition("On a CPU, the same estimate")[2]
+    least = int(line.partition(f" for {family.name}")[0].split()[-1])
+    for budget, is_fault in (least, False), (least - 1, True):
+        findings = said(model_dir=family.repository, device="cpu", memory_gib=budget)
+        assert findings["Live streams"].is_fault == is_fault
+
+
+def test_a_voice_folder_that_would_stop_the_server_is_a_fault(host, tmp_path):
+    assert said(voice_dir=tmp_path / "new")["Voices"].text.startswith("0 stored")
+    assert said(voice_dir=host.header)["Voices"].is_fault
+
+
 def test_the_command_prints_its_findings_and_exits():
     flags = ["--check", "--model-dir", DEMO, "--device", "cpu", "--backend", "torch"]
     sound, small = run("serve", *flags), run("serve", *flags, "--memory-gib", 0.1)

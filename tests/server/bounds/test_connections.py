@@ -3,8 +3,9 @@
 import asyncio
 import json
 import resource
+import socket
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 
 import grpc
@@ -124,6 +125,24 @@ def test_a_caller_who_stops_reading_loses_its_socket(start, dial, caplog, kind, 
             line.sendall(frame(OPEN))
         wait_until(lambda: not sockets_of(server) and not endless.num_open)
     assert not [record for record in caplog.records if record.exc_info]
+
+
+@pytest.mark.parametrize("reads", [False, True])
+def test_a_backlog_that_grows_is_no_sign_that_the_caller_reads(start, reads):
+    server = start(Endless(), idle_timeout=2)
+    host, port = server.http_address.split(":")
+    was_reset = nullcontext() if reads else pytest.raises(ConnectionError)
+    with socket.socket() as line, was_reset:
+        line.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        line.connect((host, int(port)))
+        line.sendall(UPGRADE)
+        assert line.recv(12) == b"HTTP/1.1 101"
+        for _ in range(80 if reads else 600):
+            line.sendall(frame(bytes(125), 0x89) * 40)  # each ping is answered
+            if reads:
+                line.recv(2048)
+            time.sleep(0.05)
+        assert sockets_of(server)
 
 
 def test_a_listener_gets_the_time_to_play_what_it_took(start, dial):
