@@ -28,7 +28,7 @@ def frame_levels(samples: Samples, rate: int) -> NDArray[np.float32]:
 def sound_onsets(samples: Samples, rate: int) -> NDArray[np.float64]:
     """The seconds at which sound returns after a pause. The first sound does not count."""
     loud = np.flatnonzero(frame_levels(samples, rate) > _SURE_DBFS)
-    return loud[1:][np.diff(loud) > _PAUSE_FRAMES] * FRAME_SECONDS
+    return loud[1:][np.diff(loud) > _PAUSE_FRAMES].astype(np.float64) * FRAME_SECONDS
 
 
 def num_silent_at_start(samples: Samples, rate: int) -> int:

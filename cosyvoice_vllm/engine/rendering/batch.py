@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -28,11 +29,11 @@ class AcousticBatch:
         """Chunks and errors, by their place in the batch."""
         started_at = time.monotonic()
         errors = run_isolated(self._flow, range(len(self._work)))
-        times = {"started_at": started_at, "flow_seconds": self._model.flow_seconds}
+        chunk = partial(Chunk, started_at=started_at, flow_seconds=self._model.flow_seconds)
         heard = [index for index in self._mels if self._work[index].prompt is None]
         errors |= run_isolated(self._vocode, heard)
         chunks = {
-            index: Chunk(_joined(own), self._work[index].is_last, **times)
+            index: chunk(_joined(own), self._work[index].is_last)
             for index, own in self._pieces.items()
             if index not in errors
         }

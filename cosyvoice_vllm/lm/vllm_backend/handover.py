@@ -26,7 +26,7 @@ def from_sampling_params(params: Any) -> LmRequest | None:
     if fields is None:
         return None
     rule = fields["rule"] and Rule(*fields["rule"])
-    probe = fields["probe"] and Probe(*map(tuple, fields["probe"]))
+    probe = fields["probe"] and Probe(tuple(fields["probe"][0]), tuple(fields["probe"][1]))
     return LmRequest(**{**fields, "rule": rule, "probe": probe})
 
 
