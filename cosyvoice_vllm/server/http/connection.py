@@ -121,7 +121,7 @@ class Connection(H11Protocol):
 
 
 class WebSocketConnection(WebSocketsSansIOProtocol):
-    """It counts a message's bytes from their arrival until the route asks for the next one."""
+    """It bounds small frames, and counts a message's bytes until the route asks for the next."""
 
     def __init__(self, held: HeldBytes, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -137,6 +137,8 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
             self._fail(CloseCode.TRY_AGAIN_LATER, "too many large messages are arriving")
         except InvalidRequestError as error:
             self._fail(CloseCode.POLICY_VIOLATION, str(error))
+        except UnicodeDecodeError:
+            self._fail(CloseCode.INVALID_DATA, "a text frame must be UTF-8")
 
     def handle_cont(self, event: Frame) -> None:
         if not event.fin:
@@ -154,6 +156,9 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
     def send_receive_event_to_app(self) -> None:
         if self.close_sent:  # until then, the route sets the pace of whole messages
             self._frames.count(0)
+        elif self.curr_msg_data_type == "text":
+            self.frames = [b"".join(self.frames)]
+            self.frames[0].decode()  # uvicorn would log a traceback, and tell the caller no cause
         super().send_receive_event_to_app()
 
     async def receive(self) -> Any:

@@ -1,4 +1,4 @@
-"""Callers who never pause, or who send a request in very many pieces."""
+"""Callers who never pause, or who send a request in very many pieces or in bad ones."""
 
 import asyncio
 from contextlib import suppress
@@ -77,6 +77,14 @@ def test_too_many_small_frames_close_a_websocket(start, dial, few_pieces, caplog
     line.sendall(frame(b"{", 0x01) + frame(b" ", kind) * 101)
     assert (1008).to_bytes(2) + b"More than 100 fragments and pings" in rest_of(line)
     assert not [record for record in caplog.records if record.exc_info]
+
+
+def test_text_that_is_not_utf_8_closes_a_websocket(start, dial, caplog):
+    (line := dial(start().http_address)).sendall(UPGRADE)
+    assert line.recv(12) == b"HTTP/1.1 101"
+    line.sendall(frame("café".encode("cp1252")))
+    assert (1007).to_bytes(2) + b"a text frame must be UTF-8" in rest_of(line)
+    assert not caplog.records
 
 
 def test_messages_after_the_close_are_counted(start, dial, few_pieces):
