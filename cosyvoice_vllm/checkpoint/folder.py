@@ -80,7 +80,7 @@ def _download(repository: str, llm_file: str) -> Path:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
         raise ModelFolderError(
             f"{repository} is not a local folder and could not be downloaded from Hugging Face "
-            f"({cause})."
+            f"({cause}). Set HF_ENDPOINT to a mirror, or give a folder from ModelScope."
         ) from error
 
 

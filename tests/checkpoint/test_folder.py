@@ -184,7 +184,8 @@ def test_an_id_is_downloaded_and_a_refusal_is_one_line(monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
     assert open_folder("owner/demo").path == DEMO
-    with pytest.raises(ModelFolderError, match=r"^owner/other is not .*\(403 Forbidden\)\.$"):
+    refusal = r"^owner/other is not .*\(403 Forbidden\)\. Set HF_ENDPOINT .*\.$"
+    with pytest.raises(ModelFolderError, match=refusal):
         open_folder("owner/other")
 
 
