@@ -140,11 +140,16 @@ def engine_settings(args: argparse.Namespace, **others: Any) -> Settings:
     return Settings(**plain, engine_args=dict(args.engine_arg), **others)
 
 
-def read_file(path: Path) -> bytes:
+def read_file(path: Path, limit: int | None = None) -> bytes:
+    """`limit` counts bytes. The file may be a pipe."""
     try:
-        return path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(None if limit is None else limit + 1)
     except OSError as error:
         raise InvalidRequestError(f"{path} cannot be read: {error.strerror}.") from error
+    if limit is not None and len(data) > limit:
+        raise InvalidRequestError(f"{path} is over the limit of {limit >> 20} MiB.")
+    return data
 
 
 def read_pronunciations(path: Path | None, encoding: str | None = None) -> dict[str, str]:

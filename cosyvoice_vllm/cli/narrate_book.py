@@ -65,12 +65,9 @@ def _read(args: argparse.Namespace) -> Book:
     details.title = args.title or details.title
     details.author = args.author or details.author
     if args.cover:
-        is_too_large = args.cover.exists() and args.cover.stat().st_size > MAX_COVER_BYTES
-        details.cover = b"" if is_too_large else common.read_file(args.cover)
+        details.cover = common.read_file(args.cover, MAX_COVER_BYTES)
         if not is_picture(details.cover):
-            raise InvalidRequestError(
-                f"{args.cover} is not a JPEG or PNG picture of up to {MAX_COVER_BYTES >> 20} MiB."
-            )
+            raise InvalidRequestError(f"{args.cover} is not a JPEG or PNG picture.")
     elif details.cover and not is_picture(details.cover):
         _log.warning("The book's cover is not JPEG or PNG, and is left out. Give one with --cover.")
         details.cover = b""

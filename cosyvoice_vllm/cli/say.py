@@ -23,6 +23,7 @@ from cosyvoice_vllm.core.events import AudioChunk, Finished, FinishReason, Word,
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.files import write_atomically
 from cosyvoice_vllm.core.options import Interleaving
+from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 
 _BY_SUFFIX = {
     **{f".{encoding}": encoding for encoding in Encoding},
@@ -93,7 +94,8 @@ def _print_segments(args: argparse.Namespace) -> None:
 def _say(args: argparse.Namespace) -> None:
     options = _options(args)
     make_options(options)  # so that a mistake is reported before the model loads
-    recording = args.convert and common.read_file(args.convert)
+    limit = MAX_MESSAGE_BYTES if args.model_dir is None else None
+    recording = args.convert and common.read_file(args.convert, limit)
     path, words_path = _target(args.output), _target(args.word_times or "-")
     with _connect(args) as speaker:
         if args.convert:
@@ -136,10 +138,11 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         raise InvalidRequestError(
             f"The ending {suffix} names no format: choose one with --encoding."
         )
+    clip = args.reference_audio
     return {
         **request_flags.given_options(args, "flush_after"),
         "word_times": bool(args.word_times),
-        "reference_audio": args.reference_audio and common.read_file(args.reference_audio),
+        "reference_audio": clip and common.read_file(clip, MAX_MESSAGE_BYTES),
         "interleaving": Interleaving.INTERLEAVE if args.stream_text else Interleaving.AUTO,
         "streaming": args.stream_text or args.output == "-",
         "encoding": args.encoding or _BY_SUFFIX[suffix],

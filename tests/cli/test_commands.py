@@ -66,6 +66,14 @@ def test_a_dry_run_keeps_accents_in_an_ascii_locale():
         assert (result.stdout, result.stderr) == ("The café.\n", "")
 
 
+@pytest.mark.parametrize("flags", [["Hello.", "--reference-audio"], ["--convert"]])
+def test_say_does_not_read_a_clip_that_no_message_could_hold(tmp_path, flags):
+    with (tmp_path / "huge.wav").open("wb") as clip:
+        clip.truncate(1 << 30)
+    result = run("say", *flags, tmp_path / "huge.wav", "-o", tmp_path / "a.wav")
+    assert result.stderr.endswith("huge.wav is over the limit of 64 MiB.\n")
+
+
 def test_serve_reports_a_bad_folder_in_one_line(tmp_path):
     result = run("serve", "--model-dir", tmp_path / "absent", "--port", 0)
     assert result.returncode == 1

@@ -171,6 +171,13 @@ def test_a_mistake_is_reported_once_and_before_any_speech(narrate, engine, flags
     assert errors.count("cosyvoice-narrate: ") == 1
 
 
+def test_a_dry_run_reads_the_numerals_of_stories_and_sections(command):
+    Path("a.txt").write_text("STORY I. RAIN\n\nI.\n\nI ran.\n\nII. SUN\n\nSo did I.")
+    lines = command("narrate", "a.txt", "--dry-run")[1].splitlines()
+    said = ["STORY one.", "RAIN.", "one.", "I ran.", "two.", "SUN.", "So did I."]
+    assert [line for line in lines if line.endswith(".")] == said
+
+
 def test_a_missing_codec_is_reported_before_any_speech(narrate, engine, monkeypatch):
     from cosyvoice_vllm.narration import audio_files
 

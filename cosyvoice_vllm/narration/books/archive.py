@@ -91,7 +91,11 @@ class Archive:
 
 @contextmanager
 def open_archive(path: Path, encoding: str | None) -> Iterator[Archive]:
-    with path.open("rb") as raw:
+    try:
+        raw = path.open("rb")
+    except OSError as error:
+        raise InvalidRequestError(f"Cannot read {path}: {error.strerror}.") from error
+    with raw:
         try:
             file = zipfile.ZipFile(raw)
         except _ZIP_ERRORS as error:
