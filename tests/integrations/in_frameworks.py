@@ -21,7 +21,7 @@ from pipecat.services.tts_service import TextAggregationMode
 from pipecat.transcriptions.language import Language
 
 from client import livekit_agent, pipecat_agent
-from cosyvoice_vllm.client import AsyncClient, Client, Utterance
+from cosyvoice_vllm.client import AsyncClient, Client, Utterance, messages
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import AudioChunk, Cancelled, Finished, Segment, WordTimes
 from cosyvoice_vllm.integrations.livekit import TTS
@@ -118,8 +118,11 @@ def test_this_environment_has_no_torch():
 @on_a_loop
 async def test_a_streamed_reply_is_played_measured_and_remembered(server, received, kind):
     text = "Dr. Lee owes $12.50, okay?"
-    async with server.agent(kind) as agent:
-        await agent.say(text)
+    with mock.patch.object(messages, "opening", wraps=messages.opening) as opening:
+        async with server.agent(kind) as agent:
+            await agent.say(text)
+    options, _ = opening.call_args.args
+    assert (options["trim_silence"], options["flush_after"]) == (True, 0.3)
     (finished,) = received(Finished)
     assert finished.sample_rate == RATE
     sent = b"".join(chunk.data for chunk in received(AudioChunk))
