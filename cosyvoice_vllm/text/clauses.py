@@ -13,7 +13,7 @@ _END = Pattern(
 )
 _MORE_ABBREVIATIONS = Pattern(
     r"(?:\b(?:Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec|Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun"
-    r"|Rd|Blvd|Apt|Col|Hon|Pres|Ch|Nos|Tel|etc|ext|pp?|ca|vol|fig|sq|fl)|\w No"
+    r"|Rd|Blvd|Apt|Ch|Nos|Tel|etc|ext|pp?|vol|fig)|\w No"
     r"|\d ?(?:ft|lbs?|oz|min|hrs?))\Z"
 )
 _LIST_NUMBER = Pattern(r"\n[ *#>]*\d{1,2}\Z")

@@ -43,7 +43,8 @@ _ATOM = Pattern(
 )
 ABBREVIATION = Pattern(
     r"(?<![\w'’])(?:Mrs?|Ms|Dr|Prof|St|Mt|Sr|Jr|Gen|Sen|Rep|Gov|Capt|Lt|Sgt|Rev|Inc|Ltd|Co|Corp"
-    r"|Fig|Eq|Vol|Ave|Dept|vs|cf|approx|al|[A-HJ-Z]|(?:[A-Za-z]{1,2}\.)+[A-Za-z])$"
+    r"|Col|Hon|Pres|Fig|Eq|Vol|Ave|Dept|vs|cf|ca|sq|fl|approx|al|[A-HJ-Z]"
+    r"|(?:[A-Za-z]{1,2}\.)+[A-Za-z])$"
 )
 
 

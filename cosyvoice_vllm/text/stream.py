@@ -6,6 +6,7 @@ from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, clean
 from cosyvoice_vllm.text.clauses import TAIL_LENGTH, ends_a_clause
 from cosyvoice_vllm.text.events import SegmentEnd, TextEvent
 from cosyvoice_vllm.text.language import parse_language
+from cosyvoice_vllm.text.markup.terminal import COLOURS
 from cosyvoice_vllm.text.normalize.reader import Piece, Reader
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.rewriter import Matcher, Rewriter
@@ -48,6 +49,7 @@ class TextStream:
         """`extended` is for a model that has phoneme tags, and more European languages."""
         language = parse_language(language)
         self._normalize = normalize
+        self._colours = Rewriter(COLOURS)
         self._ssml = Ssml(normalize=normalize)
         self._spelling = _Spelling(
             matchers(pronunciations, normalize=normalize, extended=extended),
@@ -71,7 +73,7 @@ class TextStream:
         for start in range(0, len(text), _SLICE_LENGTH):
             part = Spanned.at(self._offset, text[start : start + _SLICE_LENGTH])
             self._offset += len(part.text)
-            events += self._run(clean(part, normalize=self._normalize), is_final=False)
+            events += self._run(part, is_final=False)
         return events
 
     def flush(self) -> list[TextEvent]:
@@ -79,6 +81,7 @@ class TextStream:
         return self._run(Spanned("\n", [(self._offset, self._offset)]), is_final=True)
 
     def _run(self, text: Spanned, *, is_final: bool) -> list[TextEvent]:
+        text = clean(self._colours.push(text, is_final=is_final), normalize=self._normalize)
         text = self._ssml.push(text, is_final=is_final)
         self._tail = "" if is_final else (self._tail + text.text)[-TAIL_LENGTH:]
         return self._segmenter.push(self._spelling.push(text, is_final=is_final), is_final=is_final)

@@ -61,6 +61,20 @@ def test_short_sentences_and_abbreviations_do_not_close_a_segment():
     assert len(split_text(f"Yes. Fine! {LONG} for Dr. Lee and J. Doe of the U.S. Navy.")) == 1
 
 
+@pytest.mark.parametrize("short", ["Col.", "Hon.", "Pres.", "ca.", "sq.", "fl."])
+def test_an_abbreviation_that_leads_a_word_does_not_close_a_long_sentence(short):
+    assert len(split_text(f"{LONG} by the {short} Miles of the Navy.")) == 1
+
+
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_terminals_colours_are_not_spoken(normalize):
+    text = "\x1b[1;32mAll\x1b[0m tests \x1b[01;31m\x1b[Kpass\x1b[m\x1b[K\0ed.\x1b[?25h"
+    for parts in ([text], text):
+        (segment,) = segments_of(streamed(parts, normalize=normalize))
+        assert segment.text == "All tests passed."
+        assert text[segment.start :].startswith("All")
+
+
 def test_spans_count_code_points_across_pushes_and_flushes():
     first, second = f"## 😊 {LONG}.\n\nIt is $5", " 好的，2个。"
     stream = TextStream()
