@@ -109,7 +109,12 @@ class Supervisor:
 
     def _begin(self, call: Call, work: Callable[[], Awaitable[Any]]) -> None:
         async def run() -> Any:
-            return await work()
+            try:
+                return await work()
+            except asyncio.CancelledError as error:
+                # Python 3.11's TaskGroup leaves it in a cycle with the frames that hold the clip.
+                error.__traceback__ = None
+                raise
 
         self._count(call, 1)
         if isinstance(call, Utterance):

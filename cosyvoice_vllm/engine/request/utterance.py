@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from functools import partial
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import Event, Finished
@@ -40,7 +41,7 @@ class Utterance(Call):
         self.progress = Progress()
         self.input = TextInput()
         self.has_room = asyncio.Event()
-        self.mailbox = Mailbox(MAX_UNREAD_SECONDS, lambda: loop.post(self.has_room.set))
+        self.mailbox = Mailbox(MAX_UNREAD_SECONDS, partial(loop.post, self.has_room.set))
         if text is not None:  # the loop has not seen the input yet, so it need not be woken
             self.input.append(_checked(text))
             self.input.end()
@@ -56,6 +57,10 @@ class Utterance(Call):
 
     def deliver(self, outcome: Finished | BaseException) -> None:
         self.mailbox.put(outcome)
+
+    def cancel(self, error: BaseException | None = None) -> None:
+        if not self.is_over:  # or every request would end by waking the loop for nothing
+            super().cancel(error)
 
     def append(self, text: str) -> None:
         self._loop.post(self.input.append, _checked(text))
