@@ -70,13 +70,12 @@ class Admission:
         """Refuse a new live stream if there is neither a place for it nor room to wait for one."""
         if not listener.is_live or listener in self._started:
             return
-        queue = self._limits.max_queue
-        num_known = len(self._started) + len(self.preparing) + len(load.waiting) + len(load.running)
-        if num_known <= (self._least_queue if queue is None else queue):  # the queue holds them all
-            return
-        capacity = self.capacity(load)
+        capacity, queue = self.capacity(load), self._limits.max_queue
         if queue is None:
             queue = max(self._least_queue, QUEUE_PER_STREAM * capacity)
+        num_known = len(self._started) + len(self.preparing) + len(load.waiting) + len(load.running)
+        if num_known < capacity + queue:  # it counts some twice, but costs nothing for each
+            return
         waiting = (job.listener for job in load.waiting if job.listener.is_live)
         others = self._placed(load).union(waiting, self.preparing) - {listener}
         if len(others) >= capacity + queue:
