@@ -40,3 +40,12 @@ def assert_says_the_sentence(samples):
 
     heard = transcribe(samples, RATE)
     assert error_rate(SENTENCE, heard) < 0.35, heard
+
+
+def assert_make_the_same_speech(engine, reference, **options):
+    ours, expected = (
+        each.stream(TWO_SEGMENTS, seed=2, output="both", **options).collect()
+        for each in (engine, reference)
+    )
+    assert ours.tokens == expected.tokens
+    assert np.std(ours.samples - expected.samples) < 0.02 * np.std(expected.samples)

@@ -1,11 +1,10 @@
 """vLLM's own worker, which is the default on a GPU, from text to audio."""
 
-import numpy as np
 import pytest
 
 from cosyvoice_vllm import Synthesizer
 from tests.paths import DEMO
-from tests.speech_checks import SENTENCE, TWO_SEGMENTS
+from tests.speech_checks import SENTENCE, assert_make_the_same_speech
 
 
 @pytest.fixture(scope="module")
@@ -17,12 +16,8 @@ def on_vllms_worker():
 
 @pytest.mark.parametrize("interleaving", ["sentence", "interleave"])
 def test_it_makes_the_same_speech_as_pytorch(on_vllms_worker, synthesizer, interleaving):
-    ours, expected = (
-        engine.synthesize(TWO_SEGMENTS, seed=2, output="both", interleaving=interleaving)
-        for engine in (on_vllms_worker, synthesizer)
-    )
-    assert ours.tokens == expected.tokens
-    assert np.std(ours.samples - expected.samples) < 0.02 * np.std(expected.samples)
+    options = {"streaming": False, "interleaving": interleaving}
+    assert_make_the_same_speech(on_vllms_worker, synthesizer, **options)
 
 
 def test_its_word_times_are_marked_as_estimates(on_vllms_worker):

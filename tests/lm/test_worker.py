@@ -2,14 +2,13 @@
 
 import asyncio
 
-import numpy as np
 import psutil
 import pytest
 
 from cosyvoice_vllm import EngineError, Synthesizer
 from cosyvoice_vllm.acoustic.remote import RemoteModel
 from tests.paths import DEMO
-from tests.speech_checks import SENTENCE, TWO_SEGMENTS
+from tests.speech_checks import SENTENCE, assert_make_the_same_speech
 from tests.waiting import wait_until
 
 # A cache of 16 blocks, which eight requests outgrow, and less than a prompt's tokens for a step.
@@ -34,12 +33,7 @@ def together():
 @pytest.mark.parametrize("options", [{}, {"speed": 1.4}, {"streaming": False}], ids=str)
 def test_the_other_process_makes_the_same_speech(together, synthesizer, options):
     assert isinstance(together._engine._stages.renderer._model, RemoteModel)
-    ours, expected = (
-        engine.stream(TWO_SEGMENTS, seed=2, output="both", **options).collect()
-        for engine in (together, synthesizer)
-    )
-    assert ours.tokens == expected.tokens
-    assert np.std(ours.samples - expected.samples) < 0.02 * np.std(expected.samples)
+    assert_make_the_same_speech(together, synthesizer, **options)
 
 
 def test_requests_that_are_preempted_or_fed_in_parts_keep_their_tokens(together, synthesizer):

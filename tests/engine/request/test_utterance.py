@@ -1,4 +1,4 @@
-"""What an utterance holds, such as a clip and unread audio, goes as soon as its caller drops it."""
+"""An utterance's clip and unread audio go as soon as its caller has finished or hung up."""
 
 import gc
 import weakref
