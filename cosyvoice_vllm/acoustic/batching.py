@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +20,8 @@ Samples = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Facts:
-    """Of the loaded networks."""
+class AcousticSpec:
+    """The sizes and batch shapes of the loaded flow and vocoder."""
 
     geometry: Geometry
     page_bytes: int
@@ -32,78 +33,100 @@ class Facts:
     frame_counts: Sequence[int]
 
 
+class Rendered(NamedTuple):
+    """The flow's output for one batch."""
+
+    mels: list[Mel]  # all of each run's frames, the prompt's included, as [frames, mels]
+    flow_seconds: float
+
+
 class Batcher(ABC):
-    """Holds no state of any request. One thread at a time may call it."""
+    """Packs the work of many streams into batches for the flow and the vocoder.
+
+    It holds no state of any request, and one thread at a time may call it. A subclass says where
+    the networks run.
+    """
 
     config: ModelConfig
-    facts: Facts
-    flow_seconds = 0.0  # that the flow took in the latest call of `mels`
+    spec: AcousticSpec
 
     @abstractmethod
     def start(self, num_pages: int) -> None:
-        """Allocate the cache, and on a GPU compile and capture every batch size."""
+        """Allocate the flow cache, and on a GPU compile and capture every batch size."""
 
     @abstractmethod
     def run(self, chain: Chain) -> ChainResult:
-        """The flow, if it has inputs, and then the vocoder."""
+        """Run one packed batch: the flow, if it has inputs, and then the vocoder."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the networks."""
 
-    def mels(self, runs: Sequence[Run]) -> list[Mel]:
-        """All frames of each run, as [frames, mels], whether of the prompt or not.
+    def render(self, runs: Sequence[Run]) -> Rendered:
+        """Run the flow on a batch, and the vocoder on the next window of each run's sink.
 
-        The next window of each sink is decoded in the same pass, straight from the flow's output.
+        The windows are decoded straight from the flow's output. Their samples wait in their
+        streams until `vocode` collects them.
         """
-        config, spans, windows, start = self.config.flow, [], {}, 0
+        config = self.config.flow
+        spans = []
+        windows = {}
+        start = 0
         for run in runs:
+            end = start + run.num_blocks * config.block_frames
             num_left = run.num_tokens - len(run.past_pages) * config.block_tokens
-            rows = range(start, start := start + run.num_blocks * config.block_frames)
-            spans.append(own := rows[: num_left * config.frames_per_token])
-            if (sink := run.sink) and (
-                window := sink.stream.window_after(own[sink.num_old :], sink.is_last)
-            ):
-                windows[sink.stream] = window
-        num_rows = _padded(start // config.block_frames, self.facts.block_counts)
+            own = range(start, end)[: num_left * config.frames_per_token]
+            spans.append(own)
+            if run.sink is not None:
+                window = run.sink.stream.window_after(own[run.sink.num_old :], run.sink.is_last)
+                if window is not None:
+                    windows[run.sink.stream] = window
+            start = end
+        num_rows = _padded(start // config.block_frames, self.spec.block_counts)
         result = self._decode(windows, self.pack_runs(num_rows, runs))
-        self.flow_seconds = result.first_seconds
         frames = result.first[0].reshape(-1, config.num_mels)
-        return [frames[span.start : span.stop] for span in spans]
+        return Rendered([frames[span.start : span.stop] for span in spans], result.first_seconds)
 
-    def new_stream(self, is_eager: bool = False) -> VocoderStream:
-        geometry = self.facts.geometry
-        return VocoderStream(geometry, self.facts.max_frames - geometry.gap, is_eager)
-
-    def lookahead_seconds(self, is_eager: bool) -> float:
-        """How much of what the flow has made such a stream holds back from its first chunk."""
-        geometry = self.facts.geometry
-        frames = geometry.eager_ahead if is_eager else geometry.ahead
-        return frames * geometry.frame_samples / self.config.sample_rate
-
-    def samples(self, streams: Sequence[VocoderStream]) -> Iterator[tuple[int, Samples]]:
-        """Decode all that the streams have ready. Yields each piece with its stream's index."""
+    def vocode(self, streams: Sequence[VocoderStream]) -> Iterator[tuple[int, Samples]]:
+        """Decode all the mel that the streams have ready, and yield (stream index, samples)."""
         while True:
             for index, stream in enumerate(streams):
                 if stream.decoded is not None:
                     yield index, stream.advance()
-            if not (windows := {s: window for s in streams if (window := s.window())}):
+            windows = {stream: window for stream in streams if (window := stream.window())}
+            if not windows:
                 return
             self._decode(windows)
 
+    def new_stream(self, is_eager: bool = False) -> VocoderStream:
+        """Make a segment's vocoder state. An eager one's first chunk takes less look-ahead."""
+        geometry = self.spec.geometry
+        return VocoderStream(geometry, self.spec.max_frames - geometry.gap, is_eager)
+
+    def lookahead_seconds(self, is_eager: bool) -> float:
+        """How much audio the vocoder holds back from a stream's first chunk, as look-ahead."""
+        geometry = self.spec.geometry
+        frames = geometry.eager_ahead if is_eager else geometry.ahead
+        return frames * geometry.frame_samples / self.config.sample_rate
+
     def pack_runs(self, num_rows: int, runs: Sequence[Run] = ()) -> Arrays:
-        return blocks.pack(runs, num_rows, self.facts.max_blocks, self.config.flow)
+        """Lay out the flow's inputs, padded to `num_rows` blocks."""
+        return blocks.pack(runs, num_rows, self.spec.max_blocks, self.config.flow)
 
     def pack_windows(self, num_frames: int, windows: Sequence[Window] = ()) -> Arrays:
-        geometry = self.facts.geometry
+        """Lay out the vocoder's inputs, padded to `num_frames`."""
+        geometry = self.spec.geometry
         return timeline.pack(windows, num_frames, geometry.gap, geometry.num_mels)
 
     def _decode(self, windows: Mapping[VocoderStream, Window], flow: Arrays = ()) -> ChainResult:
-        """Leaves each window's result with its stream."""
-        gap, size = self.facts.geometry.gap, self.facts.geometry.frame_samples
-        groups, batches = self._timelines(windows), []
+        """Run the flow's batch and the windows, and leave each window's result with its stream."""
+        gap = self.spec.geometry.gap
+        size = self.spec.geometry.frame_samples
+        groups = self._timelines(windows)
+        batches = []
         for group in groups:
             own = list(group.values())
-            num_frames = _padded(sum(len(w.mel) + gap for w in own), self.facts.frame_counts)
+            num_frames = _padded(sum(len(w.mel) + gap for w in own), self.spec.frame_counts)
             sources = timeline.sources(own, num_frames, gap)
             batches.append((self.pack_windows(num_frames, own), sources))
         result = self.run(Chain(flow, batches))
@@ -119,15 +142,15 @@ class Batcher(ABC):
     def _timelines(
         self, windows: Mapping[VocoderStream, Window]
     ) -> list[dict[VocoderStream, Window]]:
-        """Each window goes into the first timeline that has room for it."""
+        """Put each window into the first timeline that has room for it."""
         groups: list[dict[VocoderStream, Window]] = []
         rooms: list[int] = []
         for stream, window in windows.items():
-            size = len(window.mel) + self.facts.geometry.gap
+            size = len(window.mel) + self.spec.geometry.gap
             index = next((i for i, room in enumerate(rooms) if size <= room), len(rooms))
             if index == len(rooms):
                 groups.append({})
-                rooms.append(self.facts.max_frames)
+                rooms.append(self.spec.max_frames)
             groups[index][stream] = window
             rooms[index] -= size
         return groups

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from cosyvoice_vllm.acoustic.batching import Batcher, Facts
+from cosyvoice_vllm.acoustic.batching import AcousticSpec, Batcher
 from cosyvoice_vllm.acoustic.flow import Flow
 from cosyvoice_vllm.acoustic.graphs import Arrays, Chain, ChainResult, GraphRunner, Lane, Runner
 from cosyvoice_vllm.acoustic.hift.vocoder import Vocoder
@@ -65,7 +65,7 @@ class AcousticModel(Batcher):
         )
         weight_bytes = flow_file.stat().st_size + hift_file.stat().st_size
         block_counts = [*(n for n in _BLOCK_COUNTS if n < max_blocks), max_blocks]
-        self.facts = Facts(
+        self.spec = AcousticSpec(
             geometry=geometry,
             page_bytes=self._pages.page_bytes,
             weight_bytes=torch.cuda.memory_reserved(device) - reserved if is_gpu else weight_bytes,
@@ -78,7 +78,7 @@ class AcousticModel(Batcher):
 
     def start(self, num_pages: int) -> None:
         self._pages.allocate(num_pages)
-        block_counts, frame_counts = self.facts.block_counts, self.facts.frame_counts
+        block_counts, frame_counts = self.spec.block_counts, self.spec.frame_counts
         self._run_flow = self._runner(lambda *a: [self.flow(*a)], block_counts, self.pack_runs)
         self._run_vocoder = self._runner(self.vocoder, frame_counts, self.pack_windows)
 

@@ -1,4 +1,4 @@
-"""Matrix products on an x86 CPU. For float32, PyTorch takes MKL, which is slow on AMD's."""
+"""Float32 matrix products through oneDNN on x86. PyTorch would take MKL, which is slow on AMD."""
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ _MOST_ROWS = 800  # in one call, since oneDNN compiles and keeps a product for e
 
 
 class OneDnnOps(Ops):
+    """The plain operations, with oneDNN for the large matrix products."""
+
     def _product(self, x: Tensor, layer: Linear) -> Tensor:
         if layer.weight.numel() < _LEAST_WEIGHTS:
             return super()._product(x, layer)
@@ -21,6 +23,7 @@ class OneDnnOps(Ops):
 
 
 def cpu_ops(dtype: torch.dtype) -> Ops:
+    """Choose the fastest operations that this processor has for `dtype`."""
     is_x86 = get_cpu_capability() in ("AVX2", "AVX512")
     has_onednn = is_x86 and torch.backends.mkldnn.is_available()
     return OneDnnOps() if has_onednn and dtype == torch.float32 else Ops()

@@ -24,42 +24,50 @@ TAIL = 2  # inputs that a causal convolution needs from the block before
 
 @dataclass(frozen=True)
 class RelativePositions:
-    """Adds (query + shift) . table[centre + query position - key position] to each score."""
+    """Relative position embeddings for attention, as in Transformer-XL.
+
+    Each score gains (query + shift) . table[centre + query position - key position].
+    """
 
     table: Tensor  # [heads, 2 * centre + 1, head size]
     shift: Tensor  # [heads, head size]
 
 
 class Ops:
-    """Flow activations are [branches * blocks * positions in a block, channels]."""
+    """The reference implementation of each operation, which runs on any device.
+
+    The flow's activations are [guidance branches * blocks * positions in a block, channels].
+    """
 
     def linear(self, x: Tensor, layer: Linear, residual: Tensor | None = None) -> Tensor:
+        """Apply the layer, and add the residual."""
         y = self._product(x, layer)
         return y if residual is None else y.add_(residual)
 
     def norm_linear(
         self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
     ) -> Tensor:
-        """LayerNorm without gain or bias, the layer, and the activation."""
+        """Apply LayerNorm without gain or bias, then the layer, then the activation."""
         y = self._product(F.layer_norm(x, x.shape[1:], eps=eps), layer)
         if activation is None:
             return y
         return F.gelu(y) if activation == "gelu" else F.silu(y)
 
     def norm_mish(self, x: Tensor, norm: Norm, shift: Tensor | None = None) -> Tensor:
+        """Apply LayerNorm and Mish, and add `shift` to each row."""
         y = F.mish(F.layer_norm(x, x.shape[1:], norm.gain, norm.bias, NORM_EPS))
         return y if shift is None else y.add_(shift)
 
     def modulate(self, x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
-        """LayerNorm of float32 rows with a float32 gain and bias. Only the result is rounded."""
+        """Apply adaptive LayerNorm in float32, and round only the result to `dtype`."""
         return F.layer_norm(x, x.shape[1:], norm.gain, norm.bias, MODULATION_EPS).to(dtype)
 
     def gelu_linear(self, x: Tensor, layer: Linear) -> Tensor:
-        """The layer, and GELU in its tanh form."""
+        """Apply the layer, and GELU in its tanh form."""
         return F.gelu(self._product(x, layer), approximate="tanh")
 
     def rotated_linear(self, x: Tensor, layer: Linear, rotations: Tensor) -> Tensor:
-        """Queries, keys and values. The first channels of queries and keys turn, pair by pair.
+        """Project to queries, keys and values, with RoPE on the first channels of the first two.
 
         `rotations` is [rows, pairs, cosine and sine], in float32.
         """
@@ -74,13 +82,16 @@ class Ops:
         total.addcmul_(self._product(x, layer), gate)
 
     def causal_taps(self, x: Tensor, tails: Tensor, blocks: Blocks) -> Tensor:
-        """Each position after its predecessors. `tails` is [pages, branches, TAIL, channels]."""
+        """Unfold the input of a causal convolution, so that a linear layer can compute it.
+
+        `tails` caches each block's last inputs, as [pages, branches, TAIL, channels].
+        """
         runs = _after_tails(x, tails, blocks)
         parts = [run.unfold(1, TAIL + 1, 1).transpose(2, 3) for run in runs]
         return torch.cat(parts, 1).reshape(-1, (TAIL + 1) * x.shape[1])
 
     def grouped_mish(self, x: Tensor, layer: Linear, tails: Tensor, blocks: Blocks) -> Tensor:
-        """A causal convolution within groups of the layer's `num_inputs` channels, and Mish.
+        """Apply a grouped causal convolution, of `layer.num_inputs` channels a group, and Mish.
 
         `tails` is [pages, branches, taps - 1, channels].
         """
@@ -94,7 +105,10 @@ class Ops:
     def attention(
         self, qkv: Tensor, pages: Tensor, blocks: Blocks, relative: RelativePositions | None = None
     ) -> Tensor:
-        """`pages` is [pages, branches, heads, key or value, positions in a block, head size]."""
+        """Attend from each block to its visible keys, and write new keys and values to the cache.
+
+        `pages` is [pages, branches, heads, key or value, positions in a block, head size].
+        """
         _, branches, heads, _, length, size = pages.shape
         qkv = qkv.view(branches, len(blocks) * length, 3, heads, size).permute(0, 3, 2, 1, 4)
         per_token = length // blocks.block_tokens
@@ -124,12 +138,12 @@ class Ops:
         residual: Tensor | None = None,
         alpha: Tensor | None = None,
     ) -> Tensor:
-        """The convolution, plus `residual`, through snake with `alpha`; zero outside `mask`."""
+        """Convolve, add `residual`, apply Snake with `alpha`, and zero the rows outside `mask`."""
         y = self._convolve(x, layer, residual, alpha)
         return y.index_fill_(0, mask.logical_not().nonzero()[:, 0], 0)
 
     def snake(self, x: Tensor, alpha: Tensor) -> Tensor:
-        """`alpha` is float32, one for each channel."""
+        """Apply the Snake activation. `alpha` is float32, with one value for each channel."""
         wave = (x * alpha).sin_().square_()
         return torch.addcmul(x, wave, 1 / (alpha + SNAKE_EPS)).to(x.dtype)
 
@@ -148,12 +162,12 @@ class Ops:
 
 
 def _kernel(layer: Linear) -> Tensor:
-    """The weight as `conv2d` takes it."""
+    """View the weight as `conv2d` takes it."""
     return layer.weight.view(layer.num_outputs, 1, layer.taps, -1).permute(0, 3, 1, 2)
 
 
 def _after_tails(x: Tensor, tails: Tensor, blocks: Blocks) -> Iterator[Tensor]:
-    """Each run's [branches, positions, channels], after the tail of the block before it.
+    """Yield each run's [branches, positions, channels], after the tail of the block before it.
 
     The tails of the run's own blocks go to their pages.
     """
@@ -168,7 +182,8 @@ def _after_tails(x: Tensor, tails: Tensor, blocks: Blocks) -> Iterator[Tensor]:
 
 
 def _position_scores(query: Tensor, start: int, num_keys: int, by: RelativePositions) -> Tensor:
-    length, centre = query.shape[2], by.table.shape[1] // 2
+    length = query.shape[2]
+    centre = by.table.shape[1] // 2
     table = by.table[:, centre + start - num_keys + 1 : centre + start + length]
     scores = (query + by.shift[:, None]) @ table.transpose(1, 2) * query.shape[3] ** -0.5
     queries, keys = (torch.arange(n, device=query.device) for n in (length, num_keys))

@@ -52,7 +52,7 @@ class RemoteModel(Batcher):
             start_thread(serve, path)
             self._socket = listener.accept()[0]
         self.config = folder.config
-        self.facts = self._call("load", folder, device, dtype, max_blocks, vocoder_dtype)
+        self.spec = self._call("load", folder, device, dtype, max_blocks, vocoder_dtype)
 
     def start(self, num_pages: int) -> None:
         self._call("start", num_pages)
@@ -87,7 +87,7 @@ def serve(path: str) -> None:
             result: object
             try:
                 if method == "load":
-                    result = (model := AcousticModel(*arguments)).facts
+                    result = (model := AcousticModel(*arguments)).spec
                 else:
                     result = getattr(model, method)(*arguments)
             except CosyVoiceError as error:

@@ -143,7 +143,7 @@ class Engine:
         warming, renderer = [text_threads.submit(text_rules.warm_up)], None
 
         def start_renderer(acoustic: Batcher) -> Renderer:
-            num_pages = loading.count_pages(folder, hardware, acoustic.facts)
+            num_pages = loading.count_pages(folder, hardware, acoustic.spec)
             warming.append(text_threads.submit(acoustic.start, num_pages))
             stack.callback((made := self._make_renderer(acoustic, num_pages)).shut_down)
             return made
@@ -182,17 +182,17 @@ class Engine:
         self.training = Training(self._stages, settings, self._supervisor, self._loop)
 
     def _make_renderer(self, acoustic: Batcher, num_pages: int) -> Renderer:
-        hardware, config, facts = self._hardware, acoustic.config, acoustic.facts
+        hardware, config, spec = self._hardware, acoustic.config, acoustic.spec
         _log.info(
             "Loading %s on %s, with %d pages (%.1f GiB) of flow cache",
             *(self._settings.model_dir, hardware.device),
-            *(num_pages, num_pages * facts.page_bytes / GIB),
+            *(num_pages, num_pages * spec.page_bytes / GIB),
         )
         grid = Grid(config.flow.block_tokens, config.flow.lookahead_tokens, config.token_seconds)
         least_queue = LEAST_GPU_QUEUE if hardware.is_gpu else LEAST_QUEUE
         admission = Admission(grid, MAX_REQUESTS, self._limits, least_queue)
         pacing = OVERLAPPED if hardware.is_in_one_process else Pacing()
-        scheduler = Scheduler(grid, num_pages, facts.max_blocks, admission, time.monotonic, pacing)
+        scheduler = Scheduler(grid, num_pages, spec.max_blocks, admission, time.monotonic, pacing)
         watch = FlowWatch(scheduler.costs, self._limits.stall_timeout)
         trims = self._settings.trim_silence
         return Renderer(acoustic, scheduler, watch, self._metrics, hardware, trims)

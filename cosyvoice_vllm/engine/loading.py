@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
-from cosyvoice_vllm.acoustic.batching import Facts
+from cosyvoice_vllm.acoustic.batching import AcousticSpec
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.acoustic.remote import RemoteModel
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
@@ -92,10 +92,10 @@ def load_voices(
     )
 
 
-def count_pages(folder: ModelFolder, hardware: Hardware, facts: Facts) -> int:
+def count_pages(folder: ModelFolder, hardware: Hardware, spec: AcousticSpec) -> int:
     """What the budget leaves for the flow cache."""
     onnx = clip_model_bytes(folder)
-    return hardware.num_pages(folder.config.lm, facts.weight_bytes, facts.page_bytes, onnx)
+    return hardware.num_pages(folder.config.lm, spec.weight_bytes, spec.page_bytes, onnx)
 
 
 def clip_model_bytes(folder: ModelFolder) -> int:

@@ -41,12 +41,12 @@ def voice(folder):
 def test_cached_blocks_in_a_mixed_batch_equal_one_run(plain, padded, voice):
     tokens = voice.tokens[:47].tolist()
     offline = Run(voice, tokens[::-1], 6, streaming=False)
-    padded.mels([Run(voice, [], 3, [], [5, 1, 6])])
-    first, _ = padded.mels([Run(voice, tokens[:20], 4, [5, 1, 6], [0]), offline])
-    middle, rest = padded.mels([offline, Run(voice, tokens, 6, [5, 1, 6, 0])])
-    whole = plain.mels([Run(voice, tokens, 6)])[0]
+    padded.render([Run(voice, [], 3, [], [5, 1, 6])])
+    first, _ = padded.render([Run(voice, tokens[:20], 4, [5, 1, 6], [0]), offline]).mels
+    middle, rest = padded.render([offline, Run(voice, tokens, 6, [5, 1, 6, 0])]).mels
+    whole = plain.render([Run(voice, tokens, 6)]).mels[0]
     np.testing.assert_allclose(np.concatenate([first, rest]), whole[150:], atol=1e-4)
-    np.testing.assert_allclose(middle, plain.mels([offline])[0], atol=1e-4)
+    np.testing.assert_allclose(middle, plain.render([offline]).mels[0], atol=1e-4)
 
 
 @pytest.mark.parametrize("cuts", [[26, 76, 126], [1, 5, 6, 7, 43, 44, 45, 173], [100, 100]])
@@ -58,7 +58,7 @@ def test_chunks_join_into_the_one_shot_waveform_from_the_first_on(plain, padded,
 
 
 def test_the_context_is_the_measured_receptive_field(plain):
-    geometry = plain.facts.geometry
+    geometry = plain.spec.geometry
     assert (geometry.ahead, geometry.behind - geometry.pitch_reach) == (5, 29)
 
 
@@ -67,7 +67,7 @@ def test_a_stream_of_nan_does_not_reach_its_neighbours(padded, voice):
     streams = [padded.new_stream() for _ in range(3)]
     for stream, own in zip(streams, [mel, mel * np.nan, mel], strict=True):
         stream.push(own, is_last=True)
-    before, _, after = (samples for _, samples in padded.samples(streams))
+    before, _, after = (samples for _, samples in padded.vocode(streams))
     for samples in (before, after):
         np.testing.assert_allclose(samples, decode(padded, [mel])[0], atol=1e-5)
 

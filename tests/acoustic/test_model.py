@@ -22,7 +22,7 @@ def start(demo, device="cpu", pad=False):
 @pytest.fixture(scope="module")
 def plain(demo):
     model = start(demo)
-    model.facts = replace(model.facts, frame_counts=[])  # the reference has no padding at all
+    model.spec = replace(model.spec, frame_counts=[])  # the reference has no padding at all
     return model
 
 
@@ -41,7 +41,7 @@ def decode(model, pieces, is_eager=False):
     stream, chunks = model.new_stream(is_eager), []
     for index, piece in enumerate(pieces):
         stream.push(piece, index == len(pieces) - 1)
-        chunks += [samples for _, samples in model.samples([stream])]
+        chunks += [samples for _, samples in model.vocode([stream])]
     return chunks
 
 
@@ -49,13 +49,15 @@ def test_a_mixed_padded_batch_equals_each_run_alone(plain, padded, voices):
     slt, awb = voices
     tokens = awb.tokens[:47].tolist()
     whole, offline = Run(slt, tokens, 6), Run(awb, tokens, 6, streaming=False)
-    padded.mels([Run(slt, [], 3, [], [5, 1, 6])])
-    start, _ = padded.mels([Run(slt, tokens[:12], 4, [5, 1, 6], [0]), offline])
-    middle, rest, _ = padded.mels([offline, Run(slt, tokens, 6, [5, 1, 6, 0]), Run(awb, [], 1)])
+    padded.render([Run(slt, [], 3, [], [5, 1, 6])])
+    start, _ = padded.render([Run(slt, tokens[:12], 4, [5, 1, 6], [0]), offline]).mels
+    middle, rest, _ = padded.render(
+        [offline, Run(slt, tokens, 6, [5, 1, 6, 0]), Run(awb, [], 1)]
+    ).mels
     np.testing.assert_allclose(
-        np.concatenate([start, rest]), plain.mels([whole])[0][150:], atol=2e-4
+        np.concatenate([start, rest]), plain.render([whole]).mels[0][150:], atol=2e-4
     )
-    np.testing.assert_allclose(middle, plain.mels([offline])[0], atol=2e-4)
+    np.testing.assert_allclose(middle, plain.render([offline]).mels[0], atol=2e-4)
 
 
 @pytest.mark.parametrize("cuts", [[26, 76, 126], [1, 2, 21, 22, 43, 181], [100, 100, 182]])
@@ -97,7 +99,7 @@ def test_a_stream_of_nan_does_not_reach_its_neighbours(padded, voices):
     streams = [padded.new_stream() for _ in range(3)]
     for stream, own in zip(streams, [mel, mel * np.nan, mel], strict=True):
         stream.push(own, is_last=True)
-    before, broken, after = (samples for _, samples in padded.samples(streams))
+    before, broken, after = (samples for _, samples in padded.vocode(streams))
     assert np.isnan(broken).all()
     for samples in (before, after):
         np.testing.assert_allclose(samples, decode(padded, [mel])[0], atol=1e-3)
@@ -130,12 +132,12 @@ def test_windows_decoded_with_their_flow_batch_equal_those_decoded_after_it(padd
             if has_sinks:
                 sinks = (Sink(*pair, is_last) for pair in zip(streams, num_done, strict=True))
                 runs = [replace(run, sink=sink) for run, sink in zip(runs, sinks, strict=True)]
-            _, *mels = padded.mels([Run(voices[0], [], 1), *runs])
+            _, *mels = padded.render([Run(voices[0], [], 1), *runs]).mels
             assert (streams[0].decoded is not None) == has_sinks
             for index, mel in enumerate(mels):
                 streams[index].push(mel[num_done[index] :], is_last)
                 num_done[index] = max(num_done[index], len(mel))
-            for index, samples in padded.samples(streams):
+            for index, samples in padded.vocode(streams):
                 pieces[index].append(samples)
         return [np.concatenate(own) for own in pieces]
 

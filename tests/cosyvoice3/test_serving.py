@@ -68,7 +68,8 @@ def test_grpc_on_vllm_streams_what_the_torch_backend_does(on_vllm, expected):
 def test_streamed_audio_equals_the_one_shot_audio_of_its_tokens(expected):
     folder = open_folder(tiny_cosyvoice3())
     model, voice, (tokens,) = start(folder), load_voices(folder, None).get(None), expected.tokens
-    (mel,) = model.mels([Run(voice, tokens, math.ceil((len(voice.tokens) + len(tokens)) / 25))])
+    run = Run(voice, tokens, math.ceil((len(voice.tokens) + len(tokens)) / 25))
+    (mel,) = model.render([run]).mels
     assert_same(expected.samples, decode(model, [mel[len(voice.mel) :]])[0])
 
 

@@ -141,7 +141,7 @@ def test_asyncio_and_threads_get_what_a_lone_caller_gets(synthesizer):
         }
 
 
-@pytest.mark.parametrize("stage", ["mels", "samples"])
+@pytest.mark.parametrize("stage", ["render", "vocode"])
 def test_a_failing_stage_ends_the_call_and_not_the_engine(synthesizer, monkeypatch, stage):
     with monkeypatch.context() as patch:
         patch.setattr(AcousticModel, stage, lambda *_: 1 / 0)

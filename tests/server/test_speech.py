@@ -123,10 +123,11 @@ def test_streamed_audio_equals_one_shot_decoding(server, client, demo, library, 
     model.start(1)
     for index, speech in enumerate(speeches):
         voice, (tokens,) = library.get(VOICES[index % 3]), speech.tokens
-        (mel,) = model.mels([Run(voice, tokens, -(-(len(voice.tokens) + len(tokens)) // 25))])
+        run = Run(voice, tokens, -(-(len(voice.tokens) + len(tokens)) // 25))
+        (mel,) = model.render([run]).mels
         stream = model.new_stream()
         stream.push(mel[len(voice.mel) :], is_last=True)
-        ((_, expected),) = model.samples([stream])
+        ((_, expected),) = model.vocode([stream])
         assert np.sqrt(np.mean((speech.samples - expected) ** 2) / np.mean(expected**2)) < 0.01
 
 

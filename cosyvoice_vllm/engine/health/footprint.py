@@ -64,6 +64,6 @@ def measure_footprint(folder: ModelFolder, hardware: Hardware) -> Footprint:
     on_cpu = replace(
         hardware, device=torch.device("cpu"), acoustic_dtype=torch.float32, vocoder_dtype=None
     )
-    facts = loading.load_acoustic(folder, on_cpu).facts
+    spec = loading.load_acoustic(folder, on_cpu).spec
     clip_bytes = loading.clip_model_bytes(folder)
-    return Footprint(folder.config.lm, facts.weight_bytes, facts.page_bytes, clip_bytes)
+    return Footprint(folder.config.lm, spec.weight_bytes, spec.page_bytes, clip_bytes)

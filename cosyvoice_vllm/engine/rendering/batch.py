@@ -24,12 +24,13 @@ class AcousticBatch:
         self._runs = [self._run(*pair) for pair in zip(work, self.tracks, strict=True)]
         self._mels: dict[int, Mel] = {}
         self._pieces: dict[int, list[Samples]] = {}
+        self._flow_seconds = 0.0
 
     def render(self) -> tuple[dict[int, Chunk], dict[int, Exception]]:
         """Chunks and errors, by their place in the batch."""
         started_at = time.monotonic()
         errors = run_isolated(self._flow, range(len(self._work)))
-        chunk = partial(Chunk, started_at=started_at, flow_seconds=self._model.flow_seconds)
+        chunk = partial(Chunk, started_at=started_at, flow_seconds=self._flow_seconds)
         heard = [index for index in self._mels if self._work[index].prompt is None]
         errors |= run_isolated(self._vocode, heard)
         chunks = {
@@ -53,7 +54,7 @@ class AcousticBatch:
         )
 
     def _flow(self, indices: Sequence[int]) -> None:
-        mels = self._model.mels([self._runs[index] for index in indices])
+        mels, self._flow_seconds = self._model.render([self._runs[index] for index in indices])
         self._mels.update(zip(indices, mels, strict=True))
 
     def _vocode(self, indices: Sequence[int]) -> None:
@@ -64,7 +65,7 @@ class AcousticBatch:
                 track.stream.push(track.stretcher.push(new, work.is_last), work.is_last)
                 track.num_frames += len(new)
                 self._pieces[index] = []
-        for at, samples in self._model.samples([self.tracks[i].stream for i in indices]):
+        for at, samples in self._model.vocode([self.tracks[i].stream for i in indices]):
             self._pieces[indices[at]].append(samples)
 
     def _num_old_frames(self, work: Work, track: Track) -> int:

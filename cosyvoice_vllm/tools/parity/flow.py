@@ -35,7 +35,8 @@ def whole_run(subject: Subject, voice: Voice, tokens: Sequence[int], streaming: 
 
 
 def offline_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Mel:
-    return subject.acoustic.mels([whole_run(subject, voice, tokens, False)])[0][len(voice.mel) :]
+    (mel,) = subject.acoustic.render([whole_run(subject, voice, tokens, False)]).mels
+    return mel[len(voice.mel) :]
 
 
 def incremental_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Mel:
@@ -46,7 +47,7 @@ def incremental_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Me
     for end in range(1, whole_run(subject, voice, tokens, True).end_block + 1):
         known = max(0, end * config.block_tokens + config.lookahead_tokens - len(voice.tokens))
         new_pages = [end - 1] if end <= subject.num_pages else []
-        (mel,) = model.mels([Run(voice, tokens[:known], end, pages, new_pages)])
+        (mel,) = model.render([Run(voice, tokens[:known], end, pages, new_pages)]).mels
         frames.append(mel[(end - 1 - len(pages)) * config.block_frames :])
         pages = pages + new_pages
     return np.concatenate(frames)[len(voice.mel) :]

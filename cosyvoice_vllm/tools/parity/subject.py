@@ -54,7 +54,7 @@ class Subject(ExitStack):
     @cached_property
     def acoustic(self) -> AcousticModel:
         model = loading.load_acoustic(self.folder, self.hardware)
-        self.num_pages = loading.count_pages(self.folder, self.hardware, model.facts)
+        self.num_pages = loading.count_pages(self.folder, self.hardware, model.spec)
         model.start(self.num_pages)
         return model
 

@@ -140,5 +140,5 @@ def decode(subject: Subject, pieces: list[Mel], is_whole: bool = True) -> Sample
     stream, chunks = subject.acoustic.new_stream(), []
     for index, piece in enumerate(pieces):
         stream.push(piece, is_last=is_whole and index == len(pieces) - 1)
-        chunks += [samples for _, samples in subject.acoustic.samples([stream])]
+        chunks += [samples for _, samples in subject.acoustic.vocode([stream])]
     return np.concatenate(chunks)

@@ -104,7 +104,7 @@ def assert_no_leak(mibs):
 
 
 def held_flow():
-    return _held(AcousticModel, "mels")
+    return _held(AcousticModel, "render")
 
 
 def held_lm():

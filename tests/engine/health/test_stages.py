@@ -27,7 +27,7 @@ from tests.waiting import wait_until
 READY, NOT_READY, DEAD = (True, True), (False, True), (False, False)
 
 
-@pytest.mark.parametrize("stage", ["mels", "samples"])
+@pytest.mark.parametrize("stage", ["render", "vocode"])
 def test_one_requests_failure_spares_the_others_in_its_batch(rig, monkeypatch, stage):
     options, work, sizes = (
         Options(priority="batch", mode="speaker"),
@@ -38,7 +38,7 @@ def test_one_requests_failure_spares_the_others_in_its_batch(rig, monkeypatch, s
     monkeypatch.setattr(Costs, "blocks_per_second", 64)
 
     def poisoned(model, items):
-        lengths = [len(i.tokens) if stage == "mels" else len(i.window().mel) // 2 for i in items]
+        lengths = [len(i.tokens) if stage == "render" else len(i.window().mel) // 2 for i in items]
         if 13 in lengths:
             sizes.append(len(items))
             raise ValueError("poison")
@@ -61,7 +61,7 @@ def test_one_requests_failure_spares_the_others_in_its_batch(rig, monkeypatch, s
     rig.client.synthesize(SHORT)
 
 
-@pytest.mark.parametrize(("owner", "name"), [(TorchBackend, "_step"), (AcousticModel, "samples")])
+@pytest.mark.parametrize(("owner", "name"), [(TorchBackend, "_step"), (AcousticModel, "vocode")])
 def test_a_stage_that_fails_for_everyone_is_not_ready_until_it_works(rig, monkeypatch, owner, name):
     assert rig.health() == READY
     with monkeypatch.context() as patch:
@@ -74,7 +74,7 @@ def test_a_stage_that_fails_for_everyone_is_not_ready_until_it_works(rig, monkey
 
 
 def test_a_stage_that_keeps_failing_is_dead(doomed, monkeypatch):
-    monkeypatch.setattr(AcousticModel, "mels", lambda *_: 1 / 0)
+    monkeypatch.setattr(AcousticModel, "render", lambda *_: 1 / 0)
     with pytest.raises(EngineError):
         doomed.client.synthesize(SHORT)
     wait_until(lambda: doomed.engine.not_ready)
@@ -83,7 +83,7 @@ def test_a_stage_that_keeps_failing_is_dead(doomed, monkeypatch):
     assert "division by zero" in doomed.engine.failure
 
 
-@pytest.mark.parametrize(("owner", "name"), [(TorchBackend, "_step"), (AcousticModel, "samples")])
+@pytest.mark.parametrize(("owner", "name"), [(TorchBackend, "_step"), (AcousticModel, "vocode")])
 def test_a_stuck_stage_fails_its_callers_and_both_probes(doomed, monkeypatch, owner, name):
     is_stuck, over = threading.Event(), threading.Event()
     doomed.callback(over.set)
