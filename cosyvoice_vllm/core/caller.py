@@ -1,0 +1,17 @@
+"""Who has made a request."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Caller:
+    """A team or program that uses the server, as one of its requests presents it."""
+
+    name: str = "default"  # in the metrics and the request log
+    max_streams: int | None = None  # of its live streams that may be spoken at once
+    can_store: bool = True  # whether it may add and remove voices
+    trace: str = ""  # the request's own X-Request-Id or traceparent, for the log
+
+
+# The one caller of a server that has no callers file, and of the engine in a program's own process.
+DEFAULT_CALLER = Caller()
