@@ -14,11 +14,10 @@ from typing import IO
 from cosyvoice_vllm.core.errors import ConfigurationError
 
 _log = logging.getLogger(__name__)
-_SAMPLE_BYTES = 1 << 16
-# Pairs are cut, so that UTF-16 stays aligned.
-_LONG_ASCII = re.compile(rb"([\t\n\r -~]{64})(?:[\t\n\r -~]{2})++")
-# A few characters can fit several encodings about equally, and most of this model's are Chinese.
-_WEIGHTS = {"gb18030": 1.5}
+_DETECTION_BYTES = 1 << 18
+# chardet's right guesses for one short line reach this. Its wild ones are ten times lower.
+_LEAST_CONFIDENCE = 0.05
+_SOUND_PER_BROKEN = 4  # characters outside ASCII that must decode for each byte that does not
 _UNDECODED = re.compile("[\udc80-\udcff]")
 # The byte order marks of joined files, padding, DOS's end mark and a terminal's colours.
 _DEBRIS = re.compile(r"[\ufeff\0\x1a]|\x1b\[[\d;]*m")
@@ -26,7 +25,7 @@ _ADVICE = "Save it as UTF-8, or name its encoding with --input-encoding."
 
 
 def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """The lines, one at a time and without their endings. The file may be a pipe.
+    """Yield a file's lines without their endings. The file may be a pipe.
 
     `encoding` replaces the guess, unless the file is plainly Unicode: one flag serves all the
     files that a command reads.
@@ -43,16 +42,23 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 
 
 def decode_lines(file: IO[bytes], name: str, encoding: str | None = None) -> Iterator[str]:
-    """`read_lines` of an open file that can seek, which it closes. `name` is for messages."""
-    chosen = _encoding_of(_sample(file), name, encoding and _checked(encoding))
+    """Do as `read_lines` for an open, seekable file, and close it. `name` is for messages."""
     file.seek(0)
+    chosen = _encoding_of(file.read(_DETECTION_BYTES), name, encoding and _checked(encoding))
+    file.seek(0)
+    num_sound = num_broken = 0
     try:
         with io.TextIOWrapper(file, chosen, "surrogateescape") as lines:
-            for number, line in enumerate(lines, 1):
-                if _UNDECODED.search(line):
+            for number, raw_line in enumerate(lines, 1):
+                line, count = _UNDECODED.subn("", raw_line)
+                num_broken += count
+                num_sound += len(line) - len(line.encode("ascii", "ignore"))
+                if count and not (encoding and num_sound >= _SOUND_PER_BROKEN * num_broken):
                     raise ConfigurationError(
                         f"{name}, line {number}: This is not {chosen} text. {_ADVICE}"
                     )
+                if count:
+                    _log.warning("%s, line %d: A broken character is left out.", name, number)
                 yield _DEBRIS.sub("", line.removesuffix("\n"))
     except UnicodeError as error:
         raise ConfigurationError(f"{name} is not {chosen} text. {_ADVICE}") from error
@@ -69,31 +75,22 @@ def _checked(encoding: str) -> str:
     return codecs.lookup(encoding).name
 
 
-def _sample(file: IO[bytes]) -> bytes:
-    """The file's start, less long runs of ASCII, which say nothing about its encoding."""
-    file.seek(0)
-    sample = b""
-    while len(sample) <= _SAMPLE_BYTES and (block := file.read(_SAMPLE_BYTES)):
-        sample = _LONG_ASCII.sub(rb"\1", sample + block)
-    return sample.removesuffix(b"\x1a")
-
-
-def _encoding_of(sample: bytes, name: str, stated: str | None) -> str:
+def _encoding_of(start: bytes, name: str, stated: str | None) -> str:
     import chardet  # a client that reads no file need not wait for its tables
 
-    guesses = chardet.detect_all(
-        sample,
-        ignore_threshold=True,
+    found = chardet.detect(
+        start,
         encoding_era=chardet.EncodingEra.MODERN_WEB,
-        max_bytes=_SAMPLE_BYTES,
-        prefer_superset=True,
+        max_bytes=_DETECTION_BYTES,
+        prefer_superset=not start.isascii(),  # or ASCII would be reported as Windows-1252
         compat_names=False,
     )
-    best = max(guesses, key=lambda own: own["confidence"] * _WEIGHTS.get(own["encoding"] or "", 1))
-    guess = best["encoding"] or "utf-8"
-    is_sure = best["encoding"] is not None and best["confidence"] > chardet.MINIMUM_THRESHOLD
+    guess = found["encoding"]
+    if guess is None or guess == "ascii":
+        return stated or "utf-8"
+    is_sure = found["confidence"] >= _LEAST_CONFIDENCE
     if stated and not (is_sure and guess.startswith("utf")):
         return stated
-    if not is_sure and not sample.isascii():
-        _log.warning("%s is read as %s, which is only a guess. %s", name, guess, _ADVICE)
+    if not is_sure:
+        raise ConfigurationError(f"The encoding of {name} cannot be told. {_ADVICE}")
     return guess

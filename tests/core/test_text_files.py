@@ -21,20 +21,16 @@ def read(tmp_path):
     [
         ("cp949", KOREAN),
         ("cp949", "삼성 = 샘숭"),
-        ("cp1252", "Hi.\nIt’s me."),
         ("cp1252", "Où est la gare ? Très bien, merci."),
         ("shift_jis", "今日は天気がいいですね。"),
         ("big5", "謝謝你的幫助，我們明天再見。"),
-        ("gb18030", "重庆 = 崇庆"),
-        ("gb18030", "第八章"),
-        ("gb18030", "你好😀"),
+        ("gb18030", "今天天气很好。"),
         ("utf-8", "é"),
         ("utf-8", "~{ab~} a+AGE-b"),
         ("utf-16", "你好。"),
         ("utf-16-le", "今天天气很好。\n谢谢。"),
         ("utf-16-be", "Hello there."),
         ("utf-32", "Hi."),
-        pytest.param("gb18030", PLAIN * 9000 + "今天天气很好。", id="late-chinese"),
         pytest.param("utf-8", PLAIN * 9000 + "Café.", id="late-accent"),
         pytest.param("utf-8", "a" + "今天天气很好。" * 9000, id="sample-ends-in-a-character"),
     ],
@@ -45,17 +41,30 @@ def test_the_encoding_is_found(read, encoding, text):
 
 def test_padding_and_an_end_mark_are_no_text(read):
     assert read("Café.".encode() + bytes(500)) == "Café."
-    assert read("今天天气很好。".encode("gb18030") + b"\x1a") == "今天天气很好。"
+    assert read("今天天气很好。".encode() + b"\x1a") == "今天天气很好。"
 
 
-def test_only_an_unsure_guess_is_reported(read, caplog):
-    read(KOREAN.encode("cp949"))
-    read(b"Hi.")
-    read(b"")
-    assert not caplog.text
-    read("第八章".encode("gb18030"))
-    assert "read as gb18030, which is only a guess" in caplog.text
-    assert "--input-encoding" in caplog.text
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("gb18030", "重庆 = 崇庆"),
+        ("cp1252", "Hi.\nIt’s me."),
+        pytest.param("gb18030", PLAIN * 9000 + "今天天气很好。", id="late-chinese"),
+    ],
+)
+def test_a_file_that_cannot_be_told_is_refused_until_the_flag_names_it(read, encoding, text):
+    with pytest.raises(ConfigurationError, match="--input-encoding"):
+        read(text.encode(encoding))
+    assert read(text.encode(encoding), encoding) == text
+
+
+def test_a_broken_character_needs_the_flag_and_is_then_reported(read, caplog):
+    sound = "天还没亮，老周就挑着担子出了门。\n".encode("gb18030")
+    data = sound * 3 + sound[:7] + b"\n" + sound * 3
+    with pytest.raises(ConfigurationError, match="--input-encoding"):
+        read(data)
+    assert read(data, "gb18030").splitlines()[3] == "天还没"
+    assert "line 4: A broken character" in caplog.text
 
 
 def test_a_stated_encoding_settles_it_but_does_not_garble_unicode(read, caplog):
