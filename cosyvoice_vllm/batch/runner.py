@@ -1,7 +1,6 @@
 """Works through the rows that are not done yet, many at a time."""
 
 import asyncio
-import logging
 import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -28,7 +27,6 @@ from cosyvoice_vllm.core.errors import (
     UnavailableError,
 )
 
-_log = logging.getLogger(__name__)
 _CHECKS_IN_FLIGHT = 16
 _BUSY_SECONDS = 1.0  # between attempts while the server is full
 _BUSY_ATTEMPTS = 600
@@ -73,7 +71,6 @@ class Runner:
         self._samples = samples
         self._recipe = recipe
         self._manifest = manifest
-        self._has_digests = True
         protect_clips(rows, recipe, manifest.folder)
         for row in rows:
             try:
@@ -168,19 +165,12 @@ class Runner:
         )
 
     async def _reading(self, job: Job, speaker: Speaker) -> str | None:
-        if not (self._has_digests and job.row.text):
+        if not job.row.text:
             return None
         try:
             return job.reading(await speaker.fingerprint(job.row.text, **job.options))
         except NothingToSpeakError:
             return None
-        except CosyVoiceError as error:
-            if "answered UNIMPLEMENTED" not in str(error):
-                raise
-        if self._has_digests:
-            _log.warning("This server is too old to tell when its model, voices or list change.")
-        self._has_digests = False
-        return None
 
     def _earlier(self, job: Job) -> Entry | None:
         """The entry of an earlier run, if its files are whole."""

@@ -12,7 +12,6 @@ from cosyvoice_vllm.batch.manifest import NAME, open_manifest
 from cosyvoice_vllm.batch.runner import Runner, is_row_file, protect_clips, report
 from cosyvoice_vllm.cli import access_flags, batch_run, common, request_flags
 from cosyvoice_vllm.cli.batch_flags import parse_arguments
-from cosyvoice_vllm.cli.printing import printing
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
@@ -60,7 +59,7 @@ def _print_rows(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> 
     if args.out_dir:
         protect_clips(rows, recipe, args.out_dir)
     num_failed = 0
-    with ExitStack() as stack, printing():
+    with ExitStack() as stack, common.printing():
         connection = access_flags.client_arguments(args)
         client = stack.enter_context(Client(args.server, **connection)) if args.server else None
         check = RowCheck(recipe, client)

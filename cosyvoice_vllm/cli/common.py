@@ -1,11 +1,12 @@
-"""Flags and error handling that the commands share."""
+"""Flags, error handling and printing that the commands share."""
 
 import argparse
 import io
 import json
 import logging
+import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -175,6 +176,24 @@ def command(prog: str, failure_status: int = 1) -> Iterator[None]:
         sys.exit(failure_status)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """Set standard output to UTF-8, and allow for a reader that may leave early, as `head` does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    try:
+        yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    with printing():
+        for line in lines:
+            print(line)
 
 
 def _key_and_value(argument: str) -> tuple[str, Any]:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from cosyvoice_vllm.cli import common, narrate_run
 from cosyvoice_vllm.cli.narrate_flags import PAUSES
-from cosyvoice_vllm.cli.printing import print_lines
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.narration import audiobook, preview
 from cosyvoice_vllm.narration.audio_files import Labels, is_picture
@@ -40,7 +39,7 @@ def narrate(args: argparse.Namespace) -> bool:
         narrate_run.check_output(args, files[0].labels, targets)
     if args.dry_run:
         split = narrate_run.splitter(args, recipe)
-        print_lines(preview.book_lines(book, scripts, split, args.speed or 1))
+        common.print_lines(preview.book_lines(book, scripts, split, args.speed or 1))
         return True
     if book.left_out:
         print(f"Left out: {'; '.join(book.left_out)}. --keep-matter reads them.")

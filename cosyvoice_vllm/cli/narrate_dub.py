@@ -3,8 +3,7 @@
 import argparse
 import sys
 
-from cosyvoice_vllm.cli import narrate_run
-from cosyvoice_vllm.cli.printing import print_lines
+from cosyvoice_vllm.cli import common, narrate_run
 from cosyvoice_vllm.narration import preview
 from cosyvoice_vllm.narration.audio_files import Labels
 from cosyvoice_vllm.narration.cues import read_cues
@@ -22,7 +21,7 @@ def dub(args: argparse.Namespace) -> bool:
         narrate_run.check_output(args, Labels(), [args.output])
     if args.dry_run:
         split = narrate_run.splitter(args, recipe)
-        print_lines(preview.dub_lines(cues, split, args.speed or 1, max_speed))
+        common.print_lines(preview.dub_lines(cues, split, args.speed or 1, max_speed))
         return True
     passages = (passage for cue in cues for passage in cue.passages)
     with narrate_run.recorded(args, recipe, passages, "cue") as recordings:

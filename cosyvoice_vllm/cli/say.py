@@ -14,7 +14,6 @@ from typing import Any
 
 from cosyvoice_vllm.api.calls import BlockingCalls, SpeechStream, make_options
 from cosyvoice_vllm.cli import access_flags, common, request_flags
-from cosyvoice_vllm.cli.printing import print_lines
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.encoding import Encoding
@@ -88,7 +87,7 @@ def _print_segments(args: argparse.Namespace) -> None:
     options = {name: given[name] for name in given.keys() & _TEXT_OPTIONS}
     extended = request_flags.has_extended_text(args.model_dir)
     segments = split_text("".join(_read_text(args)), **options, extended=extended)
-    print_lines(" ".join(segment.text.splitlines()) for segment in segments)
+    common.print_lines(" ".join(segment.text.splitlines()) for segment in segments)
 
 
 def _say(args: argparse.Namespace) -> None:

@@ -19,3 +19,11 @@ def needs_server(extras: str = "[gpu] or [cpu]") -> Iterator[None]:
 
 def needs_ray() -> AbstractContextManager[None]:
     return needs_server("[gpu,ray] or [cpu,ray]")
+
+
+def require_pyav(purpose: str) -> None:
+    """Check that PyAV is installed, before a module that uses it is imported."""
+    try:
+        import av  # noqa: F401
+    except ImportError as error:
+        raise ConfigurationError(f"{purpose} needs PyAV: pip install av") from error

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from cosyvoice_vllm import CosyVoiceError, OverloadedError, UnavailableError
+from cosyvoice_vllm import OverloadedError, UnavailableError
 from cosyvoice_vllm.batch.alignment import offset_map, retimed
 from tests.batch.folders import entries, pcm
 from tests.batch.stand_in import RATE, speech_of
@@ -56,11 +56,8 @@ def test_a_format_1_folder_is_kept_and_then_watched(command, engine):
     assert engine.take_texts() == ["Hello there.", "It is 5."]
 
 
-def test_without_digests_the_request_decides_and_a_warning_says_so(run, engine, caplog):
-    run("text\nOne.")
-    engine.fingerprint = failing(CosyVoiceError("The server at x answered UNIMPLEMENTED: no"))
-    assert run("text\nOne.\nTwo.") == ["Two."]
-    assert caplog.text.count("too old") == 1
+def test_without_an_engine_the_request_decides_and_a_warning_says_so(run, engine, caplog):
+    run("text\nOne.\nTwo.")
     engine.info = failing(UnavailableError("It is gone."))
     assert run("text\nOne.\nTwo.") == []
     assert "was not looked for: It is gone." in caplog.text

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cosyvoice_vllm.audio.pcm import Samples
-from cosyvoice_vllm.audio.pyav import require_pyav
 from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.extras import require_pyav
 
 MIN_SECONDS = 0.5
 _FRAME_SECONDS = 0.02
