@@ -24,7 +24,10 @@ def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
         for name, voice in voices.items():
             mode = Mode.ZERO_SHOT if voice.has_transcript else Mode.CROSS_LINGUAL
             prompt = lm_prompt(mode, voice, Options(), tokenizer, folder.family)
-            entries[name] = _entry(voice, (*prompt.instruction, *prompt.transcript))
+            entry = _entry(voice, (*prompt.instruction, *prompt.transcript))
+            if "embedding" in entries.get(name, {}):  # a speaker stays one, and so does the default
+                entry["embedding"] = entry["flow_embedding"]
+            entries[name] = entry
             if folder.family.has_system_prompt:  # else CosyVoice2 would take the entry for its own
                 entries[name][MODELS_KEY] = [folder.family.name]
         torch.save(entries, file := io.BytesIO())

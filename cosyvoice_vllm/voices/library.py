@@ -24,8 +24,13 @@ from cosyvoice_vllm.core.system_prompt import split_prompt
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.voices import names
+from cosyvoice_vllm.voices.bundled import (
+    BUNDLED_NAMES,
+    DEFAULT_NAME,
+    bundled_clip,
+    describe_bundled,
+)
 from cosyvoice_vllm.voices.cache import OnceCache
-from cosyvoice_vllm.voices.default_clip import DEFAULT_NAME, default_clip
 from cosyvoice_vllm.voices.features import MelSettings
 from cosyvoice_vllm.voices.frontend import Frontend
 from cosyvoice_vllm.voices.limits import (
@@ -35,7 +40,13 @@ from cosyvoice_vllm.voices.limits import (
     VoiceLimits,
 )
 from cosyvoice_vllm.voices.margins import with_margins
-from cosyvoice_vllm.voices.spk2info import COSYVOICE2_ORIGIN, Origin, has_lost_prompt, read_spk2info
+from cosyvoice_vllm.voices.spk2info import (
+    COSYVOICE2_ORIGIN,
+    Origin,
+    Spk2Info,
+    has_lost_prompt,
+    read_spk2info,
+)
 from cosyvoice_vllm.voices.store import VoiceStore
 from cosyvoice_vllm.voices.transcript import check_transcript
 from cosyvoice_vllm.voices.voice_file import Header, StoredVoice, describe
@@ -46,12 +57,13 @@ logger = logging.getLogger(__name__)
 STORED_CACHE_SIZE = 256
 CLIP_CACHE_SIZE = 64
 _MAX_SYSTEM_PROMPT = 512
+_UPSTREAMS_DEFAULT = "中文女"  # what CosyVoice's sample clients send when their user names no voice
 _FOREIGN = "it was imported for another model and has no clip to be rebuilt from; import it again"
 _HIDDEN = "a stored voice has the same name and is not used with this model"
 
 
 class VoiceLibrary:
-    """Thread-safe. Every method but `peek` and `in` may block."""
+    """Thread-safe. Every method but `peek`, `is_bundled` and `in` may block."""
 
     def __init__(
         self,
@@ -72,10 +84,12 @@ class VoiceLibrary:
         self._store = None if voice_dir is None else VoiceStore(voice_dir)
         self._origin = origin
         self._has_system_prompt = has_system_prompt
-        self._model_voices = _read_model_voices(model_dir / "spk2info.pt", self._limits, origin)
-        self._default_name = self._choose_default()
+        spk2info = _read_model_voices(model_dir / "spk2info.pt", self._limits, origin)
+        self._model_voices = spk2info.voices
+        self._default_name = self._choose_default(spk2info.speakers)
+        self._bundled_names = () if self._default_name in self._model_voices else BUNDLED_NAMES
         # Apart, so that a flood of one-off clips cannot push out the named voices.
-        self._shipped: OnceCache[Voice] = OnceCache(1)
+        self._bundled: OnceCache[Voice] = OnceCache(len(BUNDLED_NAMES))
         self._stored: OnceCache[Voice] = OnceCache(STORED_CACHE_SIZE)
         self._clips: OnceCache[Voice] = OnceCache(CLIP_CACHE_SIZE)
 
@@ -92,28 +106,34 @@ class VoiceLibrary:
 
     def get(self, name: str | None) -> Voice:
         """No name means the default voice."""
-        name = names.canonical(name or self._default_name)
+        name = self._resolve(name)
         if name in self._model_voices:
             return self._model_voices[name]
-        if name == self._default_name:
-            return self._shipped.get(name, lambda: self._frontend.make_voice(*default_clip()))
+        if self.is_bundled(name):
+            return self._bundled.get(name, lambda: self._frontend.make_voice(*bundled_clip(name)))
         if (store := self._store) and (stamp := store.stamp(name)):
             return self._stored.get((name, stamp), lambda: self._adapt(store.read(name)))
         raise self._not_found(name)
 
     def peek(self, name: str | None) -> Voice | None:
         """What `get` would return, if that takes no more than a stat."""
-        name = names.canonical(name or self._default_name)
+        name = self._resolve(name)
         if name in self._model_voices:
             return self._model_voices[name]
-        if name == self._default_name:
-            return self._shipped.peek(name)
+        if self.is_bundled(name):
+            return self._bundled.peek(name)
         return self._stored.peek((name, self._store.stamp(name))) if self._store else None
 
     def __contains__(self, name: object) -> bool:
         """Takes no more than a stat."""
         name = names.canonical(str(name))
-        return self._is_built_in(name) or bool(self._store and self._store.stamp(name))
+        return name in self._model_voices or name in self._bundled_names or self._is_stored(name)
+
+    def is_bundled(self, name: str) -> bool:
+        """Whether the name means a bundled voice. All but the default give way to a namesake."""
+        if name not in self._bundled_names or name in self._model_voices:
+            return False
+        return name == self._default_name or not self._is_stored(name)
 
     def from_clip(self, data: bytes, transcript: str) -> Voice:
         key = (hashlib.sha256(data).digest(), transcript)
@@ -124,8 +144,13 @@ class VoiceLibrary:
         return self._frontend.speech_tokens(read_clip(data, max_seconds=MAX_PROMPT_SECONDS))
 
     def list(self) -> builtins.list[VoiceInfo]:
-        """The default voice, the model's others, then the stored ones by name."""
-        infos = {self._default_name: self._describe_default()}
+        """The default voice, the other built-in ones, then the stored ones by name."""
+        default = self._default_name
+        infos = {name: describe_bundled(name) for name in BUNDLED_NAMES if self.is_bundled(name)}
+        if default in self._model_voices:
+            infos[default] = describe(
+                default, self._model_voices[default], "model", is_default=True
+            )
         for name, voice in self._model_voices.items():
             infos.setdefault(name, describe(name, voice, "model"))
         for header in self._store.headers() if self._store else ():
@@ -144,7 +169,7 @@ class VoiceLibrary:
 
     def remove(self, name: str) -> None:
         store = self._require_store()
-        if self._is_built_in(names.canonical(name)):
+        if self._is_built_in(names.canonical(name)) or self.is_bundled(name):
             raise InvalidRequestError(f"the voice {name!r} is built in and cannot be removed")
         try:
             store.remove(name)
@@ -155,7 +180,7 @@ class VoiceLibrary:
         """Stores every voice of the file, or none if one is refused."""
         store = self._require_store()
         try:
-            voices = read_spk2info(data, self._limits, self._origin)
+            voices = read_spk2info(data, self._limits, self._origin).voices
         except ValueError as error:
             raise InvalidRequestError(f"the spk2info file cannot be imported: {error}") from error
         if not voices:
@@ -165,19 +190,24 @@ class VoiceLibrary:
         store.write(stored, replace=replace)
         return [describe(name, voice, "store") for name, voice in voices.items()]
 
-    def _choose_default(self) -> str:
-        """The model's first whole voice. The bundled clip is better than a mere remnant of one."""
+    def _choose_default(self, speakers: builtins.list[str]) -> str:
+        """Choose the model's first speaker that has not lost its prompt, or else the bundled voice.
+
+        A clone that a program saved into the folder is somebody's voice, and no default.
+        """
         voices = self._model_voices
-        whole = [name for name in voices if not has_lost_prompt(voices[name])]
+        whole = [name for name in speakers if not has_lost_prompt(voices[name])]
         remnants = [] if self._frontend.takes_clips else [*voices]
         return [*whole, *remnants, DEFAULT_NAME][0]
 
-    def _describe_default(self) -> VoiceInfo:
-        name = self._default_name
-        if name in self._model_voices:
-            return describe(name, self._model_voices[name], "model", is_default=True)
-        clip, text = default_clip()
-        return VoiceInfo(name, "package", text, clip.seconds, True)
+    def _resolve(self, name: str | None) -> str:
+        """Return the canonical name of the voice that a request means."""
+        if not name or (name == _UPSTREAMS_DEFAULT and name not in self):
+            return self._default_name
+        return names.canonical(name)
+
+    def _is_stored(self, name: str) -> bool:
+        return bool(self._store and self._store.stamp(name))
 
     def _prepare(self, data: bytes, transcript: str) -> Voice:
         clip = _read_prompt(data)
@@ -220,7 +250,8 @@ class VoiceLibrary:
         return _warn(header.info, _FOREIGN)
 
     def _not_found(self, name: str) -> VoiceNotFoundError:
-        built_in = [*dict.fromkeys([self._default_name, *self._model_voices])]
+        bundled = filter(self.is_bundled, BUNDLED_NAMES)
+        built_in = [*dict.fromkeys([self._default_name, *bundled, *self._model_voices])]
         return (self._store or names).not_found(name, built_in)
 
     def _is_built_in(self, name: str) -> bool:
@@ -242,19 +273,19 @@ def _read_prompt(data: bytes) -> Clip:
     return read_clip(data, max_seconds=MAX_PROMPT_SECONDS, spare_seconds=MAX_SILENT_SECONDS)
 
 
-def _read_model_voices(path: Path, limits: VoiceLimits, origin: Origin) -> dict[str, Voice]:
+def _read_model_voices(path: Path, limits: VoiceLimits, origin: Origin) -> Spk2Info:
     try:
-        voices = read_spk2info(path.read_bytes(), limits, origin)
+        spk2info = read_spk2info(path.read_bytes(), limits, origin)
     except FileNotFoundError:
-        return {}
+        return Spk2Info({}, [])
     except OSError as error:
         raise ModelFolderError(f"{path} cannot be read: {error.strerror}") from error
     except ValueError as error:
         raise ModelFolderError(f"{path} cannot be used: {error}") from error
-    for name, voice in voices.items():
+    for name, voice in spk2info.voices.items():
         if has_lost_prompt(voice):
             logger.warning("The voice %r of %s: %s", name, path, voice.warnings[0])
-    return voices
+    return spk2info
 
 
 def _warn(info: VoiceInfo, warning: str) -> VoiceInfo:

@@ -4,7 +4,7 @@ import io
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,14 +53,21 @@ class Origin:
 COSYVOICE2_ORIGIN = Origin()
 
 
+class Spk2Info(NamedTuple):
+    """The content of a spk2info.pt file, in the file's order."""
+
+    voices: dict[str, Voice]
+    # The entries with an `embedding`, which upstream's `inference_sft` can speak with. The clones
+    # that its `save_spkinfo` adds have none.
+    speakers: list[str]
+
+
 def has_lost_prompt(voice: Voice) -> bool:
     return any(_SPEAKER_ONLY in warning for warning in voice.warnings)
 
 
-def read_spk2info(
-    data: bytes, limits: VoiceLimits, origin: Origin = COSYVOICE2_ORIGIN
-) -> dict[str, Voice]:
-    """The voices in the file's order. Raises ValueError with the reason.
+def read_spk2info(data: bytes, limits: VoiceLimits, origin: Origin = COSYVOICE2_ORIGIN) -> Spk2Info:
+    """Read a file's voices, or raise ValueError with the reason.
 
     An entry with another generation's prompt becomes a speaker with a warning: all generations
     share the speaker model.
@@ -72,6 +79,7 @@ def read_spk2info(
     if len(entries) > MAX_STORED_VOICES:
         raise ValueError(f"it holds more than {MAX_STORED_VOICES:,} voices")
     voices = {}
+    speakers = []
     for key, entry in entries.items():
         if not isinstance(key, str | int):
             raise ValueError("a voice's name is not text")
@@ -82,10 +90,12 @@ def read_spk2info(
             voices[name] = _read_entry(entry, limits, origin)
         except ValueError as error:
             raise ValueError(f"in voice {name!r}, {error}") from error
+        if "embedding" in entry:
+            speakers.append(name)
         budget -= voices[name].mel.nbytes + voices[name].embedding.nbytes
         if budget < 0:
             raise ValueError("its voices are far larger than the file")
-    return voices
+    return Spk2Info(voices, speakers)
 
 
 def _unpickle(data: bytes, max_bytes: int) -> Any:

@@ -5,6 +5,7 @@ import torch
 
 from cosyvoice_vllm import AutoModel, InvalidRequestError, VoiceNotFoundError
 from cosyvoice_vllm.checkpoint.folder import open_folder
+from cosyvoice_vllm.compat.saving import save_voices
 from cosyvoice_vllm.engine.loading import load_voices
 from tests.paths import DEMO
 from tests.speech_checks import (
@@ -88,6 +89,16 @@ def test_an_added_voice_speaks_like_its_clip_and_is_saved_in_upstreams_form(mode
     voices = load_voices(open_folder(model.model_dir), None)
     assert voices.get("mine").key == voices.from_clip(CLIP_PATH.read_bytes(), TRANSCRIPT).key
     assert voices.get("mine").transcript_ids == voices.get("rms").transcript_ids
+
+
+def test_saving_over_the_default_speaker_leaves_it_the_default(tmp_path):
+    for path in DEMO.iterdir():
+        (tmp_path / path.name).symlink_to(path)
+    folder = open_folder(tmp_path)
+    clone = load_voices(folder, None).from_clip(CLIP_PATH.read_bytes(), TRANSCRIPT)
+    save_voices(folder, {"slt": clone})
+    voices = load_voices(folder, None)
+    assert voices.get(None) is voices.get("slt") and voices.get("slt").key == clone.key
 
 
 def test_leaving_the_loop_stops_the_work(model):

@@ -82,7 +82,7 @@ def test_stored_voices_are_rebuilt_from_their_clips_and_their_files_stay(demo, t
 def test_cosyvoice2s_spk2info_gives_speakers_and_a_warning(linked, caplog):
     shutil.copy(DEMO / "spk2info.pt", linked)
     voices = load_voices(open_folder(linked), None)
-    assert [info.name for info in voices.list()] == ["default", *NAMES]
+    assert [info.name for info in voices.list()] == ["default", "british", "male", *NAMES]
     assert voices.get(None).has_prompt
     for name in NAMES:
         assert not voices.get(name).has_prompt

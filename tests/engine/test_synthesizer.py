@@ -188,7 +188,7 @@ def test_a_folder_without_voices_speaks_and_closing_ends_everything(tmp_path):
     threads = set(threading.enumerate())
     with Synthesizer(folder, backend="torch", device="cpu") as synthesizer:
         assert [(voice.name, voice.source) for voice in synthesizer.voices()] == [
-            ("default", "package")
+            (name, "package") for name in ("default", "british", "male")
         ]
         stream = synthesizer.stream(SHORT, min_tokens=900)
         assert isinstance(next(stream), AudioChunk)

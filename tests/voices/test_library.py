@@ -42,7 +42,7 @@ def test_a_folder_without_voices_gets_the_shipped_clip_and_is_not_written_to(tmp
     voice = voices.get(None)
     assert voice is voices.get("default") is voices.peek("")
     assert (len(voice.tokens), len(voice.mel), voice.warnings) == (87, 174, ())
-    [info] = voices.list()
+    info = voices.list()[0]
     assert (info.name, info.source, info.is_default) == ("default", "package", True)
     assert info.transcript == voice.transcript != ""
     with pytest.raises(VoiceExistsError, match="built in"):
@@ -50,6 +50,40 @@ def test_a_folder_without_voices_gets_the_shipped_clip_and_is_not_written_to(tmp
     voices.add("mine", CLIP, TEXT)
     assert voices.get(None) is voice
     assert sorted(path.name for path in folder.iterdir()) == sorted(ONNX_FILES)
+
+
+def test_the_three_bundled_voices_differ(tmp_path):
+    voices = library(tmp_path / "voices", partial_model(tmp_path / "model", ONNX_FILES))
+    infos = voices.list()
+    assert [(info.name, info.source, info.is_default) for info in infos] == [
+        ("default", "package", True),
+        ("british", "package", False),
+        ("male", "package", False),
+    ]
+    assert len({voices.get(info.name).key for info in infos}) == 3
+    for info in infos:
+        voice = voices.peek(info.name)
+        assert (voice.transcript, voice.warnings) == (info.transcript, ())
+    with pytest.raises(InvalidRequestError, match="built in"):
+        voices.remove("male")
+    with pytest.raises(VoiceNotFoundError, match="'default', 'british', 'male'"):
+        voices.get("nobody")
+
+
+@pytest.mark.parametrize("name", ["male", "british", "中文女"])
+def test_a_stored_voice_keeps_a_name_that_is_also_built_in(tmp_path, name):
+    voices = library(tmp_path / "voices", partial_model(tmp_path / "model", ONNX_FILES))
+    built_in = voices.get(name)
+    voices.add(name, CLIP, TEXT)
+    assert voices.get(name).transcript == voices.peek(name).transcript == TEXT
+    assert [(i.source, i.warnings) for i in voices.list() if i.name == name] == [("store", ())]
+    voices.remove(name)
+    assert voices.get(name) is built_in
+
+
+def test_the_name_that_upstreams_clients_send_is_the_default_voice():
+    voices = library()
+    assert voices.get("中文女") is voices.peek("中文女") is voices.get(None)
 
 
 def test_a_voice_survives_a_restart(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from cosyvoice_vllm.audio import Clip, read_clip, resample
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.voices import MelSettings
-from cosyvoice_vllm.voices.default_clip import default_clip
+from cosyvoice_vllm.voices.bundled import BUNDLED_NAMES, bundled_clip
 from cosyvoice_vllm.voices.margins import with_margins
 from cosyvoice_vllm.voices.store import VoiceStore
 from cosyvoice_vllm.voices.voice_file import StoredVoice
@@ -58,9 +58,10 @@ def test_the_voice_has_that_length(seconds):
     assert len(voice.tokens) >= 25 * seconds
 
 
-def test_the_bundled_voice_and_the_demos_clips_get_the_short_wait():
-    clips = [default_clip()[0], *(with_margins(Clip(prompt(name), RATE)) for name in NAMES)]
-    assert [wait_of(round(clip.seconds * 25)) for clip in clips] == [16] * 4
+def test_the_bundled_voices_and_the_demos_clips_get_the_short_wait():
+    clips = [bundled_clip(name)[0] for name in BUNDLED_NAMES]
+    clips += [with_margins(Clip(prompt(name), RATE)) for name in NAMES]
+    assert [wait_of(round(clip.seconds * 25)) for clip in clips] == [16] * 6
 
 
 @pytest.mark.parametrize("background", [-120, -70, -48])

@@ -71,10 +71,26 @@ def test_cosyvoice_1s_entries_become_speakers_beside_the_bundled_voice(tmp_path,
     voices = library(model_dir=model)
     assert [(info.name, info.is_default) for info in voices.list()] == [
         ("default", True),
+        ("british", False),
+        ("male", False),
         ("中文女", False),
     ]
     assert (voices.get("中文女").embedding[0], voices.get("中文女").has_prompt) == (2, False)
     assert "made by CosyVoice 1" in caplog.text
+
+
+def test_a_clone_that_upstream_saved_does_not_become_the_default(tmp_path):
+    model = partial_model(tmp_path / "model", ONNX_FILES)
+    before = library(model_dir=model).get(None)
+    (model / "spk2info.pt").write_bytes(saved({"my_zero_shot_spk": UPSTREAM}))
+    voices = library(model_dir=model)
+    assert voices.get(None).key == voices.get("default").key == before.key
+    assert voices.get("my_zero_shot_spk").transcript_ids == (7, 8, 9)
+    assert [info.name for info in voices.list() if info.is_default] == ["default"]
+
+    (model / "spk2info.pt").write_bytes(saved({"clone": UPSTREAM, "tuned": speaker()}))
+    voices = library(model_dir=model)
+    assert voices.get(None) is voices.get("tuned")
 
 
 def test_half_precision_an_untrimmed_mel_and_no_transcript(tmp_path):

@@ -2,7 +2,6 @@
 
 import base64
 import json
-from collections.abc import Container
 from dataclasses import asdict
 from typing import Any, Literal
 
@@ -23,7 +22,7 @@ from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.server.conversation import Command, Signal
 from cosyvoice_vllm.server.http.errors import describe
 from cosyvoice_vllm.server.http.json_text import load_json
-from cosyvoice_vllm.server.http.openai_defaults import is_placeholder_voice
+from cosyvoice_vllm.server.http.openai_defaults import VoiceNames, resolve_voice
 
 _MAX_VALUES = 10_000  # twice what the most pronunciations take
 _TYPES = {
@@ -53,7 +52,7 @@ class _Text(_Bare):
     text: str
 
 
-def to_command(message: str, voices: Container[str] = ()) -> Command:
+def to_command(message: str, voices: VoiceNames) -> Command:
     """Raises InvalidRequestError only if the fault cannot be laid on one utterance."""
     if not isinstance(fields := load_json(message, _MAX_VALUES), dict):
         raise InvalidRequestError("The message must be a JSON object.")
@@ -79,7 +78,7 @@ def error_json(error: Exception) -> str:
     return _dump(type="error", error=_described(error))
 
 
-def _action(kind: str, fields: dict[str, Any], voices: Container[str]) -> Options | str | Signal:
+def _action(kind: str, fields: dict[str, Any], voices: VoiceNames) -> Options | str | Signal:
     if kind == "open":
         return _options(fields, voices)
     if kind == "text":
@@ -87,11 +86,11 @@ def _action(kind: str, fields: dict[str, Any], voices: Container[str]) -> Option
     return Signal(_Bare.model_validate(fields).type)
 
 
-def _options(fields: dict[str, Any], voices: Container[str]) -> Options:
-    if isinstance(options := fields.get("options"), dict):
+def _options(fields: dict[str, Any], voices: VoiceNames) -> Options:
+    options = fields.get("options")
+    if isinstance(options, dict) and isinstance(options.get("voice"), str):
         has_clip = options.get("reference_audio") is not None
-        if is_placeholder_voice(options.get("voice"), voices, has_clip):
-            del options["voice"]
+        options["voice"] = resolve_voice(options["voice"], voices, has_clip)
     # Only from JSON does pydantic take base64 for bytes, and an object for a dataclass.
     return _Open.model_validate_json(json.dumps(fields)).options
 

@@ -1,13 +1,13 @@
 """What OpenAI's clients send when their user has chosen nothing."""
 
-from collections.abc import Container
+from typing import Protocol
 
-# fmt: off
-OPENAI_VOICES = (
-    "alloy", "ash", "ballad", "cedar", "coral", "echo", "fable",
-    "marin", "nova", "onyx", "sage", "shimmer", "verse",
-)
-# fmt: on
+# The bundled voice that is most like each of OpenAI's.
+OPENAI_VOICES = {
+    **dict.fromkeys(["alloy", "marin", "nova", "shimmer"], "default"),
+    **dict.fromkeys(["ash", "ballad", "cedar", "echo", "onyx", "verse"], "male"),
+    **dict.fromkeys(["coral", "fable", "sage"], "british"),
+}
 # The Agents SDK holds this default twice, once with a comma.
 _AGENTS_INSTRUCTIONS = [
     f"You will receive partial sentences. Do not complete the sentence{comma} just read out the "
@@ -16,9 +16,26 @@ _AGENTS_INSTRUCTIONS = [
 ]
 
 
-def is_placeholder_voice(name: object, voices: Container[str], has_clip: bool) -> bool:
-    """Whether it is one of OpenAI's names, and stands for the clip or the default voice."""
-    return name in OPENAI_VOICES and (has_clip or name not in voices)
+class VoiceNames(Protocol):
+    """The questions about a name that the voice library answers without blocking."""
+
+    def __contains__(self, name: object) -> bool: ...
+
+    def is_bundled(self, name: str) -> bool: ...
+
+
+def resolve_voice(name: str | None, voices: VoiceNames, has_clip: bool) -> str | None:
+    """Return the voice that a name stands for. None is the request's clip, or else the default.
+
+    One of OpenAI's names stands for a bundled voice, unless there is a voice of that name.
+    """
+    if name not in OPENAI_VOICES:
+        return name
+    if has_clip:
+        return None
+    if name in voices:
+        return name
+    return OPENAI_VOICES[name] if voices.is_bundled(OPENAI_VOICES[name]) else None
 
 
 def speaking_style(instructions: str | None) -> str:

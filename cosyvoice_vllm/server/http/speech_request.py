@@ -1,7 +1,6 @@
 """The body of OpenAI's speech request, with a few fields of our own."""
 
 import base64
-from collections.abc import Container
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -9,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.options import MAX_SPEED, MAX_VOLUME, MIN_SPEED, Options
-from cosyvoice_vllm.server.http.openai_defaults import is_placeholder_voice, speaking_style
+from cosyvoice_vllm.server.http.openai_defaults import VoiceNames, resolve_voice, speaking_style
 
 
 class VoiceId(BaseModel):
@@ -26,7 +25,7 @@ class SpeechRequest(BaseModel):
     input: str = Field(min_length=1, description="The text to speak")
     model: str | None = Field(None, description="Any name; the server has one model")
     voice: str | VoiceId | None = Field(
-        None, description="A voice's name. OpenAI's names stand for the default voice"
+        None, description="A voice's name. OpenAI's names stand for built-in voices"
     )
     instructions: str | None = Field(None, description="How to speak")
     response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] | None = "mp3"
@@ -52,15 +51,13 @@ class SpeechRequest(BaseModel):
             return text
         return "".join((_whole(text[:1]), text[1:-1], _whole(text[1:][-1:])))
 
-    def to_options(self, voices: Container[str]) -> Options:
+    def to_options(self, voices: VoiceNames) -> Options:
         if self.word_times and self.stream_format != "sse":
             raise InvalidRequestError('word_times needs "stream_format": "sse".')
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
-        if is_placeholder_voice(voice, voices, self.ref_audio is not None):
-            voice = None
         name = self.response_format or "mp3"
         return Options(
-            voice=voice,
+            voice=resolve_voice(voice, voices, self.ref_audio is not None),
             reference_audio=None if self.ref_audio is None else _decode(self.ref_audio),
             reference_text=self.ref_text or "",
             instruction=speaking_style(self.instructions),

@@ -36,6 +36,9 @@ class _Voices:
     def __contains__(self, name: object) -> bool:
         return name in self._engine.voices
 
+    def is_bundled(self, name: str) -> bool:
+        return self._engine.voices.is_bundled(name)
+
 
 async def _serve(engine: Awaitable[Engine], socket: WebSocket) -> None:
     intake = socket.app.state.intake

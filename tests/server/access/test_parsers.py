@@ -19,6 +19,7 @@ from cosyvoice_vllm.server.http.conversation import error_json, to_command
 from cosyvoice_vllm.server.http.guard import key_in_subprotocols
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
 from cosyvoice_vllm.server.origins import Origins
+from tests.server.voice_names import NO_VOICES
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -72,7 +73,7 @@ def test_a_damaged_request_of_either_dialect(data):
 @example('{"type": "open", "utterance_id": "", "options": {"speed": NaN}}')
 def test_any_websocket_frame(text):
     try:
-        assert isinstance(to_command(text), Command)
+        assert isinstance(to_command(text, NO_VOICES), Command)
     except cv.InvalidRequestError as error:
         assert json.loads(error_json(error))["error"]["code"] == "invalid_request"
 
@@ -81,7 +82,7 @@ def test_any_websocket_frame(text):
 @given(st.sampled_from(["", "data:", "data:audio/wav;base64,"]), st.text() | URLS)
 def test_any_ref_audio(start, rest):
     with suppress(cv.InvalidRequestError):
-        options = SpeechRequest(input="Yes.", ref_audio=start + rest).to_options([])
+        options = SpeechRequest(input="Yes.", ref_audio=start + rest).to_options(NO_VOICES)
         assert isinstance(options.reference_audio, bytes)
 
 

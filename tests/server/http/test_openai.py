@@ -12,6 +12,7 @@ import soundfile
 from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
+from tests.server.voice_names import NO_VOICES, Names
 from tests.speech_checks import (
     CLIP_PATH,
     RATE,
@@ -21,6 +22,7 @@ from tests.speech_checks import (
     assert_says_the_sentence,
     decode_file,
 )
+from tests.voices.demo import ONNX_FILES, library, partial_model
 
 NAMES = "alloy ash ballad cedar coral echo fable marin nova onyx sage shimmer verse"
 CLIP = base64.b64encode(CLIP_PATH.read_bytes()).decode()
@@ -111,8 +113,20 @@ def test_without_streaming_the_reply_is_a_complete_file(sdk):
 @pytest.mark.parametrize("name", NAMES.split())
 def test_each_openai_name_stands_for_the_default_voice_unless_a_voice_has_it(name):
     request = SpeechRequest(input=SHORT, voice=name)
-    assert request.to_options([]).voice is None
-    assert request.to_options([name]).voice == name
+    assert request.to_options(NO_VOICES).voice is None
+    assert request.to_options(Names([name])).voice == name
+
+
+def test_openais_names_are_spread_over_the_bundled_voices_and_never_mean_a_clone(tmp_path):
+    voices = library(tmp_path / "voices", partial_model(tmp_path / "model", ONNX_FILES))
+
+    def chosen(name):
+        return SpeechRequest(input=SHORT, voice=name).to_options(voices).voice
+
+    assert [chosen(name) for name in ("alloy", "onyx", "fable")] == ["default", "male", "british"]
+    assert {chosen(name) for name in NAMES.split()} == {"default", "male", "british"}
+    voices.add("male", CLIP_PATH.read_bytes(), TRANSCRIPT)
+    assert (chosen("male"), chosen("onyx")) == ("male", None)
 
 
 def test_a_voice_added_under_an_openai_name_speaks_like_its_clip(sdk, expected):
