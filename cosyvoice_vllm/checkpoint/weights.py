@@ -89,6 +89,8 @@ def read_tensors(path: Path) -> dict[str, Tensor]:
         state = torch.load(
             path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)
         )
+        if isinstance(state.get("module"), Mapping):  # DeepSpeed's, beside the trainer's state
+            state = state["module"]
         # Upstream's trainer adds `epoch` and `step`, and saves the vocoder with its discriminator.
         return {
             key.removeprefix("generator."): value

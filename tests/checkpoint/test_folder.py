@@ -15,7 +15,7 @@ from cosyvoice_vllm.checkpoint import lm_weights
 from cosyvoice_vllm.checkpoint.cosyvoice2 import read_config
 from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3, FAMILIES
 from cosyvoice_vllm.checkpoint.folder import open_folder
-from cosyvoice_vllm.checkpoint.weights import Weights
+from cosyvoice_vllm.checkpoint.weights import Weights, read_tensors
 from cosyvoice_vllm.core.errors import ConfigurationError
 from tests.paths import DEMO, external
 
@@ -124,6 +124,18 @@ def test_nothing_in_the_folder_is_executed(folder, tmp_path):
     with pytest.raises(ModelFolderError, match="more than tensors"):
         Weights(folder / "flow.pt")
     assert not marker.exists()
+
+
+def test_a_deepspeed_checkpoint_gives_the_tensors_under_module(folder):
+    def as_trained(state):
+        shapes = [{name: tensor.shape for name, tensor in state.items()}]
+        trainer = {"param_shapes": shapes, "sparse_tensor_module_names": set(), "optimizer": None}
+        return {"module": state, **trainer, "grad_norm": torch.tensor(0.5), "epoch": 3}
+
+    rewrite(folder / "llm.pt", as_trained)
+    ours, original = read_tensors(folder / "llm.pt"), read_tensors(DEMO / "llm.pt")
+    assert ours.keys() == original.keys()
+    assert all(torch.equal(ours[name], original[name]) for name in original)
 
 
 def test_a_trainers_checkpoint_with_old_weight_norm_loads(folder):
