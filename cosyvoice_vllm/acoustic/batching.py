@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from cosyvoice_vllm.acoustic import blocks, timeline
 from cosyvoice_vllm.acoustic.blocks import Run
-from cosyvoice_vllm.acoustic.graphs import Arrays, Chain, ChainResult
+from cosyvoice_vllm.acoustic.runners import Arrays, Chain, ChainResult
 from cosyvoice_vllm.acoustic.stream import Geometry, VocoderStream
 from cosyvoice_vllm.acoustic.timeline import Window
 from cosyvoice_vllm.checkpoint.config import ModelConfig
+from cosyvoice_vllm.gpu.graphs import padded_size
 
 Mel = NDArray[np.float32]
 Samples = NDArray[np.float32]
@@ -82,7 +83,7 @@ class Batcher(ABC):
                 if window is not None:
                     windows[run.sink.stream] = window
             start = end
-        num_rows = _padded(start // config.block_frames, self.spec.block_counts)
+        num_rows = padded_size(start // config.block_frames, self.spec.block_counts)
         result = self._decode(windows, self.pack_runs(num_rows, runs))
         frames = result.first[0].reshape(-1, config.num_mels)
         return Rendered([frames[span.start : span.stop] for span in spans], result.first_seconds)
@@ -126,7 +127,7 @@ class Batcher(ABC):
         batches = []
         for group in groups:
             own = list(group.values())
-            num_frames = _padded(sum(len(w.mel) + gap for w in own), self.spec.frame_counts)
+            num_frames = padded_size(sum(len(w.mel) + gap for w in own), self.spec.frame_counts)
             sources = timeline.sources(own, num_frames, gap)
             batches.append((self.pack_windows(num_frames, own), sources))
         result = self.run(Chain(flow, batches))
@@ -154,7 +155,3 @@ class Batcher(ABC):
             groups[index][stream] = window
             rooms[index] -= size
         return groups
-
-
-def _padded(size: int, sizes: Sequence[int]) -> int:
-    return next(padded for padded in sizes if padded >= size) if sizes else size

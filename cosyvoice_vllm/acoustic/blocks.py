@@ -34,16 +34,18 @@ class Run:
 
     @property
     def num_blocks(self) -> int:
+        """How many blocks the run computes."""
         return self.end_block - len(self.past_pages)
 
     @property
     def num_tokens(self) -> int:
+        """How many tokens the segment has so far, the prompt's included."""
         return len(self.voice.tokens) + len(self.tokens)
 
 
 @dataclass(frozen=True)
 class Span:
-    """One run, as read back from the table."""
+    """One run's rows and pages, as read back from the block table."""
 
     rows: range
     past_pages: list[int]
@@ -53,6 +55,8 @@ class Span:
 
 @dataclass(frozen=True)
 class Blocks:
+    """The block table of a batch, which tells attention and convolutions what each row sees."""
+
     table: Tensor  # [rows, PAGES + most blocks in a segment], int32
     block_tokens: int
 
@@ -67,6 +71,7 @@ class Blocks:
 
     @cached_property
     def spans(self) -> list[Span]:
+        """The table's runs. Reading them waits for the device, so no kernel does."""
         spans = []
         for first, group in groupby(self.table.tolist(), key=lambda row: row[FIRST_ROW]):
             rows = list(group)
@@ -84,8 +89,12 @@ class Blocks:
 def pack(
     runs: Sequence[Run], num_rows: int, max_blocks: int, config: FlowConfig
 ) -> tuple[NDArray[np.int32], NDArray[np.int32], NDArray[np.float32], NDArray[np.float32]]:
-    """The table, tokens, prompt mel and speaker of each row. Spare rows attend to themselves."""
-    size, width = config.block_tokens, config.block_tokens + config.lookahead_tokens
+    """Lay out the table, tokens, prompt mel and speaker of each row.
+
+    Spare rows attend only to themselves.
+    """
+    size = config.block_tokens
+    width = config.block_tokens + config.lookahead_tokens
     table = np.zeros((num_rows, PAGES + max_blocks), np.int32)
     table[:, FIRST_ROW] = np.arange(num_rows)
     table[:, NUM_VISIBLE] = 1
@@ -96,7 +105,8 @@ def pack(
 
     row = 0
     for run in runs:
-        first, past = row, len(run.past_pages)
+        first = row
+        past = len(run.past_pages)
         sequence = [*run.voice.tokens.tolist(), *run.tokens]
         for block in range(past, run.end_block):
             last = block + 1 if run.streaming else run.end_block

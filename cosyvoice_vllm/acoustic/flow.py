@@ -1,4 +1,4 @@
-"""Flow matching: a batch of token blocks to mel blocks."""
+"""Conditional flow matching, which turns a batch of token blocks into mel blocks."""
 
 import math
 from collections.abc import Callable
@@ -21,13 +21,17 @@ _NOISE_FRAMES = 15000
 
 
 class Encoder(Protocol):
+    """The network that turns speech tokens into mu, the condition of the flow."""
+
     def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
-        """[blocks, tokens with look-ahead] to mu, [blocks * frames, mels]."""
+        """Map [blocks, tokens with look-ahead] to [blocks * frames, mels]."""
 
 
 class Estimator(Protocol):
+    """The network that predicts the mel's velocity at one solver step."""
+
     def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
-        """[branches * blocks * frames, state, mu, speaker and prompt] to [the same, mels]."""
+        """Map [branches * blocks * frames, state, mu, speaker and prompt] to [the same, mels]."""
 
 
 # The number is the most blocks in a segment.
@@ -37,17 +41,19 @@ MakeEstimator = Callable[[Weights, FlowConfig, Tensor, Placement, PageStore], Es
 
 
 def start_noise(num_mels: int) -> Tensor:
-    """Upstream's fixed noise, [mels, frames]. Any other shape or device would draw other values."""
+    """Draw upstream's fixed noise, [mels, frames]. It depends on the shape and the device."""
     generator = torch.Generator().manual_seed(0)
     return torch.randn(1, num_mels, _NOISE_FRAMES, generator=generator)[0]
 
 
 def solver_times() -> Tensor:
-    """The start of each step, and the end of the last."""
+    """Compute the cosine schedule: the start of each solver step, and the end of the last."""
     return 1 - torch.cos(torch.linspace(0, 1, _NUM_STEPS + 1) * 0.5 * math.pi)
 
 
 class Flow:
+    """The encoder, and an Euler solver over the estimator with classifier-free guidance."""
+
     def __init__(
         self,
         weights: Weights,
@@ -58,7 +64,9 @@ class Flow:
         make_encoder: MakeEncoder,
         make_estimator: MakeEstimator,
     ) -> None:
-        self.config, self.ops, self.pages = config, ops, PageStore(at)
+        self.config = config
+        self.ops = ops
+        self.pages = PageStore(at)
         self.make_estimator = make_estimator
         self.encoder = make_encoder(weights, config, max_blocks, at, self.pages)
         times = solver_times()
@@ -72,14 +80,15 @@ class Flow:
         weights.check_all_taken()
 
     def __call__(self, table: Tensor, tokens: Tensor, prompt: Tensor, speakers: Tensor) -> Tensor:
-        """The arrays of `blocks.pack` to [blocks, frames, mels], in float32."""
+        """Turn the arrays of `blocks.pack` into [blocks, frames, mels], in float32."""
         blocks = Blocks(table, self.config.block_tokens)
         mu = self.encoder(self.ops, tokens, blocks)
         speakers = F.linear(F.normalize(speakers), self._speaker.weight, self._speaker.bias)
         conditions = [mu.view_as(prompt), speakers[:, None].expand_as(prompt), prompt]
 
         # The second branch is unconditional: it gets the state and zeros.
-        num_mels, guidance = self.config.num_mels, self.config.guidance
+        num_mels = self.config.num_mels
+        guidance = self.config.guidance
         inputs = mu.new_zeros(NUM_BRANCHES, *prompt.shape[:2], 4 * num_mels)
         inputs[0, :, :, num_mels:] = torch.cat(conditions, 2)
         state = self._noise[blocks.index]

@@ -11,7 +11,7 @@ from cosyvoice_vllm.checkpoint.weights import Weights
 
 @dataclass(frozen=True)
 class Linear:
-    """With several taps, a convolution that keeps the length."""
+    """A linear layer's weights, or with several taps a convolution's that keeps the length."""
 
     weight: Tensor  # [outputs, taps * inputs]
     bias: Tensor
@@ -21,10 +21,12 @@ class Linear:
 
     @property
     def num_outputs(self) -> int:
+        """The number of output channels."""
         return len(self.weight)
 
     @property
     def num_inputs(self) -> int:
+        """The number of input channels, or in a grouped convolution those of one group."""
         return self.weight.shape[1] // self.taps
 
     @property
@@ -34,15 +36,19 @@ class Linear:
 
     @property
     def behind(self) -> int:
+        """How many positions before its own an output reads."""
         return (self.taps - 1) * self.dilation - self.ahead
 
     @property
     def reach(self) -> int:
+        """How far an output reads on its wider side."""
         return max(self.ahead, self.behind)
 
 
 @dataclass(frozen=True)
 class Norm:
+    """A LayerNorm's weights."""
+
     gain: Tensor
     bias: Tensor
 
@@ -55,42 +61,48 @@ class Placement:
     dtype: torch.dtype
 
     def put(self, tensor: Tensor) -> Tensor:
+        """Copy a tensor to this device and precision."""
         return tensor.to(self.device, self.dtype, copy=True).contiguous()
 
     @property
     def exact(self) -> "Placement":
+        """The same device in float32."""
         return Placement(self.device, torch.float32)
 
     def layer(self, weight: Tensor, bias: Tensor, taps: int = 1, dilation: int = 1) -> Linear:
+        """Build a layer from a weight whose first axis is its outputs."""
         return Linear(self.put(weight.flatten(1)), self.put(bias), taps, dilation)
 
     def linear(self, weights: Weights) -> Linear:
-        """A linear layer, or a convolution whose input has its taps side by side."""
+        """Build a linear layer, or a convolution whose input has its taps side by side."""
         weight = weights.weight()
         return self.layer(weight.transpose(1, -1), weights.bias())
 
     def conv(self, weights: Weights, dilation: int = 1, taps_ahead: int | None = None) -> Linear:
+        """Build a convolution of stride 1."""
         weight = weights.weight()
         layer = self.layer(weight.transpose(1, 2), weights.bias(), weight.shape[2], dilation)
         return replace(layer, taps_ahead=taps_ahead)
 
     def norm(self, weights: Weights, scale: float = 1.0) -> Norm:
+        """Build a LayerNorm whose output is multiplied by `scale`."""
         return Norm(self.put(weights.weight() * scale), self.put(weights.bias() * scale))
 
     def after_norm(self, norm: Weights, weight: Tensor, bias: Tensor) -> Linear:
-        """A linear layer that takes over the gain and bias of the LayerNorm before it."""
+        """Build a linear layer that takes over the gain and bias of the LayerNorm before it."""
         return self.layer(weight * norm.weight(), bias + weight @ norm.bias())
 
     def upsampling(self, weight: Tensor, bias: Tensor, stride: int) -> Linear:
-        """A transposed convolution that writes the `stride` outputs of a position side by side."""
+        """Build a transposed convolution, with a position's `stride` outputs side by side."""
         phases = _phases(weight, stride, (weight.shape[2] - stride) // 2)  # [in, out, taps, stride]
         weight = phases.flip(2).permute(3, 1, 2, 0).flatten(0, 1)
         return self.layer(weight, bias.repeat(stride), phases.shape[2])
 
     def repeating(self, weight: Tensor, bias: Tensor, stride: int) -> Linear:
-        """A causal convolution over each position repeated `stride` times, written side by side.
+        """Build nearest-neighbour upsampling and a causal convolution as one layer.
 
-        The taps that meet copies of the same position are summed.
+        A position's `stride` outputs lie side by side, and the taps that meet copies of the same
+        position are summed.
         """
         width = weight.shape[2]
         # The position that each tap reads for each of the outputs, from the earliest one on.
@@ -100,7 +112,7 @@ class Placement:
         return replace(self.layer(folded, bias.repeat(stride), reads.shape[2]), taps_ahead=0)
 
     def downsampling(self, weight: Tensor, bias: Tensor, stride: int, padding: int) -> Linear:
-        """A strided convolution that reads `stride` positions side by side."""
+        """Build a strided convolution that reads `stride` positions side by side."""
         phases = _phases(weight, stride, padding)  # [out, in, taps, stride]
         return self.layer(phases.permute(0, 2, 3, 1), bias, phases.shape[2])
 

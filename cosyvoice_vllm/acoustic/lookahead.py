@@ -13,8 +13,10 @@ _SLOPE = 0.01
 
 
 class Lookahead:
+    """Embeds the tokens, and convolves each with the next three and then the two before."""
+
     def __init__(self, weights: Weights, table: Tensor, at: Placement, pages: PageStore) -> None:
-        """`table` holds each token's embedding."""
+        """Build the layer. `table` holds each token's embedding."""
         self._table = at.put(F.pad(table, (0, 0, 0, -NO_TOKEN)))  # NO_TOKEN selects the last row
         self._ahead = at.linear(weights / "conv1")
         self._back = at.linear(weights / "conv2")
@@ -22,7 +24,7 @@ class Lookahead:
         self._slot = pages.reserve(1, TAIL, self._ahead.num_outputs)
 
     def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
-        """[blocks, tokens with look-ahead] to [blocks * tokens, width]."""
+        """Map [blocks, tokens with look-ahead] to [blocks * tokens, width]."""
         size = blocks.block_tokens
         embedded = self._table[tokens]
         ahead = embedded.unfold(1, tokens.shape[1] - size + 1, 1).transpose(2, 3)

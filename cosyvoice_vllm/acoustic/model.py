@@ -4,29 +4,43 @@ import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cosyvoice_vllm.acoustic.batching import AcousticSpec, Batcher
-from cosyvoice_vllm.acoustic.flow import Flow
-from cosyvoice_vllm.acoustic.graphs import Arrays, Chain, ChainResult, GraphRunner, Lane, Runner
-from cosyvoice_vllm.acoustic.hift.vocoder import Vocoder
+from cosyvoice_vllm.acoustic.flow import Flow, MakeEncoder, MakeEstimator
+from cosyvoice_vllm.acoustic.hift.vocoder import Design, Vocoder
 from cosyvoice_vllm.acoustic.layers import Placement
-from cosyvoice_vllm.acoustic.networks import Networks
 from cosyvoice_vllm.acoustic.onednn import cpu_ops
 from cosyvoice_vllm.acoustic.ops import Ops
+from cosyvoice_vllm.acoustic.runners import Arrays, Chain, ChainResult, GraphRunner, Runner
 from cosyvoice_vllm.acoustic.stream import Geometry
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.checkpoint.weights import Weights
 from cosyvoice_vllm.core.errors import ConfigurationError, CosyVoiceError
+from cosyvoice_vllm.gpu.graphs import GraphPool
 
 _BLOCK_COUNTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 18, 21, 24, 28, 32, 37, 42, 48, 55, 63)
 _FRAME_COUNTS = (32, 64, 96, 128, 192, 256, 384, 512, 640, 768, 1024, 1280, 1536)
 _CPU_FRAMES = 512  # longer timelines fall out of a CPU's caches and take more memory
 
 
+class Networks(NamedTuple):
+    """The parts in which a model family's flow and vocoder differ from another's.
+
+    All are written against `ops.Ops`, with launches that depend on shapes alone.
+    """
+
+    make_encoder: MakeEncoder
+    make_estimator: MakeEstimator
+    vocoder_design: type[Design]
+
+
 class AcousticModel(Batcher):
+    """Runs the flow and the vocoder in this process: as CUDA graphs on a GPU, else eagerly."""
+
     def __init__(
         self,
         folder: ModelFolder,
@@ -37,14 +51,15 @@ class AcousticModel(Batcher):
         *,
         pad: bool = False,
     ) -> None:
-        """`max_blocks` bounds a segment, prompt included, and a batch. The vocoder has the
-        flow's `dtype` unless it is given one.
+        """Load the weights. The vocoder has the flow's `dtype` unless it is given one.
 
-        `pad` gives a CPU the padded flow batches and long timelines that a GPU always has.
+        `max_blocks` bounds a segment, prompt included, and a batch. `pad` gives a CPU the padded
+        flow batches and long timelines that a GPU always has.
         """
-        self.config, self.placement = folder.config, Placement(device, dtype)
+        self.config = folder.config
+        self.placement = Placement(device, dtype)
         is_gpu = device.type == "cuda"
-        self._lane = Lane(device) if is_gpu else None
+        self._graph_pool = GraphPool(torch.cuda.Stream(device, priority=-1)) if is_gpu else None
         ops = _triton_ops(device) if is_gpu else cpu_ops(dtype)
         reserved = torch.cuda.memory_reserved(device) if is_gpu else 0
         networks: Networks = pkgutil.resolve_name(folder.family.networks)
@@ -53,12 +68,19 @@ class AcousticModel(Batcher):
             design = networks.vocoder_design(Placement(device, vocoder_dtype or dtype))
             self.vocoder = Vocoder(weights, self.config.vocoder, design, ops)
         with _reading(flow_file) as weights:
-            parts = networks.make_encoder, networks.make_estimator
-            self.flow = Flow(weights, self.config.flow, max_blocks, self.placement, ops, *parts)
+            self.flow = Flow(
+                weights,
+                self.config.flow,
+                max_blocks,
+                self.placement,
+                ops,
+                networks.make_encoder,
+                networks.make_estimator,
+            )
         self._pages = self.flow.pages
         geometry = Geometry(
             gap=self.vocoder.gap,
-            **networks.vocoder_context(self.vocoder)._asdict(),
+            **design.context(self.vocoder)._asdict(),
             pitch_reach=self.vocoder.source.pitch_behind,
             frame_samples=self.config.vocoder.frame_samples,
             num_mels=self.config.flow.num_mels,
@@ -78,7 +100,8 @@ class AcousticModel(Batcher):
 
     def start(self, num_pages: int) -> None:
         self._pages.allocate(num_pages)
-        block_counts, frame_counts = self.spec.block_counts, self.spec.frame_counts
+        block_counts = self.spec.block_counts
+        frame_counts = self.spec.frame_counts
         self._run_flow = self._runner(lambda *a: [self.flow(*a)], block_counts, self.pack_runs)
         self._run_vocoder = self._runner(self.vocoder, frame_counts, self.pack_windows)
 
@@ -86,11 +109,11 @@ class AcousticModel(Batcher):
         return self._run_flow.then(self._run_vocoder, chain)
 
     def run_queued(self, chain: Chain) -> ChainResult:
-        """`run` without a wait between the networks, for a thread that shares its interpreter."""
+        """Do as `run`, with no wait between the networks, to spare a shared interpreter."""
         return self._run_flow.queue(self._run_vocoder, chain)
 
     def close(self) -> None:
-        """Its memory goes with the last reference to it."""
+        """Do nothing: the memory goes with the last reference to the model."""
 
     def _runner(
         self,
@@ -98,14 +121,14 @@ class AcousticModel(Batcher):
         sizes: Sequence[int],
         make_empty_batch: Callable[[int], Arrays],
     ) -> Runner:
-        if self._lane is not None:
-            return GraphRunner(function, self._lane, sizes, make_empty_batch)
-        return Runner(function, self.placement.device, sizes)
+        if self._graph_pool is not None:
+            return GraphRunner(function, self._graph_pool, sizes, make_empty_batch)
+        return Runner(function, self.placement.device)
 
 
 @contextmanager
 def _reading(file: Path) -> Iterator[Weights]:
-    """The file's tensors. Whatever goes wrong with their shapes is then blamed on the file."""
+    """Open a file's tensors, and blame it for whatever then goes wrong with their shapes."""
     weights = Weights(file)
     try:
         yield weights

@@ -19,8 +19,8 @@ import numpy as np
 import torch
 
 from cosyvoice_vllm.acoustic.batching import Batcher
-from cosyvoice_vllm.acoustic.graphs import Chain, ChainResult
 from cosyvoice_vllm.acoustic.model import AcousticModel
+from cosyvoice_vllm.acoustic.runners import Chain, ChainResult
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.errors import CosyVoiceError, EngineError
 
@@ -31,6 +31,8 @@ _CONNECT_SECONDS = 120
 
 
 class RemoteModel(Batcher):
+    """A proxy for an `AcousticModel` in another process. Batches are packed on this side."""
+
     def __init__(
         self,
         start_thread: Callable[[Callable[[str], None], str], None],
@@ -40,13 +42,14 @@ class RemoteModel(Batcher):
         max_blocks: int,
         vocoder_dtype: torch.dtype | None = None,
     ) -> None:
-        """`start_thread` runs a function and its argument in the other process."""
+        """Load the model there. `start_thread` runs a function and its argument in that process."""
         # Only this user can enter the folder. It is not under TMPDIR, which may be too long.
         with (
             TemporaryDirectory(prefix="cosyvoice-", dir="/tmp") as private,
             socket.socket(socket.AF_UNIX) as listener,
         ):
-            listener.bind(path := str(Path(private) / "acoustic"))
+            path = str(Path(private) / "acoustic")
+            listener.bind(path)
             listener.listen(1)
             listener.settimeout(_CONNECT_SECONDS)
             start_thread(serve, path)
@@ -61,7 +64,7 @@ class RemoteModel(Batcher):
         return self._call("run_queued", chain)
 
     def close(self) -> None:
-        """This also ends a call that is under way."""
+        """Close the socket, which also ends a call that is under way."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._socket.close()
@@ -87,7 +90,8 @@ def serve(path: str) -> None:
             result: object
             try:
                 if method == "load":
-                    result = (model := AcousticModel(*arguments)).spec
+                    model = AcousticModel(*arguments)
+                    result = model.spec
                 else:
                     result = getattr(model, method)(*arguments)
             except CosyVoiceError as error:
@@ -99,11 +103,12 @@ def serve(path: str) -> None:
 
 
 def _send(connection: socket.socket, message: object) -> None:
-    """Large arrays follow the pickle as they are, so the interpreter never copies them."""
+    """Send a message. Large arrays follow the pickle as they are, and so are never copied."""
     large: list[memoryview] = []
 
     def is_small(buffer: pickle.PickleBuffer) -> bool:
-        if (raw := buffer.raw()).nbytes > _SMALL_BYTES:
+        raw = buffer.raw()
+        if raw.nbytes > _SMALL_BYTES:
             large.append(raw)
         return raw.nbytes <= _SMALL_BYTES
 
@@ -121,10 +126,12 @@ def _receive(connection: socket.socket) -> Any:
 
 
 def _read(connection: socket.socket, size: int) -> memoryview:
-    """In one system call. `multiprocessing` would wait for the interpreter after every 200 kB."""
-    data, done = np.empty(size, np.uint8).data, 0
+    """Read in one system call. `multiprocessing` would wait for the GIL after every 200 kB."""
+    data = np.empty(size, np.uint8).data
+    done = 0
     while done < size:
-        if not (count := connection.recv_into(data[done:], 0, socket.MSG_WAITALL)):
+        count = connection.recv_into(data[done:], 0, socket.MSG_WAITALL)
+        if not count:
             raise ConnectionResetError
         done += count
     return data

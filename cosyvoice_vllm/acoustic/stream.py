@@ -14,7 +14,7 @@ _EAGER_FRAMES = 25
 
 @dataclass(frozen=True)
 class Geometry:
-    """What those who cut and pack windows need to know of the vocoder. In frames."""
+    """The vocoder's receptive field and sizes, in frames, by which windows are cut and packed."""
 
     gap: int  # of silence, which keeps any one layer from reading across to the next window
     behind: int  # that a frame's samples depend on, given the phase
@@ -29,9 +29,11 @@ class VocoderStream:
     """Cuts a growing mel into overlapping windows whose middles join into the one-shot waveform."""
 
     def __init__(self, geometry: Geometry, max_frames: int, is_eager: bool) -> None:
-        self._geometry, self._anchor = geometry, geometry.pitch_reach
+        self._geometry = geometry
+        self._anchor = geometry.pitch_reach
         self._frame_samples = geometry.frame_samples
-        self._max_frames, self._is_eager = max_frames, is_eager
+        self._max_frames = max_frames
+        self._is_eager = is_eager
         self._mel: NDArray[np.float32] = np.zeros((0, geometry.num_mels), np.float32)
         self._position = 0  # of self._mel[0] in the segment
         self._num_done = 0  # frames of self._mel whose samples have been returned
@@ -41,18 +43,19 @@ class VocoderStream:
         self.decoded: tuple[NDArray[np.float32], NDArray[np.int64]] | None = None
 
     def push(self, mel: NDArray[np.float32], is_last: bool) -> None:
+        """Append mel frames. `is_last` says that the segment ends with them."""
         self._mel = np.concatenate([self._mel, mel])
         self._is_complete = is_last
 
     def window(self) -> Window | None:
-        """What to decode next, if that would give new samples."""
+        """Return the window to decode next, or None if it would give no new samples."""
         if self._num_ready() <= self._num_done:
             return None
         anchor = self._anchor if self._position else 0
         return Window(self._mel[: self._max_frames], self._position, anchor, self._phase)
 
     def window_after(self, fresh: range, is_last: bool) -> Window | None:
-        """What `window` will be once these frames of the flow's batch have been pushed."""
+        """Return what `window` will be once these frames of the flow's batch have been pushed."""
         later = copy(self)
         later.push(np.zeros((len(fresh), self._mel.shape[1]), np.float32), is_last)
         window = later.window()
@@ -61,7 +64,8 @@ class VocoderStream:
     def advance(self) -> NDArray[np.float32]:
         """Move past the `decoded` window, and return its new samples."""
         assert self.decoded is not None
-        (samples, phases), self.decoded = self.decoded, None
+        samples, phases = self.decoded
+        self.decoded = None
         end = self._num_ready()
         new = samples[self._num_done * self._frame_samples : end * self._frame_samples]
         num_dropped = max(0, end - self._geometry.behind)
@@ -69,7 +73,8 @@ class VocoderStream:
             self._phase = int(phases[num_dropped + self._anchor])
         self._mel = self._mel[num_dropped:]
         self._position += num_dropped
-        self._num_done, self._is_eager = end - num_dropped, False
+        self._num_done = end - num_dropped
+        self._is_eager = False
         return new
 
     def _num_ready(self) -> int:
@@ -82,7 +87,7 @@ class VocoderStream:
 
 @dataclass(frozen=True)
 class Sink:
-    """The stream that a run's new frames will be pushed to, just as they are."""
+    """The vocoder stream that takes a run's new frames, so that both can run in one pass."""
 
     stream: VocoderStream
     num_old: int  # frames at the run's start that the stream has had, or that are the prompt's

@@ -7,15 +7,17 @@ from numpy.typing import NDArray
 
 
 class Stretcher:
-    """Takes a segment's mel in pieces. The result does not depend on where they were cut."""
+    """Resamples a segment's mel in time, piece by piece, wherever the pieces are cut."""
 
     def __init__(self, speed: float, is_whole: bool) -> None:
-        """A mel that arrives whole is fitted end to end, as upstream fits it."""
-        self._speed, self._is_whole = speed, is_whole
+        """Start a segment. With `is_whole`, its mel is fitted end to end, as upstream fits it."""
+        self._speed = speed
+        self._is_whole = is_whole
         self._kept: list[NDArray[np.float32]] = []
         self._num_dropped = self._num_out = 0
 
     def push(self, mel: NDArray[np.float32], is_last: bool) -> NDArray[np.float32]:
+        """Take the next frames, and return the stretched frames that they complete."""
         if self._speed == 1:
             return mel
         mel = np.concatenate([*self._kept, mel])

@@ -18,6 +18,8 @@ START, END, POSITION, ANCHOR, ANCHOR_PHASE = range(5)
 
 @dataclass(frozen=True)
 class Window:
+    """The mel frames from which the vocoder makes one piece of audio, with their context."""
+
     mel: NDArray[np.float32]  # [frames, mels]
     position: int = 0  # of its first frame in the segment
     anchor: int = 0  # the frame of the window that starts at the phase `anchor_phase`
@@ -26,6 +28,8 @@ class Window:
 
 
 class Timeline:
+    """The frame table of a vocoder batch, which says where each window starts and ends."""
+
     def __init__(self, table: Tensor) -> None:
         self.table = table  # [frames, 5], int64
         self.is_inside = torch.arange(len(table), device=table.device) < table[:, END]
@@ -34,18 +38,21 @@ class Timeline:
         return len(self.table)
 
     def mask(self, per_frame: int) -> Tensor:
+        """Mark the positions inside a window, at `per_frame` positions for each frame."""
         return self.is_inside[:, None].expand(-1, per_frame).contiguous().flatten()
 
     def bounds(self, per_frame: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Each position, and the start and end of its window, all as [frames, per_frame]."""
+        """Return each position, and the start and end of its window, as [frames, per_frame]."""
         positions = torch.arange(len(self) * per_frame, device=self.table.device)
-        start, end = self.table[:, START, None], self.table[:, END, None]
+        start = self.table[:, START, None]
+        end = self.table[:, END, None]
         return positions.view(-1, per_frame), start * per_frame, end * per_frame
 
 
 def pack(
     windows: Sequence[Window], num_frames: int, gap: int, num_mels: int
 ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """Lay the windows out end to end, and return their mel and the frame table."""
     mel = np.zeros((num_frames, num_mels), np.float32)
     table = np.zeros((num_frames, 5), np.int64)
     start = 0
@@ -59,8 +66,9 @@ def pack(
 
 
 def sources(windows: Sequence[Window], num_frames: int, gap: int) -> NDArray[np.int64]:
-    """For each frame of what `pack` makes: the frame of the flow's batch that fills it, or -1."""
-    result, end = np.full(num_frames, -1), 0
+    """List, for each frame that `pack` makes, the flow's frame that fills it, or -1."""
+    result = np.full(num_frames, -1)
+    end = 0
     for window in windows:
         end += len(window.mel)
         result[end - len(window.fresh) : end] = np.arange(window.fresh.start, window.fresh.stop)

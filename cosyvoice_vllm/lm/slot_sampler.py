@@ -1,11 +1,14 @@
 """Sampling for an engine that keeps each request's tokens in a slot on the device."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from cosyvoice_vllm.checkpoint.config import SamplingConfig
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS
+from cosyvoice_vllm.gpu.graphs import Graph, GraphPool, padded_size
 from cosyvoice_vllm.lm.backend import LmRequest, Rule
 from cosyvoice_vllm.lm.sampling import model_rule, random_numbers, recent_tokens, sample
 
@@ -16,12 +19,17 @@ _MAX_DRAWS = MAX_SEGMENT_TOKENS + 1  # scoring forces the end token too
 
 
 class SlotSampler:
-    """It never waits for the device. On a GPU a step is one CUDA graph, not dozens of launches."""
+    """Samples each slot's next token without waiting for the device.
+
+    On a GPU a step is one CUDA graph, in place of dozens of launches.
+    """
 
     def __init__(self, config: SamplingConfig, num_outputs: int, token_ids: Tensor) -> None:
-        """`token_ids` is the engine's own [slots, positions], which it keeps up to date."""
-        self._config, self._token_ids = config, token_ids
-        num_slots, device = len(token_ids), token_ids.device
+        """Allocate the tables. `token_ids` is the engine's own live [slots, positions]."""
+        self._config = config
+        self._token_ids = token_ids
+        num_slots = len(token_ids)
+        device = token_ids.device
         self._first_draw = _HISTORY + config.window
         shape = num_slots, self._first_draw + _MAX_DRAWS
         self._table = torch.zeros(shape, dtype=torch.float64, device=device)
@@ -30,11 +38,12 @@ class SlotSampler:
         self._slots, self._positions, self._tokens = (
             torch.zeros(num_slots, dtype=torch.int64, device=device) for _ in range(3)
         )
-        self._graphs: dict[int, torch.cuda.CUDAGraph] = {}
+        self._graphs: dict[int, Graph[None]] = {}
         if device.type == "cuda":
             self._capture()
 
     def assign(self, slot: int, request: LmRequest) -> None:
+        """Give a slot to a request, and upload its rule, history and random numbers."""
         head = [
             len(request.prompt),
             request.min_tokens,
@@ -48,19 +57,23 @@ class SlotSampler:
     def __call__(
         self, logits: Tensor, slots: Tensor, positions: Tensor, are_plain: bool = True
     ) -> Tensor:
-        """`positions` are those of each row's last input token. The graph is for plain requests."""
+        """Sample one token for each row, whose last input token is at `positions`.
+
+        The graph serves only where all requests are plain, with no rule of their own.
+        """
         size = len(logits)
         self._logits[:size] = logits
         self._slots[:size] = slots
         self._positions[:size] = positions
         if self._graphs and are_plain:
-            self._graphs[self._padded(size)].replay()
+            self._graphs[padded_size(size, self._graphs)].replay()
         else:
             self._step(size, are_plain)
         return self._tokens[:size]
 
     def _step(self, size: int, are_plain: bool = True) -> None:
-        slots, ends = self._slots[:size, None], self._positions[:size, None] + 1
+        slots = self._slots[:size, None]
+        ends = self._positions[:size, None] + 1
         head = self._table[self._slots[:size], : self._first_draw].long()
         # Negative while a long prompt is still being fed; what is sampled then is thrown away.
         made = (ends - head[:, _PROMPT_LENGTH, None]).clamp(0, _MAX_DRAWS - 1)
@@ -76,13 +89,8 @@ class SlotSampler:
             None if are_plain else self._table[self._slots[:size], _RULE:_HISTORY],
         )
 
-    def _padded(self, size: int) -> int:
-        return min(1 << (size - 1).bit_length(), len(self._table))
-
     def _capture(self) -> None:
-        pool = torch.cuda.graph_pool_handle()
-        for size in sorted({self._padded(n + 1) for n in range(len(self._table))}, reverse=True):
-            self._step(size)
-            self._graphs[size] = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self._graphs[size], pool):
-                self._step(size)
+        num_slots = len(self._table)
+        sizes = [min(2**power, num_slots) for power in range(num_slots.bit_length() + 1)]
+        pool = GraphPool(torch.cuda.Stream(self._table.device))
+        self._graphs = pool.capture(lambda size: partial(self._step, size), sizes)

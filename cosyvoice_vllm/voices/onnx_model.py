@@ -15,7 +15,8 @@ from cosyvoice_vllm.core.errors import ConfigurationError, EngineError, ModelFol
 
 logger = logging.getLogger(__name__)
 
-_CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_CUDA = "CUDAExecutionProvider"
+_CPU = "CPUExecutionProvider"
 _MAX_THREADS = 4
 _LEAST_WORKSPACE = 512 << 20
 

@@ -88,7 +88,7 @@ def launch_vocoder(ops, dtype):
 
 def launch_lm(ops, dtype):
     cache = empty(9, 32, 2, 2, 64, dtype=dtype)
-    for count in lm_kernels.tiles.QUERIES:
+    for count in lm_kernels.PROJECTION_TILES:
         tables = (empty(count, width, dtype=torch.int64) for width in (3, 22, 128))
         batch = Batch(*tables, empty(count, 8, dtype=torch.float64))
         x, qkv = empty(count, 896, dtype=dtype), layer(1152, 896, dtype)

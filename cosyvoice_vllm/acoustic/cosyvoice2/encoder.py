@@ -18,6 +18,8 @@ _LAYER_EPS = 1e-12
 
 
 class Encoder:
+    """A transformer over the tokens, an upsampling by two, and a transformer over the frames."""
+
     def __init__(
         self, flow: Weights, config: FlowConfig, max_blocks: int, at: Placement, pages: PageStore
     ) -> None:
@@ -55,7 +57,7 @@ class Encoder:
         return ops.linear(self.hidden(ops, tokens, blocks), self._project)
 
     def hidden(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
-        """[blocks, tokens with look-ahead] to [blocks * frames, width]."""
+        """Map [blocks, tokens with look-ahead] to hidden states, [blocks * frames, width]."""
         x = self._lookahead(ops, tokens, blocks)
         width = x.shape[1]
         for layer in self._token_layers:
@@ -70,11 +72,15 @@ class Encoder:
 
 
 class _Layer:
+    """A pre-norm transformer layer with relative positions."""
+
     def __init__(
         self, weights: Weights, length: int, max_blocks: int, at: Placement, pages: PageStore
     ) -> None:
-        attention, forward = weights / "self_attn", weights / "feed_forward"
-        content_bias, position_bias = attention.take("pos_bias_u"), attention.take("pos_bias_v")
+        attention = weights / "self_attn"
+        forward = weights / "feed_forward"
+        content_bias = attention.take("pos_bias_u")
+        position_bias = attention.take("pos_bias_v")
         heads, size = content_bias.shape
         q, k, v = (attention / f"linear_{name}" for name in "qkv")
         self._qkv = at.after_norm(
@@ -92,7 +98,8 @@ class _Layer:
         widen = forward / "w_1"
         self._widen = at.after_norm(weights / "norm_ff", widen.weight(), widen.bias())
         self._narrow = at.linear(forward / "w_2")
-        self._pages, self._slot = pages, pages.reserve(1, heads, 2, length, size)
+        self._pages = pages
+        self._slot = pages.reserve(1, heads, 2, length, size)
 
     def __call__(self, ops: Ops, x: Tensor, blocks: Blocks) -> Tensor:
         qkv = ops.norm_linear(x, self._qkv, eps=_LAYER_EPS)

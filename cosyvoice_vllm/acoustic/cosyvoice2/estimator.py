@@ -17,21 +17,29 @@ class _Context:
     """What every part of the estimator is built from. Each solver step has its own cache."""
 
     def __init__(self, config: FlowConfig, times: Tensor, at: Placement, pages: PageStore) -> None:
-        self.config, self.times, self.at, self.pages = config, times, at, pages
+        self.config = config
+        self.times = times
+        self.at = at
+        self.pages = pages
 
     def reserve(self, *shape: int) -> list[int]:
         return [self.pages.reserve(NUM_BRANCHES, *shape) for _ in self.times]
 
 
 class Estimator:
+    """Matcha-TTS's U-Net, made causal: stages of a ResNet unit and transformer layers."""
+
     def __init__(
         self, weights: Weights, config: FlowConfig, times: Tensor, at: Placement, pages: PageStore
     ) -> None:
         context = _Context(config, _embed_times(weights / "time_mlp", times), at, pages)
-        down, up = weights / "down_blocks.0", weights / "up_blocks.0"
-        self._down, self._down_conv = _Stage(down, context), _CausalConv(down / 2, context)
+        down = weights / "down_blocks.0"
+        up = weights / "up_blocks.0"
+        self._down = _Stage(down, context)
+        self._down_conv = _CausalConv(down / 2, context)
         self._middle = [_Stage(stage, context) for stage in (weights / "mid_blocks").children()]
-        self._up, self._up_conv = _Stage(up, context), _CausalConv(up / 2, context)
+        self._up = _Stage(up, context)
+        self._up_conv = _CausalConv(up / 2, context)
         self._final = _Unit(weights / "final_block", context)
         self._project = at.linear(weights / "final_proj")
 
@@ -46,7 +54,8 @@ class Estimator:
 
 
 def _embed_times(weights: Weights, times: Tensor) -> Tensor:
-    first, second = weights / "linear_1", weights / "linear_2"
+    first = weights / "linear_1"
+    second = weights / "linear_2"
     half = first.weight().shape[1] // 2
     frequencies = 10000 ** (-torch.arange(half, dtype=torch.float64) / (half - 1))
     angles = 1000 * times.double()[:, None] * frequencies
@@ -57,7 +66,8 @@ def _embed_times(weights: Weights, times: Tensor) -> Tensor:
 
 class _CausalConv:
     def __init__(self, weights: Weights, context: _Context) -> None:
-        self._layer, self._pages = context.at.linear(weights), context.pages
+        self._layer = context.at.linear(weights)
+        self._pages = context.pages
         self._slots = context.reserve(TAIL, self._layer.weight.shape[1] // (TAIL + 1))
 
     def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
@@ -77,7 +87,8 @@ class _Unit:
 
 class _Layer:
     def __init__(self, weights: Weights, context: _Context) -> None:
-        at, heads = context.at, context.config.estimator_heads
+        at = context.at
+        heads = context.config.estimator_heads
         qkv = torch.cat([weights.take(f"attn1.to_{name}.weight") for name in "qkv"])
         self._qkv = at.after_norm(weights / "norm1", qkv, torch.zeros(len(qkv)))
         self._out = at.linear(weights / "attn1.to_out.0")
@@ -95,7 +106,8 @@ class _Layer:
 
 class _Stage:
     def __init__(self, weights: Weights, context: _Context) -> None:
-        residual, time = weights / 0, weights / "0.mlp.1"
+        residual = weights / 0
+        time = weights / "0.mlp.1"
         self._shifts = context.at.put(F.linear(context.times, time.weight(), time.bias()))
         self._first = _Unit(residual / "block1", context)
         self._second = _Unit(residual / "block2", context)

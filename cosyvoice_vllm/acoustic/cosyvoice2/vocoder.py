@@ -4,14 +4,18 @@ import torch
 from torch import Tensor
 
 from cosyvoice_vllm.acoustic.hift.source import Source
-from cosyvoice_vllm.acoustic.hift.vocoder import Design
+from cosyvoice_vllm.acoustic.hift.vocoder import Context, Design, Vocoder
 from cosyvoice_vllm.acoustic.layers import Linear, Placement
 from cosyvoice_vllm.acoustic.timeline import Timeline
 from cosyvoice_vllm.checkpoint.config import VocoderConfig
 from cosyvoice_vllm.checkpoint.weights import Weights
 
+_EAGER_AHEAD = 8  # frames, at which a first chunk's last one is off by about 0.5%
+
 
 class Centred(Design):
+    """CosyVoice2's vocoder, whose convolutions read as far ahead as behind."""
+
     taps_ahead = None
 
     def source(self, weights: Weights, config: VocoderConfig) -> Source:
@@ -25,6 +29,10 @@ class Centred(Design):
 
     def down_padding(self, stride: int) -> int:
         return stride // 2
+
+    def context(self, vocoder: Vocoder) -> Context:
+        frames = vocoder.frames_behind(source_spread=vocoder.config.frame_samples // 2)
+        return Context(behind=frames, ahead=frames, eager_ahead=_EAGER_AHEAD)
 
 
 class _GlidingSource(Source):

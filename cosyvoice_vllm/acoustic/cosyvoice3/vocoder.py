@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from cosyvoice_vllm.acoustic.hift.source import Source
-from cosyvoice_vllm.acoustic.hift.vocoder import Design
+from cosyvoice_vllm.acoustic.hift.vocoder import Context, Design, Vocoder
 from cosyvoice_vllm.acoustic.layers import Linear, Placement
 from cosyvoice_vllm.acoustic.timeline import Timeline
 from cosyvoice_vllm.checkpoint.config import VocoderConfig
@@ -15,7 +15,7 @@ _DRAWN_BEFORE_NOISE = 5_052_970
 
 
 class Causal(Design):
-    """Only the two convolutions that read the mel look ahead, and they look nowhere else."""
+    """CosyVoice3's vocoder, in which only the two convolutions that read the mel look ahead."""
 
     taps_ahead = 0
 
@@ -33,6 +33,11 @@ class Causal(Design):
 
     def down_padding(self, stride: int) -> int:
         return stride - 1
+
+    def context(self, vocoder: Vocoder) -> Context:
+        # The Fourier transforms read a few samples ahead, which takes one more frame.
+        ahead = max(vocoder.pre.ahead, vocoder.source.pitch_ahead) + 1
+        return Context(vocoder.frames_behind(source_spread=0), ahead, eager_ahead=ahead)
 
 
 def _looking_ahead(weights: Weights, at: Placement) -> Linear:

@@ -1,1 +1,1 @@
-"""The HiFT vocoder. A generation says how its convolutions are padded and its sines drawn."""
+"""The HiFT vocoder. A model family says how its convolutions are padded and its sines drawn."""

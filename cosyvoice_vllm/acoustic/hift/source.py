@@ -19,15 +19,19 @@ _NOISE_FRAMES = 2048
 
 
 class Source(ABC):
+    """The pitch predictor, and the harmonic-plus-noise source (NSF) that its pitch drives."""
+
     def __init__(
         self, weights: Weights, config: VocoderConfig, at: Placement, convs: Sequence[Linear]
     ) -> None:
-        """`convs` are the pitch predictor's, in the precision that it is to run in."""
-        self._config, self._convs = config, convs
+        """Build the source. `convs` are the pitch predictor's, in the precision it is to have."""
+        self._config = config
+        self._convs = convs
         pitch_at = Placement(at.device, convs[0].weight.dtype)
         self._classifier = pitch_at.linear(weights / "f0_predictor.classifier")
         self._mix = at.exact.linear(weights / "m_source.l_linear")
-        num_harmonics, samples = self._mix.num_inputs, config.frame_samples
+        num_harmonics = self._mix.num_inputs
+        samples = config.frame_samples
         # The noise is tied to the position in a segment, and repeats after _NOISE_FRAMES.
         self._noise = at.exact.put(torch.zeros(_NOISE_FRAMES, samples))
         self.set_noise(self.draw_noise(_NOISE_FRAMES * samples, num_harmonics))
@@ -36,31 +40,34 @@ class Source(ABC):
     @staticmethod
     @abstractmethod
     def draw_noise(num_samples: int, num_harmonics: int) -> Tensor:
-        """The same values at every call."""
+        """Draw the source's noise, with the same values at every call."""
 
     @abstractmethod
     def _cycles(self, middle: Tensor, per_sample: Tensor, timeline: Timeline) -> Tensor:
-        """The phases of [frames, samples or 1, harmonics].
+        """Compute the phases, as [frames, samples or 1, harmonics].
 
         `middle` has those in the middle of each frame, and `per_sample` the frames' pitch.
         """
 
     @property
     def pitch_behind(self) -> int:
+        """How many earlier frames a frame's pitch depends on."""
         return sum(conv.behind for conv in self._convs)
 
     @property
     def pitch_ahead(self) -> int:
+        """How many later frames a frame's pitch depends on."""
         return sum(conv.ahead for conv in self._convs)
 
     def set_noise(self, noise: Tensor) -> None:
-        """[samples, harmonics] from a segment's start. Only its mix ever matters."""
+        """Replace the noise with [samples, harmonics], counted from a segment's start."""
         mixed = noise.float() @ self._mix.weight[0].cpu()
         self._noise.view(-1)[: len(mixed)] = mixed.to(self._noise.device)
 
     def pitch(self, mel: Tensor, timeline: Timeline) -> Tensor:
-        """In Hz, one for each frame."""
-        x, is_inside = mel.to(self._classifier.weight.dtype), timeline.is_inside
+        """Predict each frame's pitch, in Hz."""
+        x = mel.to(self._classifier.weight.dtype)
+        is_inside = timeline.is_inside
         for conv in self._convs:
             taps = F.pad(x, (0, 0, conv.behind, conv.ahead)).unfold(0, conv.taps, 1)
             x = F.linear(taps.transpose(1, 2).flatten(1), conv.weight, conv.bias)
@@ -69,8 +76,9 @@ class Source(ABC):
         return pitch.float().abs().where(is_inside, 0)
 
     def __call__(self, pitch: Tensor, timeline: Timeline) -> tuple[Tensor, Tensor]:
-        """The samples, and the phase at which each frame starts, for a later window's anchor."""
-        config, table = self._config, timeline.table
+        """Return the excitation, and each frame's starting phase for a later window's anchor."""
+        config = self._config
+        table = timeline.table
         per_sample = pitch.double() / config.sample_rate
         advance = ((per_sample * config.frame_samples).frac() * _CYCLE).long()
         total = advance.cumsum(0) - advance

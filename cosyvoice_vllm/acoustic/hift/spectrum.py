@@ -15,10 +15,14 @@ _ALIGNMENT = 16
 
 
 class Spectrum:
-    """A window has one column more than its frames make. That column lies in the gap after it."""
+    """The STFT and its inverse, for every window of a timeline.
+
+    A window has one column more than its frames make. That column lies in the gap after it.
+    """
 
     def __init__(self, config: VocoderConfig, at: Placement) -> None:
-        self._size, self._hop = config.n_fft, config.hop
+        self._size = config.n_fft
+        self._hop = config.hop
         self._bins = config.n_fft // 2 + 1
         self.per_frame = config.frame_samples // config.hop
         # Real parts, imaginary parts, then zeros up to a width that GPUs load quickly.
@@ -35,19 +39,22 @@ class Spectrum:
         self._window_power = at.exact.put(window.square())
 
     def mask(self, timeline: Timeline) -> Tensor:
+        """Mark the columns that belong to a window."""
         columns, _, end = timeline.bounds(self.per_frame)
         return (columns <= end).flatten()
 
     def analyse(self, samples: Tensor, timeline: Timeline, mask: Tensor) -> Tensor:
+        """Compute the STFT, with each window reflected at its own ends."""
         columns, start, end = timeline.bounds(self.per_frame)
-        first, last = start[:, :, None] * self._hop, end[:, :, None] * self._hop - 1
+        first = start[:, :, None] * self._hop
+        last = end[:, :, None] * self._hop - 1
         offsets = torch.arange(-self._size // 2, self._size // 2, device=samples.device)
         index = first + (columns[:, :, None] * self._hop + offsets - first).abs()
         index = (last - (last - index).abs()).clamp_(0, len(samples) - 1)
         return (samples[index.flatten(0, 1)] @ self._forward).where(mask[:, None], 0)
 
     def synthesise(self, y: Tensor, mask: Tensor) -> Tensor:
-        """`y` holds log magnitudes, then values whose sines are the phase angles."""
+        """Compute the inverse STFT of log magnitudes, and values whose sines are the phases."""
         magnitude = y[:, : self._bins].float().exp().clamp(max=_MAX_MAGNITUDE)
         angle = y[:, self._bins : 2 * self._bins].float().sin()
         parts = torch.cat([magnitude * angle.cos(), magnitude * angle.sin()], 1)
@@ -55,7 +62,8 @@ class Spectrum:
         return summed / self._overlap_add(mask[:, None] * self._window_power).clamp(min=1e-11)
 
     def _overlap_add(self, pieces: Tensor) -> Tensor:
-        overlap, length = self._size // self._hop, len(pieces)
+        overlap = self._size // self._hop
+        length = len(pieces)
         padded = F.pad(pieces, (0, 0, overlap, overlap)).view(-1, overlap, self._hop)
         first = overlap + overlap // 2
         shifted = [padded[first - part : first - part + length, part] for part in range(overlap)]

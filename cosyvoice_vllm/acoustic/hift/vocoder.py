@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -20,33 +21,51 @@ from cosyvoice_vllm.checkpoint.weights import Weights
 _LAST_SLOPE = 0.01
 
 
+class Context(NamedTuple):
+    """A vocoder's receptive field: the frames that one frame's samples depend on."""
+
+    behind: int
+    ahead: int
+    eager_ahead: int  # that a stream's first chunk can do with
+
+
 class Design(ABC):
     """Builds the parts of the vocoder in which the generations differ."""
 
-    taps_ahead: int | None  # of the residual blocks' convolutions and of the last one
+    taps_ahead: int | None  # of the ResBlocks' convolutions and of the last one
 
     def __init__(self, at: Placement) -> None:
         self.at = at
 
     @abstractmethod
-    def source(self, weights: Weights, config: VocoderConfig) -> Source: ...
+    def source(self, weights: Weights, config: VocoderConfig) -> Source:
+        """Build the pitch predictor and the excitation source."""
 
     @abstractmethod
     def first(self, weights: Weights) -> Linear:
-        """The convolution that reads the mel."""
+        """Build the convolution that reads the mel."""
 
     @abstractmethod
-    def up(self, weights: Weights, stride: int) -> Linear: ...
+    def up(self, weights: Weights, stride: int) -> Linear:
+        """Build one upsampling layer."""
 
     @abstractmethod
     def down_padding(self, stride: int) -> int:
-        """The zeros before the source's spectrum, for the convolution that shortens it."""
+        """Count the zeros before the source's spectrum, for the convolution that shortens it."""
+
+    @abstractmethod
+    def context(self, vocoder: "Vocoder") -> Context:
+        """Work out the receptive field of a vocoder of this design."""
 
 
 class Vocoder:
+    """HiFT: a HiFi-GAN with a harmonic source and an inverse STFT as its last layer."""
+
     def __init__(self, weights: Weights, config: VocoderConfig, design: Design, ops: Ops) -> None:
         at = design.at
-        self.config, self._ops, self.dtype = config, ops, at.dtype
+        self.config = config
+        self._ops = ops
+        self.dtype = at.dtype
         self.source = design.source(weights, config)
         self._spectrum = Spectrum(config, at)
         self.pre = design.first(weights / "conv_pre")
@@ -57,7 +76,8 @@ class Vocoder:
         # The generations' files have the same names, and tell each other apart only here.
         if self._levels[0].up.num_inputs != self.pre.num_outputs:
             raise weights.misfit("ups.0 has the shape of another generation's")
-        post, padding = weights / "conv_post", self._spectrum.padding
+        post = weights / "conv_post"
+        padding = self._spectrum.padding
         kernel = F.pad(post.weight().transpose(1, 2), (0, 0, 0, 0, 0, padding))
         layer = at.layer(kernel, F.pad(post.bias(), (0, padding)), kernel.shape[1])
         self._post = replace(layer, taps_ahead=design.taps_ahead)
@@ -68,13 +88,15 @@ class Vocoder:
         self.gap = max(self.pre.reach, *widest)
 
     def __call__(self, mel: Tensor, table: Tensor) -> tuple[Tensor, Tensor]:
-        """The arrays of `timeline.pack` to the samples and each frame's phase."""
+        """Turn the arrays of `timeline.pack` into samples, and each frame's starting phase."""
         timeline = Timeline(table)
         source, phase = self.source(self.source.pitch(mel, timeline), timeline)
         return self.decode(mel, source, timeline), phase
 
     def decode(self, mel: Tensor, source: Tensor, timeline: Timeline) -> Tensor:
-        ops, columns = self._ops, self._spectrum.mask(timeline)
+        """Turn the mel and its excitation into samples."""
+        ops = self._ops
+        columns = self._spectrum.mask(timeline)
         spectrum = self._spectrum.analyse(source, timeline, columns).to(self.dtype)
         mask = timeline.mask(1)
         x = ops.conv(mel.to(self.dtype), self.pre, mask)
@@ -82,7 +104,8 @@ class Vocoder:
             x = ops.conv(F.leaky_relu(x, self.config.slope), level.up, mask)
             x = x.view(len(timeline) * level.per_frame, -1)
             if level is self._levels[-1]:
-                x, mask = _reflect_first_column(x, timeline), columns
+                x = _reflect_first_column(x, timeline)
+                mask = columns
             else:
                 mask = timeline.mask(level.per_frame)
             x = level(ops, x, spectrum, mask)
@@ -95,13 +118,14 @@ class Vocoder:
         It is summed in samples, from the output back to the mel and the source. A frame's pitch
         reaches `source_spread` samples past that frame.
         """
-        config, frame = self.config, self.config.frame_samples
+        config = self.config
+        frame = self.config.frame_samples
         reach = config.n_fft // 2 + self._post.behind * config.hop
         farthest = 0
         for level, rate in zip(self._levels[::-1], config.upsample_rates[::-1], strict=True):
             column = frame // level.per_frame
-            reach += max(block.behind for block in level.blocks) * column
-            source = (level.source_block.behind + 1) * column + config.n_fft // 2
+            reach += max(resblock.behind for resblock in level.resblocks) * column
+            source = (level.source_resblock.behind + 1) * column + config.n_fft // 2
             farthest = max(farthest, reach + source + source_spread)
             reach += level.up.behind * rate * column
         decoder = math.ceil(max(farthest, reach + self.pre.behind * frame) / frame)
@@ -114,7 +138,9 @@ def _reflect_first_column(x: Tensor, timeline: Timeline) -> Tensor:
     return x.index_select(0, torch.where(columns == start, columns + 1, columns - 1).flatten())
 
 
-class _ResidualBlock:
+class _ResBlock:
+    """HiFi-GAN's residual stack of dilated convolutions, with Snake activations."""
+
     def __init__(self, weights: Weights, dilations: Sequence[int], design: Design) -> None:
         at = design.at
         self._units = [
@@ -137,31 +163,34 @@ class _ResidualBlock:
 
 
 class _Level:
+    """One upsampling stage, which adds the source and averages several ResBlocks."""
+
     def __init__(
         self, weights: Weights, index: int, config: VocoderConfig, padding: int, design: Design
     ) -> None:
         rates = config.upsample_rates
         self.per_frame = math.prod(rates[: index + 1])
-        up, down = weights / "ups" / index, weights / "source_downs" / index
+        up = weights / "ups" / index
+        down = weights / "source_downs" / index
         self.up = design.up(up, rates[index])
         kernel = F.pad(down.weight(), (0, 0, 0, padding))
         stride = math.prod(rates[index + 1 :])
         zeros = design.down_padding(stride)
         self._down = design.at.downsampling(kernel, down.bias(), stride, zeros)
-        self.source_block = _ResidualBlock(
+        self.source_resblock = _ResBlock(
             weights / "source_resblocks" / index, config.source_dilations[index], design
         )
         first = index * len(config.dilations)
-        self.blocks = [
-            _ResidualBlock(weights / "resblocks" / (first + offset), dilations, design)
+        self.resblocks = [
+            _ResBlock(weights / "resblocks" / (first + offset), dilations, design)
             for offset, dilations in enumerate(config.dilations)
         ]
-        self.widest = max(block.widest for block in (self.source_block, *self.blocks))
+        self.widest = max(resblock.widest for resblock in (self.source_resblock, *self.resblocks))
 
     def __call__(self, ops: Ops, x: Tensor, spectrum: Tensor, mask: Tensor) -> Tensor:
         source = ops.conv(spectrum.view(len(x), -1), self._down, mask)
-        x = x + self.source_block(ops, source, mask)
-        total = self.blocks[0](ops, x, mask)
-        for block in self.blocks[1:]:
-            total += block(ops, x, mask)
-        return total.div_(len(self.blocks))
+        x = x + self.source_resblock(ops, source, mask)
+        total = self.resblocks[0](ops, x, mask)
+        for resblock in self.resblocks[1:]:
+            total += resblock(ops, x, mask)
+        return total.div_(len(self.resblocks))

@@ -30,6 +30,7 @@ from cosyvoice_vllm.acoustic.ops import (
     Ops,
     RelativePositions,
 )
+from cosyvoice_vllm.gpu.kernels import Card, Tile, choose_tile
 
 _BLOCK_ROWS = 100  # 50 frames in two guidance branches
 _ROW_ELEMENTS = 2048  # that one program of a row-wise kernel handles
@@ -41,17 +42,13 @@ _NOTHING_FUSED = {
 
 
 class TritonOps(Ops):
+    """Launches one fused kernel for each operation. `Ops` says what each computes."""
+
     def __init__(self, device: torch.device) -> None:
-        self._launch: dict[str, bool] = {"OVERLAP": False}
-        self._shared_bytes = 2**20
-        if device.type == "cuda":
-            properties: Any = torch.cuda.get_device_properties(device)
-            self._shared_bytes = properties.shared_memory_per_block_optin
-            if properties.major >= 9:
-                self._launch = {"OVERLAP": True, "launch_pdl": True}
+        self._card = Card(device)
 
     def linear(self, x: Tensor, layer: Linear, residual: Tensor | None = None) -> Tensor:
-        tile = tiles.choose(tiles.LINEAR, len(x) / _BLOCK_ROWS)
+        tile = choose_tile(tiles.LINEAR, len(x) / _BLOCK_ROWS)
         return self._multiply(x, layer, tile, residual=residual)
 
     def conv(
@@ -79,23 +76,30 @@ class TritonOps(Ops):
     def norm_linear(
         self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
     ) -> Tensor:
-        (num_rows, width), num_outputs = x.shape, layer.num_outputs
-        tile, depth = tiles.choose(tiles.NORM_LINEAR, num_rows / _BLOCK_ROWS), _padded(width)
+        num_rows, width = x.shape
+        num_outputs = layer.num_outputs
+        tile = choose_tile(tiles.NORM_LINEAR, num_rows / _BLOCK_ROWS)
+        depth = _padded(width)
         row_bytes = depth * x.itemsize
         if row_bytes > 512 or x.itemsize == 4:  # the tiles are tuned for the estimator's rows
-            tile = tiles.Tile(16 if x.itemsize == 4 else 32, 32, tile.depth, 4, 1)
+            tile = Tile(16 if x.itemsize == 4 else 32, 32, tile.depth, 4, 1)
         out = x.new_empty(num_rows, num_outputs)
         grid = cdiv(num_outputs, tile.columns * tile.depth), cdiv(num_rows, tile.rows)
         norm_linear_kernel[grid](
-            *(x, layer.weight, layer.bias, out, num_rows, num_outputs, tile.depth, eps),
+            x,
+            layer.weight,
+            layer.bias,
+            out,
+            num_rows,
+            num_outputs,
+            tile.depth,
+            eps,
             WIDTH=width,
             ACTIVATION=activation,
             ROWS=tile.rows,
             COLUMNS=tile.columns,
             DEPTH=depth,
-            num_warps=tile.warps,
-            num_stages=self._stages(tile, tile.columns * row_bytes, tile.rows * row_bytes),
-            **self._launch,
+            **self._card.options(tile, tile.columns * row_bytes, tile.rows * row_bytes),
         )
         return out
 
@@ -107,19 +111,31 @@ class TritonOps(Ops):
         return self._norm(x, norm, None, out, MODULATION_EPS, has_mish=False)
 
     def snake(self, x: Tensor, alpha: Tensor) -> Tensor:
-        out, (rows, columns) = torch.empty_like(x), _row_tile(x)
+        out = torch.empty_like(x)
+        rows, columns = _row_tile(x)
         snake_kernel[cdiv(len(x), rows),](
-            x, alpha, out, *x.shape, SNAKE_EPS, rows, columns, **self._launch
+            x, alpha, out, *x.shape, SNAKE_EPS, rows, columns, **self._card.overlap
         )
         return out
 
     def causal_taps(self, x: Tensor, tails: Tensor, blocks: Blocks) -> Tensor:
-        branches, width = tails.shape[1], x.shape[1]
+        branches = tails.shape[1]
+        width = x.shape[1]
         length = len(x) // branches // len(blocks)
-        out, (rows, columns) = x.new_empty(len(x), (TAIL + 1) * width), _row_tile(x)
+        out = x.new_empty(len(x), (TAIL + 1) * width)
+        rows, columns = _row_tile(x)
         causal_taps_kernel[cdiv(length, rows), len(blocks), branches](
-            *(x, tails, blocks.table, out, *blocks.table.shape, length, width, TAIL, rows, columns),
-            **self._launch,
+            x,
+            tails,
+            blocks.table,
+            out,
+            *blocks.table.shape,
+            length,
+            width,
+            TAIL,
+            rows,
+            columns,
+            **self._card.overlap,
         )
         return out
 
@@ -131,16 +147,20 @@ class TritonOps(Ops):
         out = torch.empty_like(x)
         grid = len(blocks) * cdiv(length, tile.rows), width // layer.num_inputs, branches
         grouped_mish_kernel[grid](
-            *(x, layer.weight, layer.bias, tails, blocks.table, out, *blocks.table.shape),
+            x,
+            layer.weight,
+            layer.bias,
+            tails,
+            blocks.table,
+            out,
+            *blocks.table.shape,
             WIDTH=width,
             GROUP=layer.num_inputs,
             LENGTH=length,
             TAIL=tail,
             ROWS=tile.rows,
             COLUMNS=columns,
-            num_warps=tile.warps,
-            num_stages=self._stages(tile, (tile.rows + columns) * columns * x.itemsize),
-            **self._launch,
+            **self._card.options(tile, (tile.rows + columns) * columns * x.itemsize),
         )
         return out
 
@@ -148,14 +168,25 @@ class TritonOps(Ops):
         self, qkv: Tensor, pages: Tensor, blocks: Blocks, relative: RelativePositions | None = None
     ) -> Tensor:
         _, branches, heads, _, length, size = pages.shape
-        tile = tiles.FLOAT32 if qkv.itemsize == 4 else tiles.choose(tiles.ATTENTION, len(blocks))
-        table, shift, centre = None, None, 0
+        tile = tiles.FLOAT32 if qkv.itemsize == 4 else choose_tile(tiles.ATTENTION, len(blocks))
+        table = None
+        shift = None
+        centre = 0
         if relative is not None:
-            table, shift, centre = relative.table, relative.shift, relative.table.shape[1] // 2
-            tile = tiles.Tile(32, 32 if qkv.itemsize == 4 else 64, 1, 4, 1)
+            table = relative.table
+            shift = relative.shift
+            centre = relative.table.shape[1] // 2
+            tile = Tile(32, 32 if qkv.itemsize == 4 else 64, 1, 4, 1)
         out = qkv.new_empty(len(qkv), heads * size)
         attention_kernel[len(blocks) * cdiv(length, tile.rows), heads, branches](
-            *(qkv, pages, blocks.table, table, shift, out, *blocks.table.shape, centre),
+            qkv,
+            pages,
+            blocks.table,
+            table,
+            shift,
+            out,
+            *blocks.table.shape,
+            centre,
             scale=math.log2(math.e) / math.sqrt(size),
             BRANCHES=branches,
             HEADS=heads,
@@ -164,31 +195,37 @@ class TritonOps(Ops):
             PER_TOKEN=length // blocks.block_tokens,
             ROWS=tile.rows,
             KEYS=tile.columns,
-            num_warps=tile.warps,
-            num_stages=self._stages(tile, 2 * tile.columns * size * qkv.itemsize, 2**14),
-            **self._launch,
+            **self._card.options(tile, 2 * tile.columns * size * qkv.itemsize, 2**14),
         )
         return out
 
     def _multiply(
-        self, x: Tensor, layer: Linear, tile: tiles.Tile, out: Tensor | None = None, **fused: Any
+        self, x: Tensor, layer: Linear, tile: Tile, out: Tensor | None = None, **fused: Any
     ) -> Tensor:
-        """`fused` are the arguments of `conv_kernel` for what is to follow the product."""
-        (num_rows, num_inputs), num_outputs = x.shape, layer.num_outputs
+        """Launch `conv_kernel`. `fused` are its arguments for what is to follow the product."""
+        num_rows, num_inputs = x.shape
+        num_outputs = layer.num_outputs
         tile = tiles.FLOAT32 if x.itemsize == 4 else tile
         columns = min(tile.columns, _padded(num_outputs))
         depth = min(tile.depth, _padded(num_inputs))
         out = x.new_empty(num_rows, num_outputs) if out is None else out
         conv_kernel[cdiv(num_rows, tile.rows) * cdiv(num_outputs, columns),](
-            *(x, layer.weight, layer.bias, out, num_rows, num_inputs, num_outputs),
-            *(layer.taps, layer.dilation, layer.behind, SNAKE_EPS),
+            x,
+            layer.weight,
+            layer.bias,
+            out,
+            num_rows,
+            num_inputs,
+            num_outputs,
+            layer.taps,
+            layer.dilation,
+            layer.behind,
+            SNAKE_EPS,
             **{**_NOTHING_FUSED, **fused},
             ROWS=tile.rows,
             COLUMNS=columns,
             DEPTH=depth,
-            num_warps=tile.warps,
-            num_stages=self._stages(tile, (tile.rows + columns) * depth * x.itemsize),
-            **self._launch,
+            **self._card.options(tile, (tile.rows + columns) * depth * x.itemsize),
         )
         return out
 
@@ -197,18 +234,23 @@ class TritonOps(Ops):
     ) -> Tensor:
         rows, columns = _row_tile(x)
         norm_kernel[cdiv(len(x), rows),](
-            *(x, norm.gain, norm.bias, shift, out, *x.shape, eps, has_mish, rows, columns),
-            **self._launch,
+            x,
+            norm.gain,
+            norm.bias,
+            shift,
+            out,
+            *x.shape,
+            eps,
+            has_mish,
+            rows,
+            columns,
+            **self._card.overlap,
         )
         return out
 
-    def _stages(self, tile: tiles.Tile, stage_bytes: int, other_bytes: int = 0) -> int:
-        """As many of the tile's pipeline stages as this GPU's shared memory holds."""
-        return max(1, min(tile.stages, (self._shared_bytes - other_bytes) // stage_bytes))
 
-
-def _by_outputs(table: dict[int, tiles.Tile], x: Tensor, layer: Linear) -> tiles.Tile:
-    return tiles.choose(table, len(x) * layer.num_outputs / 1000)
+def _by_outputs(table: dict[int, Tile], x: Tensor, layer: Linear) -> Tile:
+    return choose_tile(table, len(x) * layer.num_outputs / 1000)
 
 
 def _padded(size: int) -> int:

@@ -3,14 +3,14 @@
 import triton
 import triton.language as tl
 
-from cosyvoice_vllm.acoustic import blocks
-from cosyvoice_vllm.acoustic.kernels.common import wait_for_inputs
-
-NUM_PAST = tl.constexpr(blocks.NUM_PAST)
-FIRST_ROW = tl.constexpr(blocks.FIRST_ROW)
-NUM_VISIBLE = tl.constexpr(blocks.NUM_VISIBLE)
-WRITE_PAGE = tl.constexpr(blocks.WRITE_PAGE)
-PAGES = tl.constexpr(blocks.PAGES)
+from cosyvoice_vllm.acoustic.kernels.common import (
+    FIRST_ROW,
+    NUM_PAST,
+    NUM_VISIBLE,
+    PAGES,
+    WRITE_PAGE,
+)
+from cosyvoice_vllm.gpu.kernels import softmax_step, wait_for_inputs
 
 
 @triton.jit
@@ -23,32 +23,16 @@ def _position_scores(
     KEYS: tl.constexpr,
     SIZE: tl.constexpr,
 ) -> tl.tensor:
-    """`distance` is from the tile's first key to its first query. ROWS is at most KEYS."""
+    """Score one tile of queries and keys by their relative positions.
+
+    `distance` is from the tile's first key to its first query. ROWS is at most KEYS.
+    """
     index = (centre + distance - (KEYS - 1) + tl.arange(0, 2 * KEYS))[None, :]
     is_known = (index >= 0) & (index <= 2 * centre)
     vectors = tl.load(table + index * SIZE + tl.arange(0, SIZE)[:, None], is_known, 0.0)
     scores = tl.dot(query, vectors, input_precision="ieee")
     diagonals = tl.arange(0, ROWS)[:, None] - tl.arange(0, KEYS)[None, :] + (KEYS - 1)
     return tl.gather(scores, diagonals, 1)
-
-
-@triton.jit
-def _accumulate(
-    total: tl.tensor,
-    peak: tl.tensor,
-    mass: tl.tensor,
-    scores: tl.tensor,
-    is_key: tl.tensor,
-    value: tl.tensor,
-    scale: tl.tensor,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """One tile of the running softmax, in base 2."""
-    scores = tl.where(is_key[None, :], scores * scale, float("-inf"))
-    new_peak = tl.maximum(peak, tl.max(scores, 1))
-    weights = tl.exp2(scores - new_peak[:, None])
-    decay = tl.exp2(peak - new_peak)
-    total = tl.dot(weights.to(value.dtype), value, total * decay[:, None], input_precision="ieee")
-    return total, new_peak, mass * decay + tl.sum(weights, 1)
 
 
 @triton.jit(do_not_specialize=["num_blocks", "table_width", "centre"])
@@ -72,13 +56,19 @@ def attention_kernel(
     KEYS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The grid is tiles of queries, heads, branches. Each tile also caches its keys and values."""
+    """Compute `Ops.attention`. Each tile of queries also caches its own keys and values.
+
+    The grid is tiles of queries, heads, branches.
+    """
     WIDTH: tl.constexpr = HEADS * SIZE
     PAGE: tl.constexpr = BRANCHES * HEADS * 2 * LENGTH * SIZE
     TILES: tl.constexpr = (LENGTH + ROWS - 1) // ROWS
-    block, head, branch = tl.program_id(0) // TILES, tl.program_id(1), tl.program_id(2)
+    block = tl.program_id(0) // TILES
+    head = tl.program_id(1)
+    branch = tl.program_id(2)
     entry = table + block * table_width
-    first_row, write_page = tl.load(entry + FIRST_ROW), tl.load(entry + WRITE_PAGE)
+    first_row = tl.load(entry + FIRST_ROW)
+    write_page = tl.load(entry + WRITE_PAGE)
     num_cached = tl.load(entry + NUM_PAST) * LENGTH
     num_fresh = tl.load(entry + NUM_VISIBLE) * PER_TOKEN
 
@@ -111,7 +101,7 @@ def attention_kernel(
         if position_table is not None:
             distance = num_cached + first_query - start
             scores += _position_scores(shifted, position_table, distance, centre, ROWS, KEYS, SIZE)
-        total, peak, mass = _accumulate(total, peak, mass, scores, is_key, value, scale)
+        total, peak, mass = softmax_step(total, peak, mass, scores, is_key, value, scale)
 
     for start in range(0, num_fresh, KEYS):
         keys = start + tl.arange(0, KEYS)
@@ -123,7 +113,7 @@ def attention_kernel(
         if position_table is not None:
             distance = first_query - start
             scores += _position_scores(shifted, position_table, distance, centre, ROWS, KEYS, SIZE)
-        total, peak, mass = _accumulate(total, peak, mass, scores, is_key, value, scale)
+        total, peak, mass = softmax_step(total, peak, mass, scores, is_key, value, scale)
 
     result = (total / mass[:, None]).to(out.dtype.element_ty)
     tl.store(out + rows * WIDTH + head * SIZE + channels, result, is_query)

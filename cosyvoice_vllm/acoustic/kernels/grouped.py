@@ -3,8 +3,8 @@
 import triton
 import triton.language as tl
 
-from cosyvoice_vllm.acoustic.kernels.common import mish, wait_for_inputs
-from cosyvoice_vllm.acoustic.kernels.rowwise import FIRST_ROW, NUM_PAST, PAGES, WRITE_PAGE
+from cosyvoice_vllm.acoustic.kernels.common import FIRST_ROW, NUM_PAST, PAGES, WRITE_PAGE, mish
+from cosyvoice_vllm.gpu.kernels import wait_for_inputs
 
 
 @triton.jit(do_not_specialize=["num_blocks", "table_width"])
@@ -25,11 +25,14 @@ def grouped_mish_kernel(
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The grid is tiles of positions, groups, branches. Each tile also caches its block's tail."""
+    """Compute `Ops.grouped_mish`, on a grid of position tiles, groups and branches."""
     TILES: tl.constexpr = (LENGTH + ROWS - 1) // ROWS
-    block, branch, branches = tl.program_id(0) // TILES, tl.program_id(2), tl.num_programs(2)
+    block = tl.program_id(0) // TILES
+    branch = tl.program_id(2)
+    branches = tl.num_programs(2)
     entry = table + block * table_width
-    num_past, write_page = tl.load(entry + NUM_PAST), tl.load(entry + WRITE_PAGE)
+    num_past = tl.load(entry + NUM_PAST)
+    write_page = tl.load(entry + WRITE_PAGE)
     starts_run = tl.load(entry + FIRST_ROW) == block
     last_page = tl.load(entry + PAGES + tl.maximum(num_past - 1, 0))
 

@@ -3,7 +3,8 @@
 import triton
 import triton.language as tl
 
-from cosyvoice_vllm.acoustic.kernels.common import normalise, snake, wait_for_inputs
+from cosyvoice_vllm.acoustic.kernels.common import normalise, snake
+from cosyvoice_vllm.gpu.kernels import wait_for_inputs
 
 
 @triton.jit
@@ -18,7 +19,7 @@ def _rotated(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> tl.tensor:
-    """A tile of queries, keys and values, each `width` wide. Most tiles have nothing to turn."""
+    """Apply RoPE to a tile of queries, keys and values, each `width` wide. Most need none."""
     is_turned = (columns % width < TURNED) & (columns < 2 * width)
     if tl.max(is_turned.to(tl.int32)) > 0:
         own = rotations + rows[:, None] * TURNED + (columns % width)[None, :]
@@ -115,7 +116,7 @@ def norm_linear_kernel(
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """A program normalises whole rows once, and multiplies them by `repeats` tiles of columns."""
+    """Compute `Ops.norm_linear`. A program normalises its rows once for `repeats` column tiles."""
     rows = (tl.program_id(1) * ROWS + tl.arange(0, ROWS))[:, None]
     inputs = tl.arange(0, DEPTH)
     is_input = inputs < WIDTH

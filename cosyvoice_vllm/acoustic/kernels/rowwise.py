@@ -3,13 +3,16 @@
 import triton
 import triton.language as tl
 
-from cosyvoice_vllm.acoustic import blocks
-from cosyvoice_vllm.acoustic.kernels.common import mish, normalise, snake, wait_for_inputs
-
-NUM_PAST = tl.constexpr(blocks.NUM_PAST)
-FIRST_ROW = tl.constexpr(blocks.FIRST_ROW)
-WRITE_PAGE = tl.constexpr(blocks.WRITE_PAGE)
-PAGES = tl.constexpr(blocks.PAGES)
+from cosyvoice_vllm.acoustic.kernels.common import (
+    FIRST_ROW,
+    NUM_PAST,
+    PAGES,
+    WRITE_PAGE,
+    mish,
+    normalise,
+    snake,
+)
+from cosyvoice_vllm.gpu.kernels import wait_for_inputs
 
 
 @triton.jit(do_not_specialize=["num_rows"])
@@ -27,6 +30,7 @@ def norm_kernel(
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
+    """Apply LayerNorm to each row, and then Mish and a shift if they are asked for."""
     rows = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
     columns = tl.arange(0, COLUMNS)[None, :]
     is_column = columns < width
@@ -56,6 +60,7 @@ def snake_kernel(
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
+    """Compute `Ops.snake`."""
     rows = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
     columns = tl.arange(0, COLUMNS)[None, :]
     is_used = (rows < num_rows) & (columns < width)
@@ -81,10 +86,13 @@ def causal_taps_kernel(
     COLUMNS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The grid is tiles of a block's positions, blocks, branches."""
-    block, branch, branches = tl.program_id(1), tl.program_id(2), tl.num_programs(2)
+    """Compute `Ops.causal_taps`, on a grid of position tiles, blocks and branches."""
+    block = tl.program_id(1)
+    branch = tl.program_id(2)
+    branches = tl.num_programs(2)
     entry = table + block * table_width
-    num_past, write_page = tl.load(entry + NUM_PAST), tl.load(entry + WRITE_PAGE)
+    num_past = tl.load(entry + NUM_PAST)
+    write_page = tl.load(entry + WRITE_PAGE)
     starts_run = tl.load(entry + FIRST_ROW) == block
     last_page = tl.load(entry + PAGES + tl.maximum(num_past - 1, 0))
 

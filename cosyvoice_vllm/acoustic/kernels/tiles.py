@@ -1,16 +1,6 @@
-"""Tile sizes for the kernels. They change the speed and the order of sums, nothing else."""
+"""The tile sizes of the acoustic kernels, by precision and batch size."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
-
-class Tile(NamedTuple):
-    rows: int
-    columns: int
-    depth: int  # of a product; for `norm_linear`, the column tiles that one program works through
-    warps: int
-    stages: int
-
+from cosyvoice_vllm.gpu.kernels import Tile
 
 # Tensor cores do not multiply in float32, where only the result matters.
 FLOAT32 = Tile(32, 32, 32, 4, 1)
@@ -49,8 +39,3 @@ DENSE = {
     8192: Tile(128, 128, 64, 8, 3),
 }
 GROUPED = Tile(64, 64, 1, 4, 3)
-
-
-def choose(table: Mapping[int, Tile], size: float) -> Tile:
-    """The entry of the first key that is not below `size`, or else the last."""
-    return table[min((key for key in table if key >= size), default=max(table))]

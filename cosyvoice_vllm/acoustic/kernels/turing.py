@@ -6,10 +6,11 @@ from torch import Tensor
 from cosyvoice_vllm.acoustic.kernels import TritonOps
 from cosyvoice_vllm.acoustic.layers import Linear
 from cosyvoice_vllm.acoustic.ops import Ops
+from cosyvoice_vllm.gpu.kernels import Card
 
 
 class TuringOps(TritonOps):
-    """The products are PyTorch's, since Triton uses no tensor cores before Ampere.
+    """The kernels for a T4, with PyTorch's products: Triton uses no tensor cores before Ampere.
 
     What reads the block table stays a kernel. So nothing waits for the host, and graphs still hold
     a whole batch.
@@ -33,5 +34,5 @@ class TuringOps(TritonOps):
 
 
 def ops_for(device: torch.device) -> TritonOps:
-    is_turing = torch.cuda.get_device_properties(device).major < 8
-    return TuringOps(device) if is_turing else TritonOps(device)
+    """Choose the operations for a GPU."""
+    return TuringOps(device) if Card(device).is_turing else TritonOps(device)

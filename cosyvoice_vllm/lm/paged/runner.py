@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cosyvoice_vllm.gpu.graphs import Graph, GraphPool, padded_size
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
 from cosyvoice_vllm.lm.paged.bursts import MAX_STEPS, Burst, Feed
 from cosyvoice_vllm.lm.paged.network import PagedQwen
@@ -25,14 +26,20 @@ _GRAPH_SIZES = (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536)
 
 
 class Runner:
-    """Between bursts the device holds only the cache, so any request may join or leave then."""
+    """Runs bursts of LM steps for a batch of requests: as CUDA graphs on a GPU, else eagerly.
+
+    Between bursts the device holds only the KV cache, so any request may join or leave then.
+    """
 
     @torch.inference_mode()
     def __init__(
         self, model: PagedQwen, ops: Ops, cache: Tensor, max_rows: int, max_inputs: int
     ) -> None:
-        self._model, self._ops, self._cache = model, ops, cache
-        self._config, device = model.config.sampling, cache.device
+        self._model = model
+        self._ops = ops
+        self._cache = cache
+        self._config = model.config.sampling
+        device = cache.device
         self._first_drawn = HISTORY + self._config.window
         shapes = (
             ((max_inputs, 3), torch.int64),
@@ -45,25 +52,31 @@ class Runner:
         self._hidden = cache.new_zeros(max_inputs, model.config.width)
         self._queries = cache.new_empty(len(cache), *self._hidden.shape)
         self._logits = model.head.new_zeros(max_rows, len(model.head))
-        self._feeding: dict[int, Callable[[], None]] = {}
-        self._drawing: dict[int, Callable[[], None]] = {}
+        self._feeding: dict[int, Graph[None]] = {}
+        self._drawing: dict[int, Graph[None]] = {}
         if cache.is_cuda:
             self._capture(max_rows, max_inputs)
 
     @torch.inference_mode()
     def run(self, feeds: Sequence[Feed], num_steps: int, keeps_logits: bool = False) -> Burst:
-        num_inputs = _padded(sum(feed.end - feed.start for feed in feeds), self._feeding)
-        num_rows = _padded(len(feeds), self._drawing)
+        """Feed each request's new inputs, and then sample and feed back `num_steps` tokens."""
+        num_inputs = padded_size(sum(feed.end - feed.start for feed in feeds), self._feeding)
+        num_rows = padded_size(len(feeds), self._drawing)
         self._stage(feeds, num_rows, max(num_inputs, num_rows))
-        draw = self._drawing.get(num_rows) or partial(self._draw, num_rows)
-        if not all(feed.row.request.is_plain for feed in feeds):
-            draw = partial(self._draw, num_rows, self._rules(feeds, num_rows))
+        are_plain = all(feed.row.request.is_plain for feed in feeds)
+        rules = None if are_plain else self._rules(feeds, num_rows)
         finders = self._peak_finders(feeds)
         logits = []
         for step in range(num_steps):
             size = num_rows if step else num_inputs
-            (self._feeding.get(size) or partial(self._feed, size))()
-            draw()
+            if size in self._feeding:
+                self._feeding[size].replay()
+            else:
+                self._feed(size)
+            if are_plain and num_rows in self._drawing:
+                self._drawing[num_rows].replay()
+            else:
+                self._draw(num_rows, rules)
             for finder in finders:
                 finder.keep_step()
             if keeps_logits:
@@ -81,12 +94,14 @@ class Runner:
 
     def _stage(self, feeds: Sequence[Feed], num_rows: int, num_inputs: int) -> None:
         """Lay the feeds out as the tables of a `Batch`, and send those to the device."""
-        inputs, rows, blocks, draws = (table.numpy() for table in self._staged)
-        inputs[:num_inputs], rows[:num_rows] = (0, NO_POSITION, -1), 0
+        inputs, rows, kv_blocks, draws = (table.numpy() for table in self._staged)
+        inputs[:num_inputs] = (0, NO_POSITION, -1)
+        rows[:num_rows] = 0
         rows[:num_rows, NEXT_POSITION] = NO_POSITION
         entries: list[tuple[int, int, int]] = []
         for index, feed in enumerate(feeds):
-            request, made = feed.row.request, feed.row.generated
+            request = feed.row.request
+            made = feed.row.generated
             entries += [(t, at, index) for at, t in enumerate(feed.inputs(), feed.start)]
             rows[index, : self._first_drawn] = [
                 len(entries) - 1,
@@ -95,7 +110,7 @@ class Runner:
                 request.min_tokens - len(made),
                 *recent_tokens([*request.history, *made[-self._config.window :]], self._config),
             ]
-            blocks[index, : len(feed.blocks)] = feed.blocks
+            kv_blocks[index, : len(feed.blocks)] = feed.blocks
             own = feed.row.draws[len(made) : len(made) + MAX_STEPS]
             draws[index, : len(own)] = own
         if entries:
@@ -120,29 +135,20 @@ class Runner:
 
     def _draw(self, num_rows: int, rules: Tensor | None = None) -> None:
         inputs, *others = self._tables
-        batch, logits = Batch(inputs, *(t[:num_rows] for t in others)), self._logits[:num_rows]
+        batch = Batch(inputs, *(t[:num_rows] for t in others))
+        logits = self._logits[:num_rows]
         logits[:] = self._model.compute_logits(self._hidden[batch.rows[:, LAST_INPUT]])
         self._ops.draw(logits, batch, self._config, rules)
 
     def _capture(self, max_rows: int, max_inputs: int) -> None:
-        """One graph for each size, so that no request ever compiles. The largest go first."""
-        pool = torch.cuda.graph_pool_handle()
-        for graphs, step, most in (
-            (self._feeding, self._feed, max_inputs),
-            (self._drawing, self._draw, max_rows),
-        ):
-            for size in sorted({n for n in (*_GRAPH_SIZES, max_rows, most) if n <= most})[::-1]:
-                self._stage([], max_rows, max_inputs)
-                step(size)  # compiles the kernels
-                graph = torch.cuda.CUDAGraph()
-                graph.capture_begin(pool, capture_error_mode="thread_local")
-                step(size)
-                graph.capture_end()
-                graph.replay()  # the first launch uploads it
-                torch.cuda.current_stream().synchronize()
-                graphs[size] = graph.replay
-        torch.cuda.empty_cache()
+        """Capture the forward pass and the sampler for each batch size."""
 
+        def make_step(step: Callable[[int], None], size: int) -> Callable[[], None]:
+            self._stage([], max_rows, max_inputs)
+            return partial(step, size)
 
-def _padded(size: int, graphs: dict[int, Callable[[], None]]) -> int:
-    return min((padded for padded in graphs if padded >= size), default=size)
+        pool = GraphPool(torch.cuda.current_stream())
+        input_counts = [n for n in (*_GRAPH_SIZES, max_rows, max_inputs) if n <= max_inputs]
+        row_counts = [n for n in input_counts if n <= max_rows]
+        self._feeding = pool.capture(partial(make_step, self._feed), input_counts)
+        self._drawing = pool.capture(partial(make_step, self._draw), row_counts)

@@ -13,14 +13,18 @@ from cosyvoice_vllm.lm.vllm_backend import handover
 
 
 class DeviceSampler(LogitsProcessor):
+    """A logits processor that draws our requests' tokens, and leaves each as the only peak."""
+
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         lm = from_vllm_config(vllm_config.model_config.hf_config)
-        config, self._num_outputs = lm.sampling, lm.vocabulary.num_outputs
+        config = lm.sampling
+        self._num_outputs = lm.vocabulary.num_outputs
         self._sampler = SlotSampler(config, self._num_outputs, req_states.all_token_ids.gpu)
         self._is_ours = np.zeros(req_states.max_num_reqs, bool)
         self._is_plain = np.ones(req_states.max_num_reqs, bool)
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
+        """Give the request its slot, and return whether it is ours to sample."""
         request = handover.from_sampling_params(sampling_params)
         self._is_ours[req_idx] = request is not None
         self._is_plain[req_idx] = request is None or request.is_plain
@@ -29,10 +33,12 @@ class DeviceSampler(LogitsProcessor):
         return request is not None
 
     def apply(self, logits: Tensor, ctx: Any) -> Tensor:
+        """Replace our rows' logits with one-hot ones, and leave the other rows as they are."""
         is_ours = self._is_ours[ctx.idx_mapping_np]
         if not is_ours.any():
             return logits
-        slots, are_plain = ctx.expanded_idx_mapping, bool(self._is_plain[ctx.idx_mapping_np].all())
+        slots = ctx.expanded_idx_mapping
+        are_plain = bool(self._is_plain[ctx.idx_mapping_np].all())
         chosen = handover.one_hot_logits(
             self._sampler(logits[:, : self._num_outputs], slots, ctx.pos, are_plain), logits
         )

@@ -60,7 +60,9 @@ def compare_engines(
     listener: Listener | None,
 ) -> Iterator[Comparison | str]:
     """`expected` is the reference's answer to the question."""
-    options, text, ours = question.options, question.text, question.ask(subject)
+    options = question.options
+    text = question.text
+    ours = question.ask(subject)
     yield f"input: {len(ours.text_ids)} text ids, {len(ours.prompt_tokens)} prompt speech tokens"
     yield compare("input text ids", ours.text_ids, expected.text_ids, EXACT)
     yield compare("input speech tokens", ours.prompt_tokens, expected.prompt_tokens, EXACT)

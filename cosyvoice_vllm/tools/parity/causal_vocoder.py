@@ -26,16 +26,19 @@ def check_vocoder(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     for frames, count in zip(golden["partial_frames"], golden["partial_samples"], strict=True):
         ours = vocoder.decode(subject, [golden["mel"].T[:frames]], is_whole=False)[:count]
         name = golden.name(f"wav from the first {frames} frames")
-        gate, dtype = subject.gates.short_wave, subject.acoustic.vocoder.dtype
+        gate = subject.gates.short_wave
+        dtype = subject.acoustic.vocoder.dtype
         yield compare(name, ours, golden["wav"][:count], gate, dtype)
 
 
 def check_tokens_to_samples(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     """Upstream's stream: blocks under the streaming mask, and then the end without it."""
-    stream, flow_file = golden / "stream", golden.path.with_name("flow.npz")
+    stream = golden / "stream"
+    flow_file = golden.path.with_name("flow.npz")
     if not (stream.has("flow_calls") and flow_file.exists()):
         return
-    case, config = Golden(flow_file) / _STREAMED_CASE, subject.folder.config.flow
+    case = Golden(flow_file) / _STREAMED_CASE
+    config = subject.folder.config.flow
     counts = stream["flow_calls"][:-1, 0].tolist()
     cuts = [(count - config.lookahead_tokens) * config.frames_per_token for count in counts]
     dtype = subject.acoustic.vocoder.dtype

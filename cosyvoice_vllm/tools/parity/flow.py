@@ -41,7 +41,8 @@ def offline_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Mel:
 
 def incremental_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Mel:
     """Block by block through the cache. Each sees no token past its own look-ahead."""
-    config, model = subject.folder.config.flow, subject.acoustic
+    config = subject.folder.config.flow
+    model = subject.acoustic
     pages: list[int] = []
     frames = []
     for end in range(1, whole_run(subject, voice, tokens, True).end_block + 1):
@@ -87,7 +88,8 @@ def _check_streaming(
             lengths[f"chunk{index}.mel"] = num_final * config.frames_per_token
     lengths["stream_final.mel"] = None
     if fields := [field for field in lengths if case.has(field)]:
-        mel, dtype = incremental_mel(subject, voice, tokens), subject.hardware.acoustic_dtype
+        mel = incremental_mel(subject, voice, tokens)
+        dtype = subject.hardware.acoustic_dtype
         for field in fields:
             yield compare(
                 case.name(field), mel[: lengths[field]].T, case[field], subject.gates.mel, dtype
@@ -97,7 +99,8 @@ def _check_streaming(
 def _check_encoder(subject: Subject, case: Golden, run: Run) -> Iterator[Comparison]:
     if not (case.has("mu") or case.has("encoder_out")):
         return
-    flow, dtype = subject.acoustic.flow, subject.hardware.acoustic_dtype
+    flow = subject.acoustic.flow
+    dtype = subject.hardware.acoustic_dtype
     table, tokens, *_ = map(subject.tensor, subject.acoustic.pack_runs(run.num_blocks, [run]))
     outputs: dict[str, Callable[..., torch.Tensor]] = {"mu": flow.encoder}
     if isinstance(flow.encoder, Encoder):
@@ -113,9 +116,11 @@ def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     masks = [mask for mask in ("offline", "streaming") if golden.has(mask)]
     if not (masks and golden.has("x", "mu", "spks", "cond", "t")):
         return
-    model, config = subject.acoustic, subject.folder.config.flow
+    model = subject.acoustic
+    config = subject.folder.config.flow
     # The server's own estimator has the solver's times built in, so this one gets the golden's.
-    pages, weights = PageStore(model.placement), Weights(subject.folder.path / "flow.pt")
+    pages = PageStore(model.placement)
+    weights = Weights(subject.folder.path / "flow.pt")
     times = torch.from_numpy(golden["t"])
     estimator = model.flow.make_estimator(
         weights / "decoder.estimator", config, times, model.placement, pages

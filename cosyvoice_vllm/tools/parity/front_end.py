@@ -14,7 +14,8 @@ _CLIPS = Path("../../reference/golden/frontend.npz")
 
 
 def check_tokenizer(subject: Subject, path: Path) -> Iterator[Comparison]:
-    golden, tokenizer = json.loads(path.read_bytes()), subject.tokenizer
+    golden = json.loads(path.read_bytes())
+    tokenizer = subject.tokenizer
     if special := golden.get("special_tokens"):
         ours = tokenizer.encode("".join(special), control=True)
         yield compare(f"{path.name} special_tokens", ours, [*special.values()], EXACT)

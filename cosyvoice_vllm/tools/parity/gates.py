@@ -70,7 +70,8 @@ class Comparison:
 def compare(
     name: str, ours: ArrayLike, golden: ArrayLike, gate: Gate, dtype: torch.dtype = torch.float32
 ) -> Comparison:
-    ours, golden = np.asarray(ours, np.float64), np.asarray(golden, np.float64)
+    ours = np.asarray(ours, np.float64)
+    golden = np.asarray(golden, np.float64)
     if ours.shape != golden.shape:
         return Comparison(name, "shape", np.inf, gate.largest)
     errors = np.abs(ours - golden)

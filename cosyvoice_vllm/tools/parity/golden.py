@@ -20,7 +20,8 @@ class Golden:
                 self._arrays = dict(file)
         except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
             raise InvalidRequestError(f"{path} is not a NumPy archive ({error}).") from error
-        self.path, self._prefix = path, ""
+        self.path = path
+        self._prefix = ""
         self._unread = set(self._arrays) - {"seed"}
 
     def __truediv__(self, name: str) -> Self:

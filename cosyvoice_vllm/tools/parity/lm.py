@@ -71,7 +71,8 @@ def _check_steps(subject: Subject, case: Golden, layout: list[int]) -> Iterator[
 def _check_prefill(subject: Subject, case: Golden, layout: list[int]) -> Iterator[Comparison]:
     if not case.has("prefill_top_logit") or not case["prefill_top_logit"].size:
         return
-    expected, dtype = case["prefill_top_logit"], subject.hardware.lm_dtype
+    expected = case["prefill_top_logit"]
+    dtype = subject.hardware.lm_dtype
     num_positions, count = expected.shape
     # A few more than the golden's, since rounding may reorder the last of them.
     values, ids = subject.run(subject.backend.top_logits(layout[:num_positions], 4 * count))
@@ -104,7 +105,8 @@ def check_sampler(subject: Subject, golden: Golden) -> Iterator[Comparison]:
 
 
 def check_silence(subject: Subject, path: Path) -> Iterator[Comparison]:
-    golden, config = json.loads(path.read_bytes()), subject.folder.config.silence
+    golden = json.loads(path.read_bytes())
+    config = subject.folder.config.silence
     for field, ours in (("silent_tokens", sorted(config.tokens)), ("max_run", config.max_run)):
         if field in golden:
             yield compare(f"{path.name} {field}", np.array(ours), golden[field], EXACT)

@@ -30,7 +30,8 @@ def check_vocoder(
     """`has_noise` says that the vocoder's own noise is upstream's."""
     if not golden.has("mel"):
         return
-    mel, dtype = golden["mel"].T, subject.acoustic.vocoder.dtype
+    mel = golden["mel"].T
+    dtype = subject.acoustic.vocoder.dtype
     if golden.has("noise"):
         subject.acoustic.vocoder.source.set_noise(torch.from_numpy(golden["noise"]))
         has_noise = True
@@ -83,7 +84,8 @@ def _check_calls(
 ) -> Iterator[Comparison]:
     """Upstream's chunks. It cross-fades them and restarts the phase in each, and we do neither, so
     each is compared on its own and without its overlaps."""
-    stream, dtype = golden / "stream", subject.hardware.acoustic_dtype
+    stream = golden / "stream"
+    dtype = subject.hardware.acoustic_dtype
     if not stream.has("flow_calls"):
         return
     mels: dict[bool, Mel] = {}
@@ -109,10 +111,12 @@ def _check_stages(
     subject: Subject, case: Golden, has_noise: bool, position: int = 0, skip: int = 0, held: int = 0
 ) -> Iterator[Comparison]:
     """Each stage gets the golden's input. `skip` and `held` are frames at the start and the end."""
-    vocoder, num_frames = subject.acoustic.vocoder, case["mel"].shape[1]
+    vocoder = subject.acoustic.vocoder
+    num_frames = case["mel"].shape[1]
     mel, timeline = lay_out(subject, Window(case["mel"].T, position))
     size = vocoder.config.frame_samples
-    start, end = skip * size, num_frames * size
+    start = skip * size
+    end = num_frames * size
 
     def padded(field: str, per_frame: int) -> torch.Tensor:
         return subject.tensor(np.pad(case[field], (0, vocoder.gap * per_frame)))
@@ -125,7 +129,8 @@ def _check_stages(
         yield compare(case.name("source"), source, case["source"][start:], subject.gates.source)
     if case.has("source", "wav"):
         samples = vocoder.decode(mel, padded("source", size), timeline)[start : end - held * size]
-        name, expected = case.name("wav from source"), case["wav"][start:]
+        name = case.name("wav from source")
+        expected = case["wav"][start:]
         yield compare(name, samples.cpu(), expected, gates.WAVE_FROM_SOURCE, vocoder.dtype)
 
 
@@ -137,7 +142,8 @@ def lay_out(subject: Subject, window: Window) -> tuple[torch.Tensor, Timeline]:
 
 def decode(subject: Subject, pieces: list[Mel], is_whole: bool = True) -> Samples:
     """As a stream. Unless the pieces are the whole mel, it holds their end back."""
-    stream, chunks = subject.acoustic.new_stream(), []
+    stream = subject.acoustic.new_stream()
+    chunks = []
     for index, piece in enumerate(pieces):
         stream.push(piece, is_last=is_whole and index == len(pieces) - 1)
         chunks += [samples for _, samples in subject.acoustic.vocode([stream])]

@@ -11,7 +11,7 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from cosyvoice_vllm.checkpoint.config import SamplingConfig
-from cosyvoice_vllm.lm.paged.kernels import tiles
+from cosyvoice_vllm.gpu.kernels import Card, Tile, choose_tile
 from cosyvoice_vllm.lm.paged.kernels.draw import draw_kernel
 from cosyvoice_vllm.lm.paged.kernels.layers import (
     add_product_kernel,
@@ -22,17 +22,33 @@ from cosyvoice_vllm.lm.paged.kernels.layers import (
 from cosyvoice_vllm.lm.paged.ops import Batch, Ops
 
 _LEAST_DOT_SIZE = 16
+# Tensor cores do not multiply in float32, where only the result matters.
+_FLOAT32_TILE = Tile(16, 32, 32, 4, 1)
+# For half precision, by the number of inputs.
+PROJECTION_TILES = {
+    32: Tile(16, 16, 128, 4, 4),
+    256: Tile(32, 64, 128, 4, 3),
+    2048: Tile(64, 128, 64, 4, 3),
+}
+_GATE_UP_TILES = {
+    32: Tile(16, 64, 128, 4, 3),
+    256: Tile(64, 128, 64, 4, 3),
+    2048: Tile(128, 128, 64, 8, 3),
+}
+_DOWN_TILES = {
+    32: Tile(16, 16, 256, 4, 4),
+    256: Tile(32, 32, 256, 4, 3),
+    2048: Tile(64, 128, 64, 4, 3),
+}
+# Only the keys of one pass (`depth`), the warps and the stages count.
+_ATTEND_TILES = {32: Tile(1, 1, 128, 4, 2), 2048: Tile(1, 1, 64, 4, 2)}
 
 
 class TritonOps(Ops):
+    """Launches one fused kernel for each operation. `Ops` says what each computes."""
+
     def __init__(self, device: torch.device) -> None:
-        self._launch: dict[str, bool] = {"OVERLAP": False}
-        self._shared_bytes = 2**20
-        if device.type == "cuda":
-            properties: Any = torch.cuda.get_device_properties(device)
-            self._shared_bytes = properties.shared_memory_per_block_optin
-            if properties.major >= 9:
-                self._launch = {"OVERLAP": True, "launch_pdl": True}
+        self._card = Card(device)
 
     def queries(
         self,
@@ -46,41 +62,52 @@ class TritonOps(Ops):
         out: Tensor,
     ) -> None:
         others = out, eps, bias, rotations, cache, batch.inputs, batch.blocks
-        self._multiply(queries_kernel, tiles.QUERIES, x, weight, *others, **_paging(cache, batch))
+        self._multiply(
+            queries_kernel, PROJECTION_TILES, x, weight, *others, **_paging(cache, batch)
+        )
 
     def attend(self, queries: Tensor, cache: Tensor, batch: Batch) -> Tensor:
-        out, (heads, size) = torch.empty_like(queries), cache.shape[3:]
+        out = torch.empty_like(queries)
+        heads, size = cache.shape[3:]
         group = queries.shape[1] // (heads * size)
-        tile = _tile(tiles.ATTEND, queries)
+        tile = _tile(_ATTEND_TILES, queries)
         attend_kernel[len(queries), heads](
-            *(queries, cache, batch.inputs, batch.blocks, out, math.log2(math.e) / math.sqrt(size)),
+            queries,
+            cache,
+            batch.inputs,
+            batch.blocks,
+            out,
+            math.log2(math.e) / math.sqrt(size),
             **_paging(cache, batch),
             HEADS=heads,
             GROUP=group,
             PADDED_GROUP=max(_LEAST_DOT_SIZE, next_power_of_2(group)),
             KEYS=tile.depth,
-            **self._options(tile, 2 * tile.depth * size * queries.itemsize),
+            **self._card.options(tile, 2 * tile.depth * size * queries.itemsize),
         )
         return out
 
     def gate(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
         out = x.new_empty(len(x), len(weight) // 2)
-        self._multiply(gate_kernel, tiles.GATE, x, weight, out, eps)
+        self._multiply(gate_kernel, _GATE_UP_TILES, x, weight, out, eps)
         return out
 
     def add_product(self, total: Tensor, x: Tensor, weight: Tensor) -> None:
-        table = tiles.OUT if x.shape == total.shape else tiles.NARROW
+        table = PROJECTION_TILES if x.shape == total.shape else _DOWN_TILES
         self._multiply(add_product_kernel, table, x, weight, total)
 
     def draw(
         self, logits: Tensor, batch: Batch, config: SamplingConfig, rules: Tensor | None = None
     ) -> None:
-        """Rules of a request's own need all outputs sorted, which PyTorch does."""
+        """Sample in one kernel, or in PyTorch where a request's own rule needs a full sort."""
         if rules is not None:
             super().draw(logits, batch, config, rules)
             return
         draw_kernel[len(logits),](
-            *(logits, batch.inputs, batch.rows, batch.draws),
+            logits,
+            batch.inputs,
+            batch.rows,
+            batch.draws,
             OUTPUTS=logits.shape[1],
             NUM_SPEECH=config.num_speech,
             EOS=config.eos,
@@ -96,7 +123,7 @@ class TritonOps(Ops):
     def _multiply(
         self,
         kernel: Any,
-        table: dict[int, tiles.Tile],
+        table: dict[int, Tile],
         x: Tensor,
         weight: Tensor,
         *others: Any,
@@ -104,25 +131,27 @@ class TritonOps(Ops):
     ) -> None:
         tile = _tile(table, x)
         kernel[cdiv(len(x), tile.rows), cdiv(len(weight), tile.columns)](
-            *(x, weight, *others, len(x)),
+            x,
+            weight,
+            *others,
+            len(x),
             **constants,
             INPUTS=x.shape[1],
             OUTPUTS=len(weight),
             ROWS=tile.rows,
             COLUMNS=tile.columns,
             DEPTH=tile.depth,
-            **self._options(tile, (tile.rows + tile.columns) * tile.depth * x.itemsize),
+            **self._card.options(tile, (tile.rows + tile.columns) * tile.depth * x.itemsize),
         )
 
-    def _options(self, tile: tiles.Tile, stage_bytes: int) -> dict[str, Any]:
-        """With as many of the tile's pipeline stages as this GPU's shared memory holds."""
-        stages = max(1, min(tile.stages, self._shared_bytes // stage_bytes))
-        return {"num_warps": tile.warps, "num_stages": stages, **self._launch}
 
-
-def _tile(table: dict[int, tiles.Tile], x: Tensor) -> tiles.Tile:
-    return tiles.FLOAT32 if x.itemsize == 4 else tiles.choose(table, len(x))
+def _tile(table: dict[int, Tile], x: Tensor) -> Tile:
+    return _FLOAT32_TILE if x.itemsize == 4 else choose_tile(table, len(x))
 
 
 def _paging(cache: Tensor, batch: Batch) -> dict[str, int]:
-    return {"MAX_BLOCKS": batch.blocks.shape[1], "BLOCK": cache.shape[1], "SIZE": cache.shape[4]}
+    return {
+        "MAX_KV_BLOCKS": batch.blocks.shape[1],
+        "KV_BLOCK": cache.shape[1],
+        "SIZE": cache.shape[4],
+    }

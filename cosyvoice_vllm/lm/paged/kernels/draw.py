@@ -36,11 +36,13 @@ def draw_kernel(
     TOP_K: tl.constexpr,
     MIN_REPEATS: tl.constexpr,
 ) -> None:
-    """One program for each row, in float64."""
-    row, ids = tl.program_id(0), tl.arange(0, PADDED)
+    """Sample each row's next token in float64, and make it that row's next input."""
+    row = tl.program_id(0)
+    ids = tl.arange(0, PADDED)
     logits += row * OUTPUTS
     rows += row * (HISTORY + WINDOW + MAX_DRAWS)
-    position, num_drawn = tl.load(rows + NEXT_POSITION), tl.load(rows + NUM_DRAWN)
+    position = tl.load(rows + NEXT_POSITION)
+    num_drawn = tl.load(rows + NUM_DRAWN)
     may_end = num_drawn >= tl.load(rows + MIN_DRAWN)
     is_allowed = (ids < NUM_SPEECH) | ((ids == EOS) & may_end)
     scores = tl.load(logits + ids, is_allowed, float("-inf"))
@@ -52,7 +54,8 @@ def draw_kernel(
     # A positive float's bits order as its value does. Ties go to the lower id.
     keys = p.to(tl.float32).to(tl.int32, bitcast=True)
     is_top = ids == tl.min(tl.where(keys == tl.max(keys), ids, PADDED))
-    mass, count = tl.zeros((), tl.float64), 0
+    mass = tl.zeros((), tl.float64)
+    count = 0
     while (mass < tl.full((), TOP_P, tl.float64)) & (count < TOP_K) & (position >= 0):
         best = tl.min(tl.where(keys == tl.max(keys), ids, PADDED))
         keys = tl.where(ids == best, -1, keys)

@@ -7,6 +7,7 @@ meanwhile. Until its wait, it may read only what was there before the step began
 import triton
 import triton.language as tl
 
+from cosyvoice_vllm.gpu.kernels import softmax_step, wait_for_inputs
 from cosyvoice_vllm.lm.paged import ops
 
 POSITION = tl.constexpr(ops.POSITION)
@@ -36,15 +37,14 @@ def _product(
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> tl.tensor:
-    """This program's tile of x times the weight. With `eps`, x is RMS-normalised first."""
+    """Compute this program's tile of x times the weight. With `eps`, apply RMSNorm to x first."""
     rows = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
     first = tl.program_id(1) * COLUMNS
     columns = (first + tl.arange(0, COLUMNS))[None, :]
     if OVERLAP:
         if tl.program_id(0) == 0:
             _prefetch(weight + first * INPUTS, tl.minimum(COLUMNS, OUTPUTS - first) * INPUTS)
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
+        wait_for_inputs(OVERLAP)
     total = tl.zeros((ROWS, COLUMNS), tl.float32)
     squares = tl.zeros((ROWS,), tl.float32)
     for start in range(0, INPUTS, DEPTH):
@@ -74,6 +74,7 @@ def add_product_kernel(
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
+    """Add a projection of x to the residual stream in `out`."""
     y = _product(x, weight, num_rows, None, INPUTS, OUTPUTS, ROWS, COLUMNS, DEPTH, OVERLAP)
     rows = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
     columns = (tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS))[None, :]
@@ -97,6 +98,7 @@ def gate_kernel(
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
+    """Apply RMSNorm, the fused gate and up projections, and SwiGLU."""
     y = _product(x, weight, num_rows, eps, INPUTS, OUTPUTS, ROWS, COLUMNS, DEPTH, OVERLAP)
     gate, value = tl.split(tl.reshape(y, (ROWS, COLUMNS // 2, 2)))
     rows = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
@@ -116,10 +118,10 @@ def queries_kernel(
     rotations: tl.tensor,
     cache: tl.tensor,
     table: tl.tensor,
-    blocks: tl.tensor,
+    kv_blocks: tl.tensor,
     num_rows: tl.tensor,
-    MAX_BLOCKS: tl.constexpr,
-    BLOCK: tl.constexpr,
+    MAX_KV_BLOCKS: tl.constexpr,
+    KV_BLOCK: tl.constexpr,
     SIZE: tl.constexpr,
     INPUTS: tl.constexpr,
     OUTPUTS: tl.constexpr,
@@ -128,13 +130,17 @@ def queries_kernel(
     DEPTH: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The outputs are INPUTS of queries, and then keys and values."""
+    """Apply RMSNorm, the QKV projection and RoPE, and write keys and values to the KV cache.
+
+    The outputs are INPUTS of queries, and then keys and values.
+    """
     CACHED: tl.constexpr = OUTPUTS - INPUTS
     rows = (tl.program_id(0) * ROWS + tl.arange(0, ROWS))[:, None]
     columns = (tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS))[None, :]
     position = tl.load(table + rows * 3 + POSITION, rows < num_rows, -1)
-    row, is_used = tl.load(table + rows * 3 + ROW, rows < num_rows, 0), position >= 0
-    block = tl.load(blocks + row * MAX_BLOCKS + position // BLOCK, is_used, 0)
+    row = tl.load(table + rows * 3 + ROW, rows < num_rows, 0)
+    is_used = position >= 0
+    kv_block = tl.load(kv_blocks + row * MAX_KV_BLOCKS + position // KV_BLOCK, is_used, 0)
     offset = tl.load(bias + columns, columns < OUTPUTS, 0.0).to(tl.float32)
 
     y = offset + _product(x, weight, num_rows, eps, INPUTS, OUTPUTS, ROWS, COLUMNS, DEPTH, OVERLAP)
@@ -146,7 +152,7 @@ def queries_kernel(
     y = tl.where(is_rotated, tl.reshape(turned, (ROWS, COLUMNS)), y).to(x.dtype.element_ty)
 
     tl.store(out + rows * INPUTS + columns, y, (rows < num_rows) & (columns < INPUTS))
-    cache += (block * BLOCK + position % BLOCK) * CACHED + (columns - INPUTS)
+    cache += (kv_block * KV_BLOCK + position % KV_BLOCK) * CACHED + (columns - INPUTS)
     tl.store(cache, y, is_used & (columns >= INPUTS) & (columns < OUTPUTS))
 
 
@@ -155,11 +161,11 @@ def attend_kernel(
     queries: tl.tensor,
     cache: tl.tensor,
     table: tl.tensor,
-    blocks: tl.tensor,
+    kv_blocks: tl.tensor,
     out: tl.tensor,
     scale: tl.tensor,
-    MAX_BLOCKS: tl.constexpr,
-    BLOCK: tl.constexpr,
+    MAX_KV_BLOCKS: tl.constexpr,
+    KV_BLOCK: tl.constexpr,
     SIZE: tl.constexpr,
     HEADS: tl.constexpr,
     GROUP: tl.constexpr,
@@ -167,15 +173,18 @@ def attend_kernel(
     KEYS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
-    """The grid is inputs, and the cache's heads. Each has a GROUP of queries. Base 2 is used."""
-    index, head = tl.program_id(0), tl.program_id(1)
+    """Compute paged attention, with one program for each input and KV head.
+
+    Each KV head serves a GROUP of query heads.
+    """
+    index = tl.program_id(0)
+    head = tl.program_id(1)
     length = (tl.load(table + index * 3 + POSITION) + 1).to(tl.int32)
-    blocks += tl.load(table + index * 3 + ROW) * MAX_BLOCKS
-    members, channels = tl.arange(0, PADDED_GROUP)[:, None], tl.arange(0, SIZE)[None, :]
+    kv_blocks += tl.load(table + index * 3 + ROW) * MAX_KV_BLOCKS
+    members = tl.arange(0, PADDED_GROUP)[:, None]
+    channels = tl.arange(0, SIZE)[None, :]
     own = ((index * HEADS + head) * GROUP + members) * SIZE + channels
-    if OVERLAP:
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
+    wait_for_inputs(OVERLAP)
 
     query = tl.load(queries + own, members < GROUP, 0.0)
     total = tl.zeros((PADDED_GROUP, SIZE), tl.float32)
@@ -184,16 +193,12 @@ def attend_kernel(
     for start in range(0, length, KEYS):
         positions = start + tl.arange(0, KEYS)
         is_key = positions < length
-        slots = tl.load(blocks + positions // BLOCK, is_key, 0) * BLOCK + positions % BLOCK
+        kv_block = tl.load(kv_blocks + positions // KV_BLOCK, is_key, 0)
+        slots = kv_block * KV_BLOCK + positions % KV_BLOCK
         cached = cache + ((slots * 2 * HEADS + head) * SIZE)[:, None] + channels
         key = tl.load(cached, is_key[:, None], 0.0)
         value = tl.load(cached + HEADS * SIZE, is_key[:, None], 0.0)
-        scores = tl.dot(query, tl.trans(key), input_precision="ieee") * scale
-        scores = tl.where(is_key[None, :], scores, float("-inf"))
-        new_peak = tl.maximum(peak, tl.max(scores, 1))
-        weights, decay = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
-        total *= decay[:, None]
-        total = tl.dot(weights.to(value.dtype), value, total, input_precision="ieee")
-        peak, mass = new_peak, mass * decay + tl.sum(weights, 1)
+        scores = tl.dot(query, tl.trans(key), input_precision="ieee")
+        total, peak, mass = softmax_step(total, peak, mass, scores, is_key, value, scale)
     result = total / tl.where(length > 0, mass, 1.0)[:, None]
     tl.store(out + own, result.to(out.dtype.element_ty), members < GROUP)

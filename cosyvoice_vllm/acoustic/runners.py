@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from cosyvoice_vllm.gpu.graphs import GraphPool
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -24,24 +27,19 @@ class Chain(NamedTuple):
 
 
 class ChainResult(NamedTuple):
+    """The outputs of a `Chain`'s calls, and the time that the first one took."""
+
     first: Arrays
     second: Sequence[Arrays]
     first_seconds: float
 
 
 class Runner:
-    """Runs eagerly."""
+    """Calls a tensor function eagerly, with NumPy arrays in and out."""
 
-    def __init__(
-        self,
-        function: Callable[..., Sequence[Tensor]],
-        device: torch.device,
-        sizes: Sequence[int] = (),
-    ) -> None:
-        self._function, self._device, self.sizes = function, device, sorted(sizes)
-
-    def padded_size(self, size: int) -> int:
-        return next(padded for padded in self.sizes if padded >= size) if self.sizes else size
+    def __init__(self, function: Callable[..., Sequence[Tensor]], device: torch.device) -> None:
+        self._function = function
+        self._device = device
 
     @torch.inference_mode()
     def __call__(self, arrays: Arrays) -> Arrays:
@@ -49,7 +47,7 @@ class Runner:
         return [output.cpu().numpy() for output in self._function(*inputs)]
 
     def then(self, second: Self, chain: Chain) -> ChainResult:
-        """The host waits for each call."""
+        """Run a chain of this function and `second`, and wait for each call in turn."""
         started_at = time.monotonic()
         first = self(chain.first) if chain.first else ()
         seconds = time.monotonic() - started_at
@@ -59,57 +57,44 @@ class Runner:
         return ChainResult(first, [second(arrays) for arrays, _ in chain.second], seconds)
 
     def queue(self, second: Self, chain: Chain) -> ChainResult:
-        """The same results as `then`, with as few waits as the device allows."""
+        """Run a chain as `then` does, but with as few waits as the device allows."""
         return self.then(second, chain)
 
 
-class Lane:
-    """The stream and the memory of graphs that run one after another."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.device, self.stream = device, torch.cuda.Stream(device, priority=-1)
-        self.pool = torch.cuda.graph_pool_handle()
-
-
 class GraphRunner(Runner):
-    """Captures one graph for each size at once, so that no request ever compiles or captures."""
+    """Calls a tensor function by replaying a CUDA graph, of which it has one for each size."""
 
     @torch.inference_mode()
     def __init__(
         self,
         function: Callable[..., Sequence[Tensor]],
-        lane: Lane,
+        pool: GraphPool,
         sizes: Sequence[int],
         make_empty_batch: Callable[[int], Arrays],
     ) -> None:
-        super().__init__(function, lane.device, sizes)
-        self._stream = lane.stream
-        self._graphs: dict[int, tuple[torch.cuda.CUDAGraph, list[Tensor], Sequence[Tensor]]] = {}
-        torch.cuda.synchronize(lane.device)
-        with torch.cuda.stream(self._stream):
-            for size in reversed(self.sizes):  # largest first: the others then fit in its memory
-                inputs = [torch.from_numpy(a).to(lane.device) for a in make_empty_batch(size)]
-                function(*inputs)  # compiles the kernels
-                graph = torch.cuda.CUDAGraph()
-                graph.capture_begin(lane.pool, capture_error_mode="thread_local")
-                outputs = function(*inputs)
-                graph.capture_end()
-                self._graphs[size] = graph, inputs, outputs
-                self(make_empty_batch(size))  # the first launch uploads it
-        torch.cuda.empty_cache()
+        super().__init__(function, pool.stream.device)
+        self._stream = pool.stream
+        self._inputs: dict[int, list[Tensor]] = {}
+
+        def make_step(size: int) -> Callable[[], Sequence[Tensor]]:
+            inputs = [torch.from_numpy(array).to(self._device) for array in make_empty_batch(size)]
+            self._inputs[size] = inputs
+            return partial(function, *inputs)
+
+        self._graphs = pool.capture(make_step, sizes)
 
     @torch.inference_mode()
     def __call__(self, arrays: Arrays) -> Arrays:
-        graph, inputs, outputs = self._graphs[len(arrays[0])]
+        size = len(arrays[0])
         with torch.cuda.stream(self._stream):
-            for buffer, array in zip(inputs, arrays, strict=True):
+            for buffer, array in zip(self._inputs[size], arrays, strict=True):
                 buffer.copy_(torch.from_numpy(array), non_blocking=True)
-            graph.replay()
-            return [output.cpu().numpy() for output in outputs]
+            self._graphs[size].replay()
+            return [output.cpu().numpy() for output in self._graphs[size].outputs]
 
     @torch.inference_mode()
     def queue(self, second: Self, chain: Chain) -> ChainResult:
-        """All of it is queued before the host waits, once."""
+        """Queue the whole chain on the stream, and then wait once."""
         began, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         with torch.cuda.stream(self._stream):
             began.record()
@@ -126,22 +111,24 @@ class GraphRunner(Runner):
     def _launch(
         self, arrays: Arrays, fresh: tuple[Tensor, NDArray[np.int64]] | None = None
     ) -> Sequence[Tensor]:
-        graph, inputs, outputs = self._graphs[len(arrays[0])]
+        graph = self._graphs[len(arrays[0])]
+        inputs = self._inputs[len(arrays[0])]
         for buffer, array in zip(inputs, arrays, strict=True):
             buffer.copy_(_pinned(array), non_blocking=True)
         if fresh is not None:
-            rows, sources = inputs[0], _pinned(fresh[1]).to(self._device, non_blocking=True)
+            rows = inputs[0]
+            sources = _pinned(fresh[1]).to(self._device, non_blocking=True)
             taken = fresh[0].reshape(-1, rows.shape[1])[sources]
             torch.where(sources[:, None] >= 0, taken, rows, out=rows)
         graph.replay()
-        return outputs
+        return graph.outputs
 
 
 def _pinned(array: NDArray[Any]) -> Tensor:
-    """A copy from pageable memory would wait for the work before it."""
+    """Copy to pinned memory, from which an upload need not wait for the work before it."""
     return torch.from_numpy(array).pin_memory()
 
 
 def _to_host(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Into pinned memory. The values are there once the stream has got that far."""
+    """Start copies to pinned memory. The values are there once the stream has got that far."""
     return [tensor.to("cpu", non_blocking=True) for tensor in tensors]

@@ -1,4 +1,4 @@
-"""The flow's estimator, a diffusion transformer: the mel's velocity at one solver step.
+"""CosyVoice3's flow: a token embedding as the encoder, and a diffusion transformer (DiT).
 
 The trained model's activations are reported to reach 1,400, whose square overflows float16. So the
 running sum and its norms stay in float32, and only the products' inputs are in half precision.
@@ -13,13 +13,31 @@ from torch import Tensor
 from cosyvoice_vllm.acoustic.blocks import Blocks
 from cosyvoice_vllm.acoustic.flow import NUM_BRANCHES
 from cosyvoice_vllm.acoustic.layers import Norm, Placement
+from cosyvoice_vllm.acoustic.lookahead import Lookahead
 from cosyvoice_vllm.acoustic.ops import Ops
 from cosyvoice_vllm.acoustic.pages import PageStore
 from cosyvoice_vllm.checkpoint.config import FlowConfig
 from cosyvoice_vllm.checkpoint.weights import Weights
 
 
+class Encoder:
+    """Turns each speech token into two equal frames of mu."""
+
+    def __init__(
+        self, flow: Weights, config: FlowConfig, max_blocks: int, at: Placement, pages: PageStore
+    ) -> None:
+        table = flow.take("input_embedding.weight")
+        self._lookahead = Lookahead(flow / "pre_lookahead_layer", table, at, pages)
+        self._repeats = config.frames_per_token
+
+    def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
+        x = self._lookahead(ops, tokens, blocks)
+        return x.repeat(1, self._repeats).view(-1, x.shape[1])
+
+
 class Estimator:
+    """The DiT, which predicts the mel's velocity at one solver step."""
+
     def __init__(
         self, weights: Weights, config: FlowConfig, times: Tensor, at: Placement, pages: PageStore
     ) -> None:
@@ -53,15 +71,16 @@ class Estimator:
         return ops.linear(ops.modulate(h, self._out_norms[step], x.dtype), self._out)
 
     def _rotations(self, blocks: Blocks) -> Tensor:
-        """[rows, pairs, cosine and sine], by each frame's place in its segment."""
+        """Compute RoPE's [rows, pairs, cosine and sine] from each frame's place in its segment."""
         frames = blocks.index[:, None] * len(self._frames) + self._frames
         angles = frames.view(-1, 1).repeat(NUM_BRANCHES, 1) * self._frequencies
         return torch.stack([angles.cos(), angles.sin()], 2)
 
 
 def _embed_times(weights: Weights, times: Tensor) -> Tensor:
-    """The angles are rounded to float32 just as upstream's are, since that moves the mel."""
-    first, second = weights / 0, weights / 2
+    """Embed the steps' times, with angles rounded as upstream's are, since that moves the mel."""
+    first = weights / 0
+    second = weights / 2
     half = first.weight().shape[1] // 2
     frequencies = torch.exp(torch.arange(half).float() * -(math.log(10000) / (half - 1)))
     angles = 1000 * times[:, None] * frequencies
@@ -70,7 +89,7 @@ def _embed_times(weights: Weights, times: Tensor) -> Tensor:
 
 
 def _modulations(weights: Weights, embedded: Tensor, count: int, at: Placement) -> list[Tensor]:
-    """`count` tables of [steps, width]. They take the place of the layer, which is not kept."""
+    """Precompute adaptive LayerNorm's `count` tables of [steps, width], in place of its layer."""
     tables = F.linear(embedded, weights.weight(), weights.bias()).chunk(count, 1)
     return [at.exact.put(table) for table in tables]
 
@@ -95,6 +114,8 @@ class _PositionConv:
 
 
 class _Layer:
+    """A DiT layer: attention and an MLP, each with adaptive LayerNorm and a gate."""
+
     def __init__(
         self,
         weights: Weights,
@@ -122,6 +143,7 @@ class _Layer:
         self._dtype = at.dtype
 
     def add_to(self, ops: Ops, h: Tensor, step: int, blocks: Blocks, rotations: Tensor) -> None:
+        """Add this layer's output to the float32 residual stream `h`."""
         x = ops.modulate(h, self._attention_norms[step], self._dtype)
         qkv = ops.rotated_linear(x, self._qkv, rotations)
         x = ops.attention(qkv, self._pages[self._slots[step]], blocks)
