@@ -1,1 +1,1 @@
-"""The speech-token LM: what to ask it (`interleaver`), how it samples, and two backends."""
+"""The speech-token LM: the layout of its prompts, its sampler, and the backends that run it."""

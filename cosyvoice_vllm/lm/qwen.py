@@ -22,7 +22,7 @@ class KvCache:
         self.queries: dict[int, Tensor] = {}  # of its last position, by layer: [heads, size]
 
     def peaks(self, probe: Probe) -> list[int]:
-        """Of the probe's positions, the one that each of its heads attended to most just now."""
+        """For each head of the probe, the position that the latest token attended to most."""
         num_heads, peaks = len(self.queries[0]), []
         for layer, head in (divmod(head, num_heads) for head in probe.heads):
             keys = self.store[layer, 0, head * self.store.shape[2] // num_heads]
@@ -31,10 +31,12 @@ class KvCache:
         return peaks
 
     def copy_from(self, other: "KvCache") -> None:
+        """Become a copy of another sequence's cache."""
         self.ids, self.store = list(other.ids), other.store.clone()
         self.queries = dict(other.queries)
 
     def make_room(self, config: LmConfig, length: int, like: Tensor) -> None:
+        """Grow the cache so that it holds at least `length` positions."""
         if length > self.store.shape[3]:
             shape = config.num_layers, 2, config.num_kv_heads, 2 * length, config.head_size
             old, self.store = self.store, like.new_empty(shape)
@@ -43,6 +45,8 @@ class KvCache:
 
 
 class Qwen:
+    """Qwen2 with a head over speech tokens, and LoRA adapters that each sequence chooses."""
+
     def __init__(
         self,
         config: LmConfig,
@@ -57,7 +61,7 @@ class Qwen:
         self._frequencies = 1 / config.rope_base**exponents
 
     def set_weights(self, weights: Mapping[str, Tensor]) -> None:
-        """They are copied: a trainer may write over the file that they are mapped from."""
+        """Load copies of the weights, since a trainer may overwrite their mapped file."""
         self._weights = {
             name: tensor.to(
                 self._device, torch.float32 if "lm_head" in name else self._dtype, copy=True
@@ -66,6 +70,7 @@ class Qwen:
         }
 
     def add_adapter(self, adapter: int, lora: Lora) -> None:
+        """Load a LoRA adapter under an id."""
         self.adapters[adapter] = {
             name: (a.to(self._device, self._dtype), b.to(self._device, self._dtype))
             for name, (a, b) in lora.items()
@@ -108,6 +113,7 @@ class Qwen:
         return list(self._norm(x, "model.norm").split(lengths))
 
     def logits(self, hidden: Tensor) -> Tensor:
+        """Apply the head to final hidden states, in float32."""
         return self._linear(hidden.float(), "lm_head")
 
     @property

@@ -6,6 +6,7 @@ token takes exactly one random number.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -24,11 +25,12 @@ _FEW = 256  # candidates, up to which a square matrix of them is cheaper than tw
 
 
 def model_rule(config: SamplingConfig) -> Rule:
+    """The sampling parameters that the model's own configuration gives."""
     return Rule(1.0, config.top_p, config.top_k, config.min_repeats)
 
 
 def requested_rule(options: Options, config: SamplingConfig) -> Rule | None:
-    """None where the options ask for what the model does anyway."""
+    """The sampling parameters that a request asks for, or None if they are the model's."""
     if options.temperature == 0:
         return Rule(1.0, 1.0, 1, _NO_LIMIT)
     rule = Rule(
@@ -43,8 +45,9 @@ def requested_rule(options: Options, config: SamplingConfig) -> Rule | None:
 def probabilities(
     logits: Tensor, recent: Tensor, config: SamplingConfig, rules: Tensor | None = None
 ) -> Tensor:
-    """[rows, outputs] and the last generated tokens [rows, window] to float64 probabilities.
+    """Return the float64 distribution of each row's next token.
 
+    `logits` is [rows, outputs], and `recent` holds the last generated tokens, [rows, window].
     `rules` gives each row a `Rule` of its own. All outputs are then sorted, which takes longer.
     """
     num_outputs = logits.shape[1]
@@ -76,7 +79,10 @@ def probabilities(
 
 
 def _summing_others(like: Tensor) -> Callable[[Tensor], Tensor]:
-    """Adds up, and never subtracts from a total: one token may hold all of the mass but 1e-30."""
+    """Make a function that gives each entry of a row the sum of all the others.
+
+    It never subtracts from a total, since one token may hold all of the mass but 1e-30.
+    """
 
     def before(x: Tensor) -> Tensor:
         return F.pad(x[:, :-1], (1, 0)).cumsum(1)
@@ -95,9 +101,9 @@ def sample(
     config: SamplingConfig,
     rules: Tensor | None = None,
 ) -> Tensor:
-    """One token for each row, by `draws` in [0, 1). A row without a distribution gives the last id.
+    """Sample one token for each row, by inverting its distribution at `draws`, in [0, 1).
 
-    With `rules`, a draw of -1 - t forces the token t.
+    A row without a distribution gives the last id. With `rules`, a draw of -1 - t forces token t.
     """
     ids = torch.arange(logits.shape[1], device=logits.device)
     is_allowed = (ids < config.num_speech) | ((ids == config.eos) & may_end[:, None])
@@ -111,7 +117,7 @@ def sample(
 
 
 def random_numbers(request: LmRequest) -> NDArray[np.float64]:
-    """One for each token that the request may generate."""
+    """Return one uniform number for each token that the request may generate."""
     if request.forced:
         return -1 - np.array(request.forced, np.float64)
     generator = np.random.Generator(np.random.PCG64(request.seed))
@@ -119,6 +125,7 @@ def random_numbers(request: LmRequest) -> NDArray[np.float64]:
 
 
 def recent_tokens(tokens: Sequence[int], config: SamplingConfig) -> list[int]:
+    """Return the last `config.window` tokens, padded in front with NO_TOKEN."""
     recent = tokens[-config.window :]
     return [*[NO_TOKEN] * (config.window - len(recent)), *recent]
 
@@ -128,11 +135,16 @@ class Row:
 
     def __init__(self, request: LmRequest, generated: list[int]) -> None:
         """`generated` is the backend's own list, which it appends to."""
-        self.request, self.generated, self.draws = request, generated, random_numbers(request)
+        self.request = request
+        self.generated = generated
+        self.draws = random_numbers(request)
 
 
 def sample_rows(logits: Tensor, rows: Sequence[Row], config: SamplingConfig) -> Tensor:
-    """Plain requests keep the short way, whatever runs beside them."""
+    """Sample each request's next token.
+
+    Those with the model's own rule are sampled apart, so that they never pay for a full sort.
+    """
     own = [index for index, row in enumerate(rows) if not row.request.is_plain]
     if not own:
         return _sample_rows(logits, rows, config)
@@ -140,7 +152,8 @@ def sample_rows(logits: Tensor, rows: Sequence[Row], config: SamplingConfig) -> 
     rules = [rows[index].request.rule or model_rule(config) for index in own]
     table = torch.tensor(rules, dtype=torch.float64, device=logits.device)
     tokens[own] = _sample_rows(logits[own], [rows[index] for index in own], config, table)
-    if plain := [index for index, row in enumerate(rows) if row.request.is_plain]:
+    plain = [index for index, row in enumerate(rows) if row.request.is_plain]
+    if plain:
         tokens[plain] = _sample_rows(logits[plain], [rows[index] for index in plain], config)
     return tokens
 
@@ -154,5 +167,5 @@ def _sample_rows(
     ]
     may_end = [len(row.generated) >= row.request.min_tokens for row in rows]
     draws = np.array([row.draws[min(len(row.generated), len(row.draws) - 1)] for row in rows])
-    arrays = (torch.as_tensor(values, device=logits.device) for values in (recent, may_end, draws))
-    return sample(logits, next(arrays), next(arrays), next(arrays), config, rules)
+    tensor = partial(torch.as_tensor, device=logits.device)
+    return sample(logits, tensor(recent), tensor(may_end), tensor(draws), config, rules)

@@ -27,6 +27,8 @@ _T = TypeVar("_T")
 
 @dataclass(eq=False)
 class _Sequence:
+    """One request that is being generated, with its KV cache."""
+
     row: Row
     cache: KvCache
     sampled: asyncio.Queue[int | Exception] = field(default_factory=asyncio.Queue)
@@ -36,10 +38,13 @@ class _Sequence:
 
     @property
     def unfed(self) -> Sequence[int]:
+        """The ids that the next step computes: the latest token, or the uncached prompt."""
         return self.row.generated[-1:] or self.row.request.prompt[len(self.cache.ids) :]
 
 
 class TorchBackend:
+    """Implements `Backend` with continuous batching, on one thread of this process."""
+
     name = "torch"
     is_dead = False
     can_probe = True
@@ -66,7 +71,8 @@ class TorchBackend:
         rows: list[list[float]] = []
 
         def record(logits: Tensor, token: int) -> None:
-            row, step = logits.log_softmax(0), len(sequence.row.generated)  # a step may be repeated
+            row = logits.log_softmax(0)
+            step = len(sequence.row.generated)  # a step may be repeated
             logprobs[step:] = [float(row[token])]
             if with_rows:
                 rows[step:] = [row.tolist()]
@@ -98,7 +104,8 @@ class TorchBackend:
                 token = await sequence.sampled.get()
                 if isinstance(token, Exception):
                     raise EngineError(f"The language model failed: {token}") from token
-                if not (speech := speech_only([token], self._config.vocabulary)):
+                speech = speech_only([token], self._config.vocabulary)
+                if not speech:
                     return
                 yield speech
         finally:
@@ -106,14 +113,19 @@ class TorchBackend:
                 self._running.remove(sequence)
 
     async def logits(self, prompt: Sequence[int], forced: Sequence[int]) -> Tensor:
+        """Return the raw logits after the prompt and after each forced token, for parity checks."""
+
         def run() -> Tensor:
-            cache, pieces = KvCache(), [prompt, *([token] for token in forced)]
+            cache = KvCache()
+            pieces = [prompt, *([token] for token in forced)]
             last = [self._model.feed([(piece, cache)])[0][-1] for piece in pieces]
             return self._model.logits(torch.stack(last)).cpu()
 
         return await self._on_thread(run)
 
     async def top_logits(self, prompt: Sequence[int], count: int) -> tuple[Tensor, Tensor]:
+        """Return the highest logits after each position of the prompt, and their ids."""
+
         def run() -> tuple[Tensor, Tensor]:
             top = self._model.logits(self._model.feed([(prompt, KvCache())])[0]).cpu().topk(count)
             return top.values, top.indices
@@ -138,7 +150,7 @@ class TorchBackend:
             await self._advance(list(self._running))
 
     async def _advance(self, batch: list[_Sequence]) -> None:
-        """If a step fails, each sequence takes it again alone."""
+        """Run one step and deliver its tokens. If it fails, each sequence takes it again alone."""
         lengths = [len(sequence.cache.ids) for sequence in batch]
         try:
             tokens = await self._on_thread(lambda: self._step(batch))
@@ -162,9 +174,8 @@ class TorchBackend:
             is_full = len(row.generated) == row.request.max_tokens
             if is_full:
                 self._finished.append(sequence.cache)
-            if (
-                is_full or token >= self._config.vocabulary.num_speech
-            ) and sequence in self._running:
+            has_ended = is_full or token >= self._config.vocabulary.num_speech
+            if has_ended and sequence in self._running:
                 self._running.remove(sequence)
 
     def _step(self, batch: Sequence[_Sequence]) -> list[int]:
@@ -179,7 +190,7 @@ class TorchBackend:
         return tokens
 
     def _feed(self, batch: Sequence[_Sequence]) -> Tensor:
-        """Each sequence's last hidden state. Of new ones with the same prompt, only one is fed."""
+        """Return each sequence's last hidden state. New ones with one prompt share its prefill."""
         first: dict[object, _Sequence] = {}
         sources = [
             s if s.cache.ids else first.setdefault((s.cache.adapter, s.row.request.prompt), s)

@@ -1,4 +1,4 @@
-"""The LM as it is served: fused layers on a paged cache, several tokens for each call.
+"""The LM that the bursts worker runs: fused layers on a paged KV cache.
 
-vLLM decides which requests run and owns the cache's blocks. This package imports none of it.
+vLLM decides which requests run and allocates the KV blocks. This package does not import it.
 """

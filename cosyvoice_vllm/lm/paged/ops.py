@@ -23,17 +23,18 @@ LAST_INPUT, NEXT_POSITION, NUM_DRAWN, MIN_DRAWN, HISTORY = range(5)
 
 @dataclass(frozen=True)
 class Batch:
-    """Requests are rows. A step's inputs lie end to end, whether they are prompts or not."""
+    """The tables that describe one step. Each request is a row, and all inputs lie end to end."""
 
     inputs: Tensor  # [inputs, 3], int64
     rows: Tensor  # [rows, HISTORY + window + most draws], int64
-    blocks: Tensor  # [rows, most blocks], int64: each row's blocks of the cache
+    blocks: Tensor  # [rows, most KV blocks], int64: each row's KV blocks
     draws: Tensor  # [rows, most draws], float64
 
     @cached_property
     def spans(self) -> list[tuple[slice, Tensor]]:
-        """Each row's inputs, and the blocks that it may read."""
-        spans, start = [], 0
+        """For each row, the slice of its inputs and its block table."""
+        spans = []
+        start = 0
         for row, group in groupby(self.inputs.tolist(), key=lambda entry: entry[ROW]):
             positions = [entry[POSITION] for entry in group]
             if positions[0] != NO_POSITION:
@@ -43,10 +44,11 @@ class Batch:
 
 
 class Ops:
-    """A layer's cache is [blocks, positions in a block, key or value, heads, head size].
+    """The reference implementation of a decoder layer and the sampler.
 
-    Norms have no gain, which is folded into the weights after them. Values that are rotated or
-    gated together are neighbours.
+    A layer's KV cache is [KV blocks, positions in one, key or value, heads, head size]. Norms have
+    no gain, which is folded into the weights after them. Values that are rotated or gated together
+    are neighbours.
     """
 
     def queries(
@@ -60,7 +62,7 @@ class Ops:
         batch: Batch,
         out: Tensor,
     ) -> None:
-        """Norm, project and rotate. Queries go to `out`, and keys and values to the cache.
+        """Apply RMSNorm, `qkv_proj` and RoPE. Queries go to `out`, keys and values to the cache.
 
         `rotations` is [inputs, head size / 2, cosine and sine], in float32.
         """
@@ -69,14 +71,15 @@ class Ops:
         y = F.linear(F.rms_norm(x, x.shape[1:], eps=eps), weight, bias).float()
         pairs = torch.view_as_complex(y.view(len(x), -1, size // 2, 2))
         pairs[:, :-heads] *= torch.view_as_complex(rotations)[:, None]
-        y, is_used = y.to(x.dtype), positions != NO_POSITION
-        positions, fresh = positions[is_used], y[is_used, x.shape[1] :]
+        y = y.to(x.dtype)
+        is_used = positions != NO_POSITION
+        positions = positions[is_used]
         blocks = batch.blocks[rows[is_used], positions // block_size]
-        cache[blocks, positions % block_size] = fresh.view(-1, 2, heads, size)
+        cache[blocks, positions % block_size] = y[is_used, x.shape[1] :].view(-1, 2, heads, size)
         out.copy_(y[:, : x.shape[1]])
 
     def attend(self, queries: Tensor, cache: Tensor, batch: Batch) -> Tensor:
-        """Each input reads its row's cache, up to its own position."""
+        """Compute causal attention: each input reads its row's KV cache, up to its own position."""
         _, block_size, _, _, size = cache.shape
         result = torch.zeros_like(queries)
         for own, blocks in batch.spans:
@@ -91,18 +94,22 @@ class Ops:
         return result
 
     def gate(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+        """Apply RMSNorm, `gate_up_proj` and SwiGLU."""
         y = F.linear(F.rms_norm(x, x.shape[1:], eps=eps), weight)
         return F.silu(y[:, ::2]) * y[:, 1::2]
 
     def add_product(self, total: Tensor, x: Tensor, weight: Tensor) -> None:
+        """Add a projection of `x` to the residual stream `total`, in place."""
         total += F.linear(x, weight)
 
     def draw(
         self, logits: Tensor, batch: Batch, config: SamplingConfig, rules: Tensor | None = None
     ) -> None:
         """Draw each row's next token, and make it that row's input for the next step."""
-        rows, own = batch.rows, torch.arange(len(logits), device=logits.device)
-        num_drawn, positions = rows[:, NUM_DRAWN], rows[:, NEXT_POSITION]
+        rows = batch.rows
+        own = torch.arange(len(logits), device=logits.device)
+        num_drawn = rows[:, NUM_DRAWN]
+        positions = rows[:, NEXT_POSITION]
         window = HISTORY + num_drawn[:, None] + torch.arange(config.window, device=logits.device)
         may_end = num_drawn >= rows[:, MIN_DRAWN]
         draws = batch.draws[own, num_drawn]

@@ -5,10 +5,10 @@ vLLM imports this module in each of its processes, whatever model it serves, so 
 
 
 def register() -> None:
-    """The `vllm.general_plugins` entry point."""
+    """Register our two models with vLLM. This is the `vllm.general_plugins` entry point."""
     from vllm import ModelRegistry
 
-    from cosyvoice_vllm.lm.vllm_backend.paged_model import PagedCosyVoice2Model
+    from cosyvoice_vllm.lm.paged.network import PagedCosyVoice2Model
 
     if "CosyVoice2Model" not in ModelRegistry.get_supported_archs():
         ModelRegistry.register_model("CosyVoice2Model", f"{__name__}.model:CosyVoice2Model")

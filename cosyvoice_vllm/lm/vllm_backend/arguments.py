@@ -50,7 +50,7 @@ def engine_arguments(
         "kv_cache_memory_bytes": cache_bytes,
         # With the cache's size given, vLLM only checks that this share of the memory is free.
         "gpu_memory_utilization": 0.02,
-        "worker_extension_cls": f"{__package__}.guest.GuestThreads",
+        "worker_extension_cls": f"{__package__}.engine_process.WorkerExtension",
     }
     if device.type == "cpu":
         return {**arguments, "enforce_eager": True}

@@ -26,7 +26,7 @@ from cosyvoice_vllm.lm.vllm_backend.arguments import (
     has_bursts,
     warn_of_hazards,
 )
-from cosyvoice_vllm.lm.vllm_backend.parent_watch import EndsWithParent
+from cosyvoice_vllm.lm.vllm_backend.engine_process import EndsWithParent
 from cosyvoice_vllm.lm.vllm_backend.updates import Updates
 
 # Past this many requests, vLLM's own worker hands tokens over several at a time, to spare our loop.
@@ -35,6 +35,8 @@ _EXIT_SECONDS = 15  # before vLLM's process is killed
 
 
 class VllmBackend:
+    """Implements `Backend` as the client of a vLLM engine, which runs in a process of its own."""
+
     name = "vllm"
 
     def __init__(
@@ -47,7 +49,7 @@ class VllmBackend:
         overrides: Mapping[str, Any],
         quantization: str | None = None,
     ) -> None:
-        """Blocks until the engine process is ready."""
+        """Convert the weights if need be, start the engine, and wait until it is ready."""
         keep_private()
         self._vocabulary = folder.config.lm.vocabulary
         self._ids = itertools.count()
@@ -78,8 +80,9 @@ class VllmBackend:
                     yield tokens
 
     async def trace(self, request: LmRequest, with_rows: bool = False) -> Trace:
-        """Rows need REPORT_ROWS."""
-        if (mode := self._engine.model_config.logprobs_mode) != "raw_logprobs":
+        """Generate with log-probabilities. `with_rows` needs the engine arguments REPORT_ROWS."""
+        mode = self._engine.model_config.logprobs_mode
+        if mode != "raw_logprobs":
             raise ConfigurationError(f"With logprobs_mode={mode}, vLLM has no log-probabilities.")
         size = self._vocabulary.num_outputs if with_rows else 0
         outputs = await self._whole(request, size)
@@ -107,15 +110,16 @@ class VllmBackend:
         await self._updates.replace_weights(weights)
 
     async def logits(self, prompt: Sequence[int], forced: Sequence[int]) -> Tensor:
-        """Needs REPORT_LOGITS."""
-        size, wanted = self._vocabulary.num_outputs, (*forced, 0)
+        """Return the raw logits after the prompt and each forced token. It needs REPORT_LOGITS."""
+        size = self._vocabulary.num_outputs
+        wanted = (*forced, 0)
         request = LmRequest(tuple(prompt), 0, 0, len(wanted), forced=wanted)
         outputs = await self._whole(request, size, stop_token_ids=[])
         steps = [step for output in outputs for step in output.outputs[0].logprobs]
         return torch.tensor([[step[index].logprob for index in range(size)] for step in steps])
 
     async def top_logits(self, prompt: Sequence[int], count: int) -> tuple[Tensor, Tensor]:
-        """Needs REPORT_LOGITS. Each beginning of the prompt is a request of its own."""
+        """Return the highest logits and their ids at each position. It needs REPORT_LOGITS."""
         prefixes = (self.logits(prompt[: end + 1], ()) for end in range(len(prompt)))
         top = torch.cat(await asyncio.gather(*prefixes)).topk(count)
         return top.values, top.indices
@@ -160,7 +164,8 @@ class VllmBackend:
         try:
             async with aclosing(outputs):
                 async for output in outputs:
-                    if (reason := output.outputs[0].finish_reason) not in (None, "stop", "length"):
+                    reason = output.outputs[0].finish_reason
+                    if reason not in (None, "stop", "length"):
                         raise EngineError(f"vLLM ended the request with the reason {reason}.")
                     yield output
         except CosyVoiceError:

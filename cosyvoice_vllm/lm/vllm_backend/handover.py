@@ -16,12 +16,13 @@ _KEY = "cosyvoice"
 
 
 def to_extra_args(request: LmRequest) -> dict[str, Any]:
+    """Encode a request as the `extra_args` of vLLM's SamplingParams."""
     probe = request.probe and (request.probe.heads, request.probe.positions)
     return {_KEY: {**vars(request), "probe": probe}}
 
 
 def from_sampling_params(params: Any) -> LmRequest | None:
-    """None for a request that is not ours to sample, such as vLLM's warm-up."""
+    """Decode the request again. It is None for one that is not ours, such as vLLM's warm-up."""
     fields = (params.extra_args or {}).get(_KEY)
     if fields is None:
         return None
@@ -31,7 +32,7 @@ def from_sampling_params(params: Any) -> LmRequest | None:
 
 
 def with_peaks(tokens: Sequence[int], peaks: Sequence[Sequence[int]]) -> list[int]:
-    """A step's tokens, and then their peaks as negative numbers.
+    """Append attention peaks to a step's tokens, as negative numbers.
 
     No other output of vLLM's is both cheap and sure to arrive whole when the reader falls behind.
     """
@@ -39,12 +40,13 @@ def with_peaks(tokens: Sequence[int], peaks: Sequence[Sequence[int]]) -> list[in
 
 
 def take_peaks(output: Sequence[int], probe: Probe) -> list[int]:
-    """The tokens among any number of such steps. Their peaks go to the probe."""
-    peaks, width = [~value for value in output if value < 0], len(probe.heads)
+    """Undo `with_peaks` for a run of steps: return the tokens, and give the probe its peaks."""
+    peaks = [~value for value in output if value < 0]
+    width = len(probe.heads)
     probe.peaks.extend(peaks[start : start + width] for start in range(0, len(peaks), width))
     return [value for value in output if value >= 0]
 
 
 def one_hot_logits(tokens: Tensor, logits: Tensor) -> Tensor:
-    """Logits like these, from which greedy sampling can pick only `tokens`."""
+    """Return logits of this shape from which greedy sampling can pick only `tokens`."""
     return torch.full_like(logits, -torch.inf).scatter_(1, tokens[:, None], 0.0)

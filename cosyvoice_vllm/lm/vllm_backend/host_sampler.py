@@ -12,9 +12,12 @@ from cosyvoice_vllm.lm.vllm_backend import handover
 
 
 class HostSampler(LogitsProcessor):
+    """A logits processor that samples each of our requests, and leaves vLLM only that token."""
+
     def __init__(self, vllm_config: Any, device: Any, is_pin_memory: bool) -> None:
         lm = from_vllm_config(vllm_config.model_config.hf_config)
-        self._config, self._num_outputs = lm.sampling, lm.vocabulary.num_outputs
+        self._config = lm.sampling
+        self._num_outputs = lm.vocabulary.num_outputs
         self._rows: dict[int, Row] = {}
 
     def is_argmax_invariant(self) -> bool:

@@ -17,6 +17,8 @@ from cosyvoice_vllm.checkpoint.lm_weights import from_vllm_config
 
 
 class CosyVoice2Model(nn.Module, SupportsLoRA):
+    """The model that vLLM's own worker runs. Its methods are vLLM's model interface."""
+
     packed_modules_mapping = Qwen2ForCausalLM.packed_modules_mapping
 
     def __init__(self, *, vllm_config: VllmConfig, prefix: str = "") -> None:

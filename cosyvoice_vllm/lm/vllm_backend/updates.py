@@ -23,6 +23,8 @@ from cosyvoice_vllm.core.errors import EngineError
 
 
 class Updates:
+    """Loads adapters and replacement weights into the engine, and owns their temporary files."""
+
     def __init__(self, engine: Any, config: LmConfig, device: torch.device) -> None:
         self._engine = engine
         self._num_replacements = 0
@@ -36,10 +38,14 @@ class Updates:
 
     @property
     def cache_salt(self) -> str | None:
-        """Part of every prefix's hash. Unlike a reset of the cache, it cannot be refused."""
+        """A salt for the prefix cache that changes with the weights, so old KV blocks never match.
+
+        vLLM may refuse a reset of that cache, but not a salt.
+        """
         return str(self._num_replacements) if self._num_replacements else None
 
     async def add_adapter(self, adapter: int, lora: Lora) -> None:
+        """Save a LoRA adapter and have vLLM load it."""
         try:
             request = await asyncio.to_thread(self._save, adapter, lora)
             await self._engine.add_lora(request)
@@ -49,12 +55,14 @@ class Updates:
         self.adapters[adapter] = request
 
     async def remove_adapter(self, adapter: int) -> None:
+        """Unload an adapter and delete its copy."""
         request = self.adapters.pop(adapter)
         if not self._engine.errored:
             await self._engine.remove_lora(request.lora_int_id)
         shutil.rmtree(self._folder(adapter), ignore_errors=True)
 
     async def replace_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Save new weights and have the worker load them."""
         with TemporaryDirectory(dir=self._scratch.name) as folder:
             try:
                 await asyncio.to_thread(save_for_vllm, weights, Path(folder))
@@ -68,6 +76,7 @@ class Updates:
                 raise EngineError(f"vLLM failed while it replaced the weights: {error}") from error
 
     def close(self) -> None:
+        """Delete the temporary files."""
         if "_scratch" in vars(self):
             self._scratch.cleanup()
 

@@ -31,11 +31,13 @@ from cosyvoice_vllm.lm.vllm_backend import handover
 
 @dataclass
 class _Output(ModelRunnerOutput):
+    """vLLM's output of a step, with the attention peaks of the requests that probe."""
+
     peaks: dict[str, list[list[int]]] = field(default_factory=dict)  # by request, step and head
 
 
 class BurstScheduler(Scheduler):
-    """vLLM's scheduler, with room in the cache for a whole burst, and rests between bursts."""
+    """vLLM's scheduler, changed to allocate KV blocks for a whole burst and to pace the LM."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
@@ -45,20 +47,28 @@ class BurstScheduler(Scheduler):
         self._num_steps = 0
 
     def add_request(self, request: Any) -> None:
+        """Queue a request. A live one also sets the pace for all."""
         super().add_request(request)
-        if (own := handover.from_sampling_params(request.sampling_params)) and own.is_live:
+        own = handover.from_sampling_params(request.sampling_params)
+        if own and own.is_live:
             self._token_seconds = own.least_token_seconds
 
     def schedule(self, *arguments: Any) -> Any:
-        """With nothing scheduled, the engine sleeps for a millisecond and takes new requests in."""
-        if (now := time.monotonic()) < self._began_at + self._num_steps * self._token_seconds:
+        """Schedule the next burst, or nothing while the LM is ahead of its pace.
+
+        With nothing scheduled, the engine sleeps for a millisecond and takes new requests in.
+        """
+        now = time.monotonic()
+        if now < self._began_at + self._num_steps * self._token_seconds:
             return SchedulerOutput.make_empty()
         if not self.has_unfinished_requests():
             self._token_seconds = 0.0
-        self._began_at, self._num_steps = now, 0
+        self._began_at = now
+        self._num_steps = 0
         return super().schedule(*arguments)
 
     def update_from_output(self, scheduler_output: Any, model_runner_output: Any) -> Any:
+        """Record a burst's tokens, and send their attention peaks along with them."""
         by_client = super().update_from_output(scheduler_output, model_runner_output)
         if peaks := getattr(model_runner_output, "peaks", None):
             for output in (output for own in by_client.values() for output in own.outputs):
@@ -76,6 +86,8 @@ class BurstScheduler(Scheduler):
 
 
 class BurstWorker(WorkerBase):
+    """Runs `PagedQwen` in bursts. Its public methods are vLLM's worker interface."""
+
     def init_device(self) -> None:
         self.device = self.device_config.device
         self._feeds: dict[str, Feed] = {}
@@ -124,11 +136,13 @@ class BurstWorker(WorkerBase):
         )
 
     def compile_or_warm_up_model(self) -> CompilationTimes:
-        limits = self.scheduler_config.max_num_seqs, self.scheduler_config.max_num_batched_tokens
-        self._runner = Runner(self._model, self._ops, self._cache, *limits)
+        max_rows = self.scheduler_config.max_num_seqs
+        max_inputs = self.scheduler_config.max_num_batched_tokens
+        self._runner = Runner(self._model, self._ops, self._cache, max_rows, max_inputs)
         return CompilationTimes(0.0, 0.0)
 
     def execute_model(self, scheduler_output: Any) -> ModelRunnerOutput:
+        """Run one burst for the scheduled requests."""
         self._follow(scheduler_output)
         names = list(scheduler_output.num_scheduled_tokens)
         output = _Output(names, {name: index for index, name in enumerate(names)})
@@ -171,7 +185,9 @@ class BurstWorker(WorkerBase):
             self._feeds[name].blocks += blocks[0] if blocks else ()
 
     def _logprobs(self, burst: Burst, count: int) -> LogprobsLists:
-        """For each feed and step: the token that was drawn, and then the `count` likeliest."""
+        """Return, for each feed and step, the scores of the sampled token and the `count`
+        likeliest.
+        """
         scores = torch.stack(burst.logits, 1).flatten(0, 1)
         if self.model_config.logprobs_mode != "raw_logits":
             scores = scores.log_softmax(1)

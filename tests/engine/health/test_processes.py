@@ -21,7 +21,7 @@ VLLM = ["--model-dir", str(DEMO), "--backend", "vllm", "--dtype", "float32", "--
 ENDLESS = f"{SENTENCE} " * 2000
 WATCHING = """
 import multiprocessing, time
-from cosyvoice_vllm.lm.vllm_backend.parent_watch import EndsWithParent
+from cosyvoice_vllm.lm.vllm_backend.engine_process import EndsWithParent
 child = multiprocessing.get_context("spawn").Process(
     target=exec, args=(EndsWithParent("print('up', flush=True); import time; time.sleep(300)"),)
 )
