@@ -6,34 +6,20 @@ from dataclasses import replace
 import regex
 
 from cosyvoice_vllm.api.speech import Speech
-from cosyvoice_vllm.audio import resample
-from cosyvoice_vllm.core.environment import keep_private
-from cosyvoice_vllm.core.errors import ConfigurationError
+from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.core.rollout import Rollout
 from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.proofreading.recogniser import Recogniser
 from cosyvoice_vllm.text import SegmentEnd, TextStream
 
-_RATE = 16000
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _UNIT = regex.compile(rf"[{_UNSPACED}]|[[\w']--[{_UNSPACED}]]+", regex.V1)
 
 
 class Listener:
     def __init__(self, model: str) -> None:
-        keep_private()
-        try:
-            from jiwer import wer
-            from transformers import pipeline
-        except ModuleNotFoundError as error:
-            raise ConfigurationError(
-                f"--asr needs {error.name}: install cosyvoice-vllm with the extra [asr]."
-            ) from error
-        try:
-            self._whisper = pipeline("automatic-speech-recognition", model, dtype="float32")
-        except (OSError, ValueError) as error:
-            raise ConfigurationError(f"{model} cannot be loaded: {error}") from error
-        self._wer = wer
+        self._recogniser = Recogniser(model)
         self._heard: dict[tuple[int, ...], str] = {(): ""}
 
     def error_rate(self, engine: Engine, options: Options, text: str, rollout: Rollout) -> str:
@@ -41,17 +27,15 @@ class Listener:
         said, language = units(text, options.language)
         for tokens in {sample.tokens for sample in rollout.samples} - self._heard.keys():
             speech = Speech.from_events(engine.decode(replace(options, streaming=False), [tokens]))
-            self._heard[tokens] = units(self._transcribe(speech, language), language)[0]
-        heard = [self._heard[sample.tokens] for sample in rollout.samples]
-        rate = self._wer([said] * len(heard), heard)
-        return f"error rate {rate:.1%} over {len(said.split()) * len(heard)} words"
-
-    def _transcribe(self, speech: Speech, language: str) -> str:
-        # Whisper before large-v3 knows Cantonese only as Chinese.
-        settings = {"language": "zh" if language == "yue" else language, "num_beams": 1}
-        audio = resample(speech.samples, speech.sample_rate, _RATE)
-        is_long = speech.seconds > 30
-        return self._whisper(audio, return_timestamps=is_long, generate_kwargs=settings)["text"]
+            (text,) = self._recogniser.transcribe([speech.samples], speech.sample_rate, language)
+            self._heard[tokens] = units(text, language)[0]
+        with needs_server("[asr]"):
+            from rapidfuzz.distance import Levenshtein
+        words = said.split()
+        heard = [self._heard[sample.tokens].split() for sample in rollout.samples]
+        num_errors = sum(Levenshtein.distance(words, transcript) for transcript in heard)
+        num_words = len(words) * len(heard)
+        return f"error rate {num_errors / max(num_words, 1):.1%} over {num_words} words"
 
 
 def units(text: str, language: str | None) -> tuple[str, str]:
