@@ -49,18 +49,21 @@ class AcousticModel(Batcher):
         max_blocks: int,
         vocoder_dtype: torch.dtype | None = None,
         *,
+        plain: bool = False,
         pad: bool = False,
     ) -> None:
         """Load the weights. The vocoder has the flow's `dtype` unless it is given one.
 
-        `max_blocks` bounds a segment, prompt included, and a batch. `pad` gives a CPU the padded
-        flow batches and long timelines that a GPU always has.
+        `max_blocks` bounds a segment, prompt included, and a batch. `plain` runs PyTorch's own
+        operations eagerly, with none of our kernels or graphs. `pad` gives a CPU the padded flow
+        batches and long timelines that graphs always have.
         """
         self.config = folder.config
         self.placement = Placement(device, dtype)
         is_gpu = device.type == "cuda"
-        self._graph_pool = GraphPool(torch.cuda.Stream(device, priority=-1)) if is_gpu else None
-        ops = _triton_ops(device) if is_gpu else cpu_ops(dtype)
+        has_graphs = is_gpu and not plain
+        self._graph_pool = GraphPool(torch.cuda.Stream(device, priority=-1)) if has_graphs else None
+        ops = _choose_ops(device, dtype, plain)
         reserved = torch.cuda.memory_reserved(device) if is_gpu else 0
         networks: Networks = pkgutil.resolve_name(folder.family.networks)
         _, flow_file, hift_file = folder.weight_files
@@ -92,8 +95,8 @@ class AcousticModel(Batcher):
             page_bytes=self._pages.page_bytes,
             weight_bytes=torch.cuda.memory_reserved(device) - reserved if is_gpu else weight_bytes,
             max_blocks=max_blocks,
-            max_frames=_FRAME_COUNTS[-1] if pad or is_gpu else _CPU_FRAMES,
-            block_counts=block_counts if pad or is_gpu else [],
+            max_frames=_FRAME_COUNTS[-1] if pad or has_graphs else _CPU_FRAMES,
+            block_counts=block_counts if pad or has_graphs else [],
             # Padded on a CPU too, where PyTorch compiles and keeps a convolution for each length.
             frame_counts=_FRAME_COUNTS,
         )
@@ -138,7 +141,12 @@ def _reading(file: Path) -> Iterator[Weights]:
         raise weights.misfit(error) from error
 
 
-def _triton_ops(device: torch.device) -> Ops:
+def _choose_ops(device: torch.device, dtype: torch.dtype, plain: bool) -> Ops:
+    if device.type == "cpu":
+        return Ops() if plain else cpu_ops(dtype)
+    if plain:
+        torch.backends.cudnn.allow_tf32 = False  # or float32 convolutions would keep only 10 bits
+        return Ops()
     try:
         from cosyvoice_vllm.acoustic.kernels.turing import ops_for
     except ImportError as error:

@@ -11,6 +11,7 @@ import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -41,6 +42,8 @@ class RemoteModel(Batcher):
         dtype: torch.dtype,
         max_blocks: int,
         vocoder_dtype: torch.dtype | None = None,
+        *,
+        plain: bool = False,
     ) -> None:
         """Load the model there. `start_thread` runs a function and its argument in that process."""
         # Only this user can enter the folder. It is not under TMPDIR, which may be too long.
@@ -55,7 +58,8 @@ class RemoteModel(Batcher):
             start_thread(serve, path)
             self._socket = listener.accept()[0]
         self.config = folder.config
-        self.spec = self._call("load", folder, device, dtype, max_blocks, vocoder_dtype)
+        load = partial(AcousticModel, folder, device, dtype, max_blocks, vocoder_dtype, plain=plain)
+        self.spec = self._call("load", load)
 
     def start(self, num_pages: int) -> None:
         self._call("start", num_pages)
@@ -90,7 +94,7 @@ def serve(path: str) -> None:
             result: object
             try:
                 if method == "load":
-                    model = AcousticModel(*arguments)
+                    model = arguments[0]()
                     result = model.spec
                 else:
                     result = getattr(model, method)(*arguments)
