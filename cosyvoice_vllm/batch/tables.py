@@ -2,7 +2,7 @@
 
 import csv
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -16,22 +16,25 @@ _DELIMITERS = (_ONE_COLUMN, ",", "\t", ";", "|", "，")
 _HEADER_WITHIN_LINES = 50
 _MAX_CELL_CHARACTERS = 4_000_000
 
+ColumnOf = Callable[[str], str | None]  # the column that a header's cell names, if any
+
 
 @dataclass(frozen=True)
 class Header:
     line: int
     delimiter: str
     names: list[str]
+    column_of: ColumnOf
 
     @property
     def columns(self) -> list[str | None]:
-        return [column_of(name) for name in self.names]
+        return [self.column_of(name) for name in self.names]
 
 
-def find_header(lines: Sequence[str]) -> Header | None:
+def find_header(lines: Sequence[str], column_of: ColumnOf = column_of) -> Header | None:
     """Of the lines with a `text` column, the first that names the most columns."""
     readings = (
-        Header(number, delimiter, next(csv.reader([line], **_dialect(delimiter)), []))
+        Header(number, delimiter, next(csv.reader([line], **_dialect(delimiter)), []), column_of)
         for number, line in enumerate(lines, 1)
         if len(line) < csv.field_size_limit()
         for delimiter in _DELIMITERS
@@ -43,9 +46,9 @@ def find_header(lines: Sequence[str]) -> Header | None:
     )
 
 
-def read_table(lines: Iterator[str]) -> Iterator[Record]:
+def read_table(lines: Iterator[str], column_of: ColumnOf = column_of) -> Iterator[Record]:
     start = list(islice(lines, _HEADER_WITHIN_LINES))
-    if (header := find_header(start)) is None:
+    if (header := find_header(start, column_of)) is None:
         raise InvalidRequestError(
             "line 1: No header names a column `text`. Add one, or read each line as a text "
             "with --input-format text."

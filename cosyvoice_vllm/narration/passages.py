@@ -21,6 +21,7 @@ class Passage:
     place: str  # for messages, such as "chapter 3, paragraph 12"
     voice: str | None = None  # None is the narrator
     pause: float = 0.0  # seconds before it
+    language: str | None = None  # only where the text alone cannot show it
 
     @property
     def id(self) -> str:
@@ -37,9 +38,9 @@ class Passage:
         return f"{self.place} ({text[:_EXCERPT_LENGTH].rstrip()}{ending})"
 
     def as_row(self) -> Row:
-        return Row(
-            self.description, self.id, self.text, {"voice": self.voice} if self.voice else {}
-        )
+        options = {"voice": self.voice, "language": self.language}
+        given = {name: value for name, value in options.items() if value}
+        return Row(self.description, self.id, self.text, given)
 
 
 def rows_of(passages: Iterable[Passage], path: Path) -> Rows:
