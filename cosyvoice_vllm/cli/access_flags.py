@@ -38,9 +38,8 @@ def add_server_flags(parser: argparse.ArgumentParser) -> None:
 def server_access(args: argparse.Namespace) -> "Access":
     """Warns if other machines could call without a key."""
     from cosyvoice_vllm.server.access import Access
-    from cosyvoice_vllm.server.addresses import is_loopback
+    from cosyvoice_vllm.server.listening import Tls, is_loopback
     from cosyvoice_vllm.server.origins import Origins
-    from cosyvoice_vllm.server.tls import Tls
 
     if (args.tls_cert is None) != (args.tls_key is None):
         raise ConfigurationError("Give both --tls-cert and --tls-key, or neither.")

@@ -113,7 +113,7 @@ def _serve(args: argparse.Namespace) -> None:
     with needs_server():
         from cosyvoice_vllm.engine import heap
         from cosyvoice_vllm.engine.engine import Engine
-        from cosyvoice_vllm.server.open_files import raise_file_limit
+        from cosyvoice_vllm.server.listening import raise_file_limit
         from cosyvoice_vllm.server.server import Server
 
     def make_engine() -> Engine:
@@ -122,7 +122,8 @@ def _serve(args: argparse.Namespace) -> None:
         return engine
 
     raise_file_limit()
-    access, grace = access_flags.server_access(args), 0
+    access = access_flags.server_access(args)
+    grace = 0
     http_port = getattr(args, "http_port", _HTTP_PORT)
     server = Server(
         args.host,
@@ -136,7 +137,8 @@ def _serve(args: argparse.Namespace) -> None:
         engine = make_engine()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         sys.setswitchinterval(_SWITCH_SECONDS)
-        grace, info = _GRACE_SECONDS, engine.info()
+        grace = _GRACE_SECONDS
+        info = engine.info()
         server.serve(engine, make_engine)
         del engine  # or unloading could not free it
         scheme = "https" if access.tls else "http"

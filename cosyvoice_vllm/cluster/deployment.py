@@ -19,6 +19,8 @@ from cosyvoice_vllm.engine import heap
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.grpc.service import TextToSpeech
+from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _OWN_ARGUMENTS = "num_replicas", "api_key_file"
 _ARGUMENTS = [*(field.name for field in fields(Settings)), *_OWN_ARGUMENTS]
@@ -34,9 +36,10 @@ class _Replica:
         self.access = access
         if settings.voice_dir and mark:
             check_folder(Path(settings.voice_dir), mark)
-        loading = asyncio.ensure_future(asyncio.to_thread(Engine, settings, Limits()))
-        self._engine = await loading
-        self.service = TextToSpeech(loading)
+        self._engine = await asyncio.to_thread(Engine, settings, Limits())
+        slot = ModelSlot()
+        await slot.fill(self._engine, None)
+        self.service = TextToSpeech(slot, Intake())
         heap.freeze()
 
     async def check_health(self) -> None:

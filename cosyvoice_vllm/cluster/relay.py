@@ -1,37 +1,18 @@
 """Runs the gRPC service's own methods under Ray Serve.
 
-They write to a gRPC context and abort through it. Serve wants generators and exceptions.
+They write their responses to the call, where Serve wants a generator.
 """
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from typing import Any, NoReturn
+from typing import Any
 
-import grpc
 from ray.serve.grpc_util import RayServegRPCContext
 
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.proto import tts_pb2
-from cosyvoice_vllm.proto.status import code_of
-from cosyvoice_vllm.server.grpc.interceptor import key_and_origin
-
-
-class _Context:
-    def __init__(self, context: RayServegRPCContext) -> None:
-        self._context = context
-        self.responses: asyncio.Queue[Any] = asyncio.Queue()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._context, name)
-
-    async def write(self, response: Any) -> None:
-        self.responses.put_nowait(response)
-        await self.responses.join()
-
-    async def abort(self, code: grpc.StatusCode, details: str = "") -> NoReturn:
-        self._context.set_code(code)
-        self._context.set_details(details)
-        raise RuntimeError(details)
+from cosyvoice_vllm.server.grpc.interceptor import key_and_origin, status_of
+from cosyvoice_vllm.server.grpc.service import Rpc
 
 
 def relayed_methods() -> dict[str, Callable[..., Any]]:
@@ -40,29 +21,42 @@ def relayed_methods() -> dict[str, Callable[..., Any]]:
     return {method.name: _relay(method.name, method.server_streaming) for method in methods}
 
 
-async def _run(replica: Any, name: str, request: Any, context: _Context) -> Any:
+async def _run(
+    replica: Any,
+    name: str,
+    request: Any,
+    context: RayServegRPCContext,
+    responses: asyncio.Queue[Any],
+) -> Any:
+    async def write(response: Any) -> None:
+        responses.put_nowait(response)
+        await responses.join()
+
     try:
         replica.access.check(*key_and_origin(context.invocation_metadata()))
+        return await getattr(replica.service, name)(request, Rpc(write))
     except CosyVoiceError as error:
-        await context.abort(code_of(error), str(error))
-    return await getattr(replica.service, name)(request, context)
+        code, details = status_of(error)
+        context.set_code(code)
+        context.set_details(details)
+        raise RuntimeError(details) from None
 
 
 def _relay(name: str, is_streaming: bool) -> Callable[..., Any]:
     # Serve passes its context only to a parameter named `grpc_context`.
     async def unary(self: Any, request: Any, grpc_context: RayServegRPCContext) -> Any:
-        return await _run(self, name, request, _Context(grpc_context))
+        return await _run(self, name, request, grpc_context, asyncio.Queue())
 
     async def streaming(
         self: Any, request: Any, grpc_context: RayServegRPCContext
     ) -> AsyncIterator[Any]:
-        context = _Context(grpc_context)
-        call = asyncio.create_task(_run(self, name, request, context))
-        call.add_done_callback(lambda _: context.responses.put_nowait(None))
+        responses: asyncio.Queue[Any] = asyncio.Queue()
+        call = asyncio.create_task(_run(self, name, request, grpc_context, responses))
+        call.add_done_callback(lambda _: responses.put_nowait(None))
         try:
-            while (response := await context.responses.get()) is not None:
+            while (response := await responses.get()) is not None:
                 yield response
-                context.responses.task_done()
+                responses.task_done()
             await call
         finally:
             call.cancel()

@@ -1,1 +1,1 @@
-"""Network adapters over the engine's event stream."""
+"""The server: gRPC, HTTP and WebSocket adapters over the engine's stream of events."""

@@ -1,4 +1,4 @@
-"""Who may use the server. Every transport asks here."""
+"""Authentication, shared by every transport."""
 
 import hmac
 from collections.abc import Iterable, Sequence
@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 from cosyvoice_vllm.core.errors import AuthenticationError, PermissionDeniedError
 from cosyvoice_vllm.core.keys import checked_key
+from cosyvoice_vllm.server.listening import Tls
 from cosyvoice_vllm.server.origins import Origins
-from cosyvoice_vllm.server.tls import Tls
 
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
+    """The keys, web origins and certificate that decide who may use a server."""
+
     api_keys: Sequence[str] = field(default=(), repr=False)
     admin_key: str | None = field(default=None, repr=False)
     origins: Origins = field(default_factory=Origins)
@@ -22,7 +24,7 @@ class Access:
             checked_key(key)
 
     def check(self, key: str | None, origin: str | None, host: str | None = None) -> None:
-        """For an ordinary call. A page that holds a key has the operator's leave already."""
+        """Refuse an ordinary call without a valid key or, if none is needed, from another site."""
         if not self.api_keys:
             self.origins.check(origin, host)
         elif key is None:
@@ -33,6 +35,7 @@ class Access:
             raise AuthenticationError("The API key is not valid.")
 
     def check_admin(self, key: str | None) -> None:
+        """Refuse an administrative call that lacks the admin key."""
         if self.admin_key is None:
             raise PermissionDeniedError(
                 "Administrative calls are off: start the server with --admin-key."
@@ -50,6 +53,7 @@ class Access:
 
 
 def bearer_key(authorization: str | None) -> str | None:
+    """Return the key in an Authorization header, if it holds one."""
     scheme, _, key = (authorization or "").strip().partition(" ")
     return key.strip() if key and scheme.lower() == "bearer" else None
 

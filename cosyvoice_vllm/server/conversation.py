@@ -1,4 +1,4 @@
-"""Many utterances on one connection, whatever its transport."""
+"""A conversation: many utterances on one gRPC call or WebSocket."""
 
 import asyncio
 import sys
@@ -12,9 +12,8 @@ from cosyvoice_vllm.core.events import ConversationEvent, Failed
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Interrupted, Utterance
-from cosyvoice_vllm.server.held_bytes import Claim
-from cosyvoice_vllm.server.intake import Intake
-from cosyvoice_vllm.server.message_pace import MessagePace
+from cosyvoice_vllm.server.intake import Intake, Reservation
+from cosyvoice_vllm.server.rate_limits import MessageThrottle
 
 MAX_OPEN_UTTERANCES = 256
 MAX_ID_CHARACTERS = 256
@@ -22,6 +21,8 @@ _REMEMBERED_IDS = 1024
 
 
 class Signal(Enum):
+    """A command that carries no data."""
+
     FLUSH = "flush"
     END = "end"
     CANCEL = "cancel"
@@ -29,7 +30,7 @@ class Signal(Enum):
 
 @dataclass(frozen=True)
 class Command:
-    """Options open the utterance, and text is appended. An error is a message that was unusable."""
+    """One message from the client: options to open with, text, a signal, or why it is invalid."""
 
     utterance_id: str
     action: Options | str | Signal | CosyVoiceError
@@ -45,10 +46,10 @@ async def converse(
     *,
     may_be_silent: bool = True,
 ) -> AsyncGenerator[Report]:
-    """Yields each utterance's events with its id. Closing the generator stops all their work.
+    """Run the commands, and yield each utterance's events with its id.
 
-    The end of `commands` ends every text. What they raise, and a fault that belongs to no one
-    utterance, is raised here.
+    The end of `commands` ends every text, and closing the generator cancels every utterance.
+    An error from `commands`, or one that belongs to no single utterance, is raised here.
     """
     conversation = _Conversation(engine, intake or Intake(), may_be_silent)
     listener = asyncio.create_task(conversation.listen(commands))
@@ -64,16 +65,18 @@ async def converse(
 
 @dataclass
 class _Turn:
+    """An open utterance, and the task that forwards its events."""
+
     utterance: Utterance
     relay: asyncio.Task[None]
-    claim: Claim
+    reservation: Reservation
     has_all_text: bool = False
     _half: str = ""  # of a surrogate pair, with which the last piece ended
 
     def append(self, text: str) -> None:
-        """JavaScript counts UTF-16 units, so it can cut a character in two. This joins them."""
+        """Append text, joining a surrogate pair that JavaScript cut between two messages."""
         try:
-            self.claim.add(sys.getsizeof(text))
+            self.reservation.add(sys.getsizeof(text))
         except OverloadedError as error:
             self.utterance.cancel(error)
             return
@@ -94,16 +97,16 @@ class _Conversation:
         self._turns: dict[str, _Turn] = {}
         # Messages can cross an utterance's last event, and are then no fault of the client's.
         self._ended: deque[str] = deque(maxlen=_REMEMBERED_IDS)
-        # With one place, a slow reader's audio waits in the mailboxes, which pause the engine.
+        # Backpressure: a slow reader's audio stays in the engine, which then stops making more.
         self.outbox: asyncio.Queue[Report | Exception | None] = asyncio.Queue(1)
 
     async def listen(self, commands: AsyncIterable[Command]) -> None:
-        pace = MessagePace()
+        throttle = MessageThrottle()
         try:
             async for command in commands:
                 await self._obey(command)
                 del command  # or a quiet connection would keep its last clip
-                await pace.rest(len(self._turns))
+                await throttle.wait(len(self._turns))
             for turn in self._turns.values():
                 turn.utterance.end()
             await asyncio.gather(*(turn.relay for turn in self._turns.values()))
@@ -117,10 +120,11 @@ class _Conversation:
         for turn in self._turns.values():
             turn.relay.cancel()
             turn.utterance.cancel()
-            turn.claim.close()
+            turn.reservation.close()
 
     async def _obey(self, command: Command) -> None:
-        utterance_id, action = command.utterance_id, command.action
+        utterance_id = command.utterance_id
+        action = command.action
         if len(utterance_id) > MAX_ID_CHARACTERS:
             raise InvalidRequestError(
                 f"An utterance_id may have at most {MAX_ID_CHARACTERS} characters."
@@ -157,27 +161,27 @@ class _Conversation:
                 utterance.interrupt()
 
     async def _open(self, utterance_id: str, options: Options) -> None:
-        claim = self._intake.claim()
+        reservation = self._intake.reserve()
         try:
             if len(self._turns) >= MAX_OPEN_UTTERANCES:
                 raise InvalidRequestError(
                     f"A conversation may have at most {MAX_OPEN_UTTERANCES} utterances open."
                 )
-            claim.add(_size_of(options))
+            reservation.add(_size_of(options))
             utterance = self._engine.speak(options, may_be_silent=self._may_be_silent)
         except CosyVoiceError as error:
-            claim.close()
+            reservation.close()
             await self._refuse(utterance_id, error)
         else:
             relay = asyncio.create_task(self._relay(utterance_id, utterance))
-            self._turns[utterance_id] = _Turn(utterance, relay, claim)
+            self._turns[utterance_id] = _Turn(utterance, relay, reservation)
 
     async def _refuse(self, utterance_id: str, error: CosyVoiceError) -> None:
         self._ended.append(utterance_id)
         await self.outbox.put((utterance_id, Failed(error=error)))
 
     async def _relay(self, utterance_id: str, utterance: Utterance) -> None:
-        """All that it reads is sent, in order, so the count at a cancel is exact."""
+        """Forward an utterance's events. All that is read is sent, so a cancel's count is exact."""
         try:
             async for event in utterance:
                 await self.outbox.put((utterance_id, event))
@@ -185,7 +189,7 @@ class _Conversation:
             await self.outbox.put((utterance_id, utterance.progress.as_cancelled()))
         except CosyVoiceError as error:
             await self.outbox.put((utterance_id, Failed(error=error)))
-        self._turns.pop(utterance_id).claim.close()
+        self._turns.pop(utterance_id).reservation.close()
         self._ended.append(utterance_id)
 
 

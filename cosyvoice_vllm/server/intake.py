@@ -1,34 +1,89 @@
-"""What all transports share while they take requests in."""
+"""The memory budget and the worker threads that all transports share for incoming requests."""
 
 import asyncio
+import math
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from cosyvoice_vllm.server.held_bytes import Claim, HeldBytes
+from cosyvoice_vllm.core.errors import OverloadedError
 
 SMALL_MESSAGE_BYTES = 4 << 10
 
 _T = TypeVar("_T")
 
 
-class Intake:
-    """Lives on one event loop."""
+class _Tier(NamedTuple):
+    max_each: float
+    max_total: float
+
+
+# Each size has a budget of its own, so that a few large requests cannot shut ordinary ones out.
+# The smallest requests are bounded by their number instead.
+_TIERS = (_Tier(64 << 10, math.inf), _Tier(8 << 20, 1 << 30), _Tier(math.inf, 256 << 20))
+
+
+class MemoryBudget:
+    """Bounds the bytes that open requests hold in all. It is for one event loop."""
 
     def __init__(self) -> None:
-        self._held = HeldBytes()
+        self._totals: Counter[_Tier] = Counter()
+
+    def resize(self, old: int, new: int) -> None:
+        """Count a request at its new size, or raise OverloadedError and count it as before."""
+        before = _tier_of(old)
+        after = _tier_of(new)
+        others = self._totals[after] - (old if before is after else 0)
+        if others + new > after.max_total:
+            raise OverloadedError(
+                f"The server is full: open requests of this size may hold "
+                f"{after.max_total / 2**20:g} MiB in all. Try again shortly, or store the clip "
+                "as a voice."
+            )
+        self._totals[before] -= old
+        self._totals[after] += new
+
+
+class Reservation:
+    """One request's share of a memory budget."""
+
+    def __init__(self, budget: MemoryBudget) -> None:
+        self._budget = budget
+        self.size = 0
+
+    def add(self, num_bytes: int) -> None:
+        """Reserve more bytes, or raise OverloadedError if there is no room."""
+        self._budget.resize(self.size, self.size + num_bytes)
+        self.size += num_bytes
+
+    def close(self) -> None:
+        """Give all its bytes back. It can then be used again."""
+        self.add(-self.size)
+
+
+class Intake:
+    """Keeps large requests from filling the memory or blocking the ports' event loop."""
+
+    def __init__(self) -> None:
+        self._budget = MemoryBudget()
         self._parsers = ThreadPoolExecutor(2, "cosyvoice-parser")
         self._voice_makers = ThreadPoolExecutor(2, "cosyvoice-uploads")
 
-    def claim(self) -> Claim:
-        return Claim(self._held)
+    def reserve(self) -> Reservation:
+        """Return an empty reservation, which its request grows and must close."""
+        return Reservation(self._budget)
 
     async def parse(self, num_bytes: int, work: Callable[[], _T]) -> _T:
-        """Do work that grows with a message's size: on another thread, unless that is small."""
+        """Do work that grows with a message's size, on another thread unless it is small."""
         if num_bytes <= SMALL_MESSAGE_BYTES:
             return work()
         return await asyncio.get_running_loop().run_in_executor(self._parsers, work)
 
     async def make_voices(self, work: Callable[[], _T]) -> _T:
-        """Prepare an uploaded clip or file of voices. Few run at once, and nothing else waits."""
+        """Prepare an uploaded clip or file of voices, on threads that nothing else waits for."""
         return await asyncio.get_running_loop().run_in_executor(self._voice_makers, work)
+
+
+def _tier_of(size: int) -> _Tier:
+    return next(tier for tier in _TIERS if size <= tier.max_each)

@@ -15,10 +15,18 @@ _STARTING = "The model is still loading."
 _UNLOADED = "The model is unloaded. An administrator can load it with POST /v1/models/load."
 
 
-class ModelSlot:
-    """Awaiting it waits for the first engine, and raises UnavailableError while there is none."""
+async def _ignore(is_loaded: bool) -> None:
+    pass
 
-    def __init__(self, on_change: Callable[[bool], Awaitable[None]]) -> None:
+
+class ModelSlot:
+    """Holds the server's engine, if one is loaded.
+
+    `await slot` waits for the first load to end and returns the engine. While the model is
+    unloaded, it raises UnavailableError.
+    """
+
+    def __init__(self, on_change: Callable[[bool], Awaitable[None]] = _ignore) -> None:
         """`on_change` is told whether there is an engine now."""
         self.engine: Engine | None = None
         self._on_change = on_change
@@ -33,18 +41,33 @@ class ModelSlot:
         self.present()
         return cast(Engine, _PresentEngine(self))
 
+    @property
+    def failure(self) -> str | None:
+        """Why the process needs a restart. A model that is loading or unloaded is no reason."""
+        engine = self.engine
+        return None if engine is None else engine.failure
+
+    @property
+    def not_ready(self) -> str | None:
+        """Why new requests had better go to another server. Being full is no reason."""
+        engine = self.engine
+        return self._absence if engine is None else engine.not_ready
+
     def present(self) -> Engine:
-        """Does not wait."""
+        """Return the engine without waiting, or raise UnavailableError."""
         if (engine := self.engine) is None:
             raise UnavailableError(self._absence)
         return engine
 
     async def fill(self, engine: Engine, make_engine: Callable[[], Engine] | None) -> None:
-        self.engine, self._make_engine = engine, make_engine
+        """Put the first engine in. Without `make_engine` it is only lent, and stays loaded."""
+        self.engine = engine
+        self._make_engine = make_engine
         self._has_started.set()
         await self._on_change(True)
 
     async def load(self) -> None:
+        """Load the model again, unless it is loaded."""
         await self._has_started.wait()
         async with self._lock:
             if self.engine is not None:
@@ -58,6 +81,7 @@ class ModelSlot:
             _log.info("The model is loaded")
 
     async def unload(self) -> None:
+        """Close the engine and free its memory."""
         await self._has_started.wait()
         async with self._lock:
             if self.engine is None:
@@ -70,7 +94,7 @@ class ModelSlot:
             _log.info("The model is unloaded")
 
     def close(self) -> None:
-        """Blocks until a load under way has ended. An engine that was only lent stays open."""
+        """Wait for a load that is under way, and close the engine unless it was only lent."""
         self._thread.shutdown()
         if self._make_engine is not None:
             self._close_engine()
@@ -91,11 +115,7 @@ class ModelSlot:
 
 
 class _PresentEngine:
-    """Stands for whichever engine is loaded.
-
-    A connection may outlive an engine. It must not keep that one in memory, and goes on with
-    the next.
-    """
+    """A proxy for whichever engine is loaded, so that no connection keeps an old one alive."""
 
     def __init__(self, slot: ModelSlot) -> None:
         self._slot = slot

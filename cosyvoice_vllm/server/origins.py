@@ -12,6 +12,8 @@ _ANY = "*"
 
 
 class Origins:
+    """The web origins and host names that a server answers to."""
+
     def __init__(self, allowed: Iterable[str] = (), *, is_local: bool = True) -> None:
         """`is_local` says that the server listens on loopback alone."""
         self.allowed = [_canonical(origin) for origin in allowed]
@@ -19,7 +21,7 @@ class Origins:
         self._is_local = is_local
 
     def check(self, origin: str | None, host: str | None) -> None:
-        """Browsers send Origin with every form post and WebSocket, which CORS does not stop."""
+        """Refuse a request from another site. CORS alone stops no form post or WebSocket."""
         if _ANY in self.allowed:
             return
         if host is not None and self._is_local and not self._is_own(host):
@@ -36,14 +38,14 @@ class Origins:
             )
 
     def _is_own(self, host: str) -> bool:
-        """A site can point its own name at loopback, and would then count as the same origin."""
+        """Whether a Host header names this machine. This check stops DNS rebinding."""
         if (name := _name_in(host.lower())) is None:
             return False
         return name in self._names or name.split(".")[-1] == "localhost" or _is_address(name)
 
 
 def _canonical(origin: str) -> str:
-    """As a browser writes it."""
+    """Return the origin as a browser writes it."""
     if origin == _ANY:
         return origin
     scheme, _, authority = origin.lower().removesuffix("/").partition("://")

@@ -7,13 +7,12 @@ from collections.abc import Callable
 from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.loop import LoopThread
-from cosyvoice_vllm.server import health
 from cosyvoice_vllm.server.access import Access
-from cosyvoice_vllm.server.addresses import CannotListenError
 from cosyvoice_vllm.server.grpc.port import GrpcServer
 from cosyvoice_vllm.server.http.app import make_app
 from cosyvoice_vllm.server.http.port import HttpServer
 from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.listening import CannotListenError
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _log = logging.getLogger(__name__)
@@ -21,7 +20,7 @@ _HEALTH_POLL_SECONDS = 0.25
 
 
 class Server:
-    """Listens at once, so that a taken port is reported before the model loads."""
+    """Serves one engine. It listens at once, so a taken port shows before the model loads."""
 
     def __init__(
         self,
@@ -34,8 +33,9 @@ class Server:
         idle_timeout: float = Limits.idle_timeout,
     ) -> None:
         """Without `needs_http`, an HTTP port that is taken is only worth a warning."""
-        self._access, self._idle_timeout = access or Access(), idle_timeout
-        self._engine = ModelSlot(lambda is_loaded: self._grpc.set_ready(is_loaded))
+        self._access = access or Access()
+        self._idle_timeout = idle_timeout
+        self._slot = ModelSlot(lambda is_loaded: self._grpc.set_ready(is_loaded))
         self._loop = LoopThread("cosyvoice-server")
         self._ports: list[GrpcServer | HttpServer] = []
         self.http_address: str | None = None
@@ -48,15 +48,16 @@ class Server:
 
     @property
     def has_dead_engine(self) -> bool:
-        return health.failure(self._engine) is not None
+        """Whether the engine has failed, so that the process needs a restart."""
+        return self._slot.failure is not None
 
     def serve(self, engine: Engine, make_engine: Callable[[], Engine] | None = None) -> None:
-        """With `make_engine`, the server owns the engine: it can unload it, and closes it."""
-        self._loop.run(self._engine.fill(engine, make_engine))
+        """Begin to answer. With `make_engine`, the server can unload the engine, and closes it."""
+        self._loop.run(self._slot.fill(engine, make_engine))
 
     def drain(self, seconds: float) -> None:
-        """Stop being ready, and wait so long for the open requests."""
-        if (engine := self._engine.engine) is not None:
+        """Fail the readiness check, and wait up to `seconds` for the open requests to end."""
+        if (engine := self._slot.engine) is not None:
             engine.drain(seconds)
 
     def stop(self, grace: float = 0) -> None:
@@ -65,18 +66,18 @@ class Server:
             self._loop.run(self._stop(grace))
             self._loop.stop()
         finally:
-            self._engine.close()
+            self._slot.close()
 
     async def _listen(self, host: str, port: int, http_port: int | None, needs_http: bool) -> None:
         intake = Intake()
-        self._grpc = GrpcServer(self._engine, host, port, self._access, intake, self._idle_timeout)
+        self._grpc = GrpcServer(self._slot, host, port, self._access, intake, self._idle_timeout)
         await self._grpc.start()
         self._ports.append(self._grpc)
         self._reporting = asyncio.create_task(self._report_health())
         if http_port is None:
             return
         try:
-            app = make_app(self._engine, self._access, intake)
+            app = make_app(self._slot, self._access, intake)
             http = HttpServer(app, host, http_port, self._access.tls, self._idle_timeout)
         except CannotListenError as error:
             if needs_http:
@@ -89,7 +90,7 @@ class Server:
 
     async def _report_health(self) -> None:
         while True:
-            await self._grpc.set_ready(health.not_ready(self._engine) is None)
+            await self._grpc.set_ready(self._slot.not_ready is None)
             await self._grpc.set_alive(not self.has_dead_engine)
             await asyncio.sleep(_HEALTH_POLL_SECONDS)
 

@@ -1,4 +1,4 @@
-"""The Synthesize call, for one utterance or for many, as a conversation."""
+"""The Synthesize call, which carries one utterance or a conversation of many."""
 
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
@@ -17,6 +17,7 @@ Requests = AsyncIterator[SynthesizeRequest]
 async def respond(
     engine: Engine, requests: Requests, intake: Intake
 ) -> AsyncGenerator[SynthesizeResponse]:
+    """Yield the responses to a call's requests. A single utterance's error ends the call."""
     first = await anext(requests, None)
     if first is None or first.WhichOneof("message") not in ("options", "conversation"):
         raise InvalidRequestError("The first message must hold the options, or `conversation`.")

@@ -1,44 +1,111 @@
-"""Checks each gRPC call's key before any of its messages is read."""
+"""What happens around every gRPC method: the key check, the size limits and the error status."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import closing, suppress
 from typing import Any
 
 import grpc
+from google.protobuf import descriptor_pool
+from google.protobuf.descriptor import Descriptor
 from grpc_health.v1 import health
+from grpc_reflection.v1alpha import reflection
 
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.proto.status import code_of
+from cosyvoice_vllm.proto.tts_pb2 import SynthesizeRequest
 from cosyvoice_vllm.server.access import Access, bearer_key
-from cosyvoice_vllm.server.grpc import admin
-from cosyvoice_vllm.server.grpc.calls import Context
+from cosyvoice_vllm.server.grpc.messages import read_message
+from cosyvoice_vllm.server.grpc.service import ADMIN_SERVICE, Rpc
+from cosyvoice_vllm.server.intake import Intake
+
+_Context = grpc.aio.ServicerContext[Any, Any]
+
+_HANDLER_KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
+_MAX_DETAILS = 600  # characters; gRPC fails a call whose escaped status message is over 8 kB
 
 
-class AccessInterceptor(grpc.aio.ServerInterceptor):
-    def __init__(self, access: Access) -> None:
+class Interceptor(grpc.aio.ServerInterceptor):
+    """Checks a call's key before any message is read, then parses its messages within limits.
+
+    gRPC itself would parse them on the event loop.
+    """
+
+    def __init__(self, access: Access, intake: Intake) -> None:
         self._access = access
+        self._intake = intake
 
     async def intercept_service(
         self, proceed: Callable[[Any], Awaitable[Any]], details: grpc.HandlerCallDetails
     ) -> Any:
-        service = details.method.removeprefix("/").partition("/")[0]
+        service, _, method = details.method.removeprefix("/").partition("/")
         key, origin = key_and_origin(details.invocation_metadata or ())
         try:
-            if service == admin.SERVICE_NAME:
+            if service == ADMIN_SERVICE:
                 self._access.check_admin(key)
             elif service != health.SERVICE_NAME:
                 self._access.check(key, origin)
         except CosyVoiceError as error:
-            return _refusal(code_of(error), str(error))
-        return await proceed(details)
+            return _refusal(error)
+        handler = await proceed(details)
+        if handler is None or service == reflection.SERVICE_NAME:  # whose method is a generator
+            return handler
+        handler_kind = next(kind for kind in _HANDLER_KINDS if getattr(handler, kind))
+        serve = getattr(handler, handler_kind)
+        message_type = _input_type(f"{service}.{method}")
+
+        async def run(incoming: Any, context: _Context) -> Any:
+            rpc = context if service == health.SERVICE_NAME else Rpc(context.write)
+            reservation = self._intake.reserve()
+
+            async def read(data: bytes) -> Any:
+                if message_type is not SynthesizeRequest.DESCRIPTOR:  # its utterances reserve
+                    reservation.add(len(data))
+                parse = handler.request_deserializer
+                return await self._intake.parse(
+                    len(data), lambda: read_message(data, message_type, parse)
+                )
+
+            try:
+                with closing(reservation):
+                    if handler.request_streaming:
+                        return await serve((await read(data) async for data in incoming), rpc)
+                    return await serve(await read(incoming), rpc)
+            except CosyVoiceError as error:
+                await _abort(context, error)
+            except grpc.aio.InternalError:  # a write to a client that has hung up
+                raise asyncio.CancelledError from None
+
+        return handler._replace(request_deserializer=None, **{handler_kind: run})
 
 
 def key_and_origin(metadata: Iterable[tuple[str, str | bytes]]) -> tuple[str | None, str | None]:
+    """Return the API key and the web origin that a call's metadata holds."""
     headers = {name: str(value) for name, value in metadata}
     return bearer_key(headers.get("authorization")), headers.get("origin")
 
 
-def _refusal(code: grpc.StatusCode, message: str) -> Any:
-    async def refuse(requests: object, context: Context) -> None:
-        await context.abort(code, message)
+def status_of(error: CosyVoiceError) -> tuple[grpc.StatusCode, str]:
+    """Return the status code and the message that report an error."""
+    return code_of(error), str(error)[:_MAX_DETAILS]
+
+
+async def _abort(context: _Context, error: CosyVoiceError) -> None:
+    try:
+        await context.abort(*status_of(error))
+    except grpc.aio.InternalError:  # the client has hung up
+        raise asyncio.CancelledError from None
+
+
+def _refusal(error: CosyVoiceError) -> Any:
+    async def refuse(requests: object, context: _Context) -> None:
+        await _abort(context, error)
 
     return grpc.stream_stream_rpc_method_handler(refuse)
+
+
+def _input_type(method: str) -> Descriptor | None:
+    """Return a method's request type, or None for the legacy methods, which take bytes."""
+    with suppress(KeyError):
+        return descriptor_pool.Default().FindMethodByName(method).input_type
+    return None

@@ -1,4 +1,4 @@
-"""Parses a caller's messages. Fields are counted first, since each costs more than its bytes."""
+"""Parses protobuf messages, after counting their fields: each costs more than its bytes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,21 +10,22 @@ from cosyvoice_vllm.core.errors import InvalidRequestError
 
 MAX_FIELDS = 20_000  # the most pronunciations take 15,000
 _MAX_PACKED_BYTES = 4 << 20  # several times what the most speech tokens take
-_VARINT, _LENGTH = 0, 2
+_VARINT = 0
+_LENGTH = 2
 _FIXED_SIZES = {1: 8, 5: 4}  # by wire type
 
 
 def read_message(data: bytes, kind: Descriptor | None, parse: Callable[[bytes], Any] | None) -> Any:
-    """Without `parse`, the bytes are only checked. Without `kind`, only the outer fields are."""
+    """Check a message's size, and parse it if `parse` is given. Nested fields need `kind`."""
     try:
         if len(data) > 2 * MAX_FIELDS:  # a field takes two bytes at least
-            _Census().count(memoryview(data), kind)
+            _FieldCounter().count(memoryview(data), kind)
         return data if parse is None else parse(data)
     except DecodeError as error:
         raise InvalidRequestError("The request cannot be decoded.") from error
 
 
-class _Census:
+class _FieldCounter:
     def __init__(self) -> None:
         self._num_fields = 0
         self._packed_bytes = 0
@@ -51,7 +52,7 @@ class _Census:
 
 
 def _next_field(data: memoryview) -> tuple[int, memoryview, memoryview]:
-    """Its number, its content, and what follows it."""
+    """Return the first field's number and content, and the bytes that follow it."""
     tag, data = _next_varint(data)
     number, wire_type = divmod(tag, 8)
     if wire_type == _VARINT:

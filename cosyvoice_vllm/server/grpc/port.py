@@ -1,25 +1,19 @@
 """The gRPC port."""
 
-from collections.abc import Awaitable
-
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from cosyvoice_vllm.engine.engine import Engine
-from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
+from cosyvoice_vllm.proto import tts_pb2_grpc
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 from cosyvoice_vllm.server.access import Access
-from cosyvoice_vllm.server.addresses import CannotListenError, address_of
-from cosyvoice_vllm.server.grpc import admin
-from cosyvoice_vllm.server.grpc.bounds import BoundsInterceptor
-from cosyvoice_vllm.server.grpc.interceptor import AccessInterceptor
+from cosyvoice_vllm.server.grpc.interceptor import Interceptor
 from cosyvoice_vllm.server.grpc.legacy import service as legacy
-from cosyvoice_vllm.server.grpc.service import TextToSpeech
+from cosyvoice_vllm.server.grpc.service import ADMIN_SERVICE, SPEECH_SERVICE, Admin, TextToSpeech
 from cosyvoice_vllm.server.intake import Intake
-from cosyvoice_vllm.server.open_files import connections_per_port
+from cosyvoice_vllm.server.listening import CannotListenError, address_of, connections_per_port
+from cosyvoice_vllm.server.model_slot import ModelSlot
 
-_SERVICE = tts_pb2.DESCRIPTOR.services_by_name["TextToSpeech"].full_name
 _Status = health_pb2.HealthCheckResponse
 _OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
@@ -33,11 +27,11 @@ _FOR_EVER = 2**31 - 1
 
 
 class GrpcServer:
-    """Lives on the event loop that creates it."""
+    """Serves the native, legacy, health and reflection services on the loop that creates it."""
 
     def __init__(
         self,
-        engine: Awaitable[Engine],
+        slot: ModelSlot,
         host: str,
         port: int,
         access: Access,
@@ -47,14 +41,13 @@ class GrpcServer:
         milliseconds = int(min(1000 * idle_timeout, _FOR_EVER))
         options = [*_OPTIONS, *((name, milliseconds) for name in _IDLE_OPTIONS)]
         options.append(("grpc.max_allowed_incoming_connections", connections_per_port()))
-        interceptors = [AccessInterceptor(access), BoundsInterceptor(intake)]
-        self._server = grpc.aio.server(options=options, interceptors=interceptors)
+        self._server = grpc.aio.server(options=options, interceptors=[Interceptor(access, intake)])
         self._health = health.aio.HealthServicer()
-        tts_pb2_grpc.add_TextToSpeechServicer_to_server(TextToSpeech(engine, intake), self._server)
-        tts_pb2_grpc.add_AdminServicer_to_server(admin.Admin(engine), self._server)
-        self._server.add_generic_rpc_handlers([legacy.make_handler(engine, intake)])
+        tts_pb2_grpc.add_TextToSpeechServicer_to_server(TextToSpeech(slot, intake), self._server)
+        tts_pb2_grpc.add_AdminServicer_to_server(Admin(slot), self._server)
+        self._server.add_generic_rpc_handlers([legacy.make_handler(slot, intake)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        services = _SERVICE, admin.SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME
+        services = SPEECH_SERVICE, ADMIN_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME
         reflection.enable_server_reflection(services, self._server)
         try:
             if access.tls:
@@ -66,17 +59,21 @@ class GrpcServer:
         self.address = address_of(host, bound)
 
     async def start(self) -> None:
+        """Accept calls, as a server that is alive but not yet ready."""
         await self.set_ready(False)
         await self.set_alive(True)
         await self._server.start()
 
     async def set_ready(self, is_ready: bool) -> None:
-        for service in ("", _SERVICE):
+        """Set what the readiness check answers."""
+        for service in ("", SPEECH_SERVICE):
             await self._health.set(service, _Status.SERVING if is_ready else _Status.NOT_SERVING)
 
     async def set_alive(self, is_alive: bool) -> None:
+        """Set what the liveness check answers."""
         await self._health.set("liveness", _Status.SERVING if is_alive else _Status.NOT_SERVING)
 
     async def stop(self, grace: float) -> None:
+        """Refuse new calls, and give the open ones `grace` seconds."""
         await self._health.enter_graceful_shutdown()
         await self._server.stop(grace)

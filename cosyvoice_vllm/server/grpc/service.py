@@ -1,115 +1,140 @@
-"""The methods of cosyvoice_vllm.v1.TextToSpeech."""
+"""The native gRPC services, TextToSpeech and Admin. protos/ documents each of their methods."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import aclosing
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS
 from cosyvoice_vllm.core.voice_info import VoiceInfo
-from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Utterance
-from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
+from cosyvoice_vllm.proto import tts_pb2 as pb
 from cosyvoice_vllm.proto.records import from_rollout, to_fields, to_options, to_response
-from cosyvoice_vllm.server.grpc.calls import Context, serving
 from cosyvoice_vllm.server.grpc.conversation import respond
 from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.model_slot import ModelSlot
 
+SPEECH_SERVICE = pb.DESCRIPTOR.services_by_name["TextToSpeech"].full_name
+ADMIN_SERVICE = pb.DESCRIPTOR.services_by_name["Admin"].full_name
 MAX_DECODE_TOKENS = 250_000  # they are checked one by one, on the loop that all calls share
 
 
-class TextToSpeech(tts_pb2_grpc.TextToSpeechServicer):
-    def __init__(self, engine: Awaitable[Engine], intake: Intake | None = None) -> None:
-        """`engine` is done once the model has loaded."""
-        self._engine = engine
-        self._intake = intake or Intake()
+@dataclass(frozen=True)
+class Rpc:
+    """One gRPC call as its method sees it, on our own port or under Ray Serve.
 
-    async def Synthesize(
-        self, requests: AsyncIterator[tts_pb2.SynthesizeRequest], context: Context
-    ) -> None:
-        async with (
-            serving(self._engine, context) as engine,
-            aclosing(respond(engine, requests, self._intake)) as replies,
-        ):
-            async for response in replies:
-                await context.write(response)
+    A method reports a failure by raising a CosyVoiceError.
+    """
 
-    async def SynthesizeText(
-        self, request: tts_pb2.SynthesizeTextRequest, context: Context
-    ) -> None:
-        async with serving(self._engine, context) as engine:
-            await _send(engine.speak(to_options(request.options), request.text), context)
+    write: Callable[[Any], Awaitable[None]]
 
-    async def DecodeTokens(self, request: tts_pb2.DecodeTokensRequest, context: Context) -> None:
-        async with serving(self._engine, context) as engine:
-            options = to_options(request.options)
-            segments = await self._intake.parse(request.ByteSize(), lambda: _segments(request))
-            await _send(engine.decode(options, segments), context)
 
-    async def ConvertVoice(self, request: tts_pb2.ConvertVoiceRequest, context: Context) -> None:
-        async with serving(self._engine, context) as engine:
-            await _send(engine.convert(to_options(request.options), request.recording), context)
+class TextToSpeech:
+    """The service cosyvoice_vllm.v1.TextToSpeech. Each call waits for the model to load."""
 
-    async def SampleTokens(
-        self, request: tts_pb2.SampleTokensRequest, context: Context
-    ) -> tts_pb2.Rollout:
-        async with serving(self._engine, context) as engine:
-            n = request.n if request.HasField("n") else 1
-            work = engine.training.rollout(to_options(request.options), request.text, n)
-            return from_rollout(await asyncio.wrap_future(work))
+    def __init__(self, slot: ModelSlot, intake: Intake) -> None:
+        self._slot = slot
+        self._intake = intake
 
-    async def ScoreTokens(
-        self, request: tts_pb2.ScoreTokensRequest, context: Context
-    ) -> tts_pb2.Rollout:
-        async with serving(self._engine, context) as engine:
-            sequences = [sequence.tokens for sequence in request.sequences]
-            work = engine.training.score(to_options(request.options), request.text, sequences)
-            return from_rollout(await asyncio.wrap_future(work))
+    async def Synthesize(self, requests: AsyncIterator[pb.SynthesizeRequest], rpc: Rpc) -> None:
+        async with aclosing(respond(await self._slot, requests, self._intake)) as responses:
+            async for response in responses:
+                await rpc.write(response)
 
-    async def GetFingerprint(
-        self, request: tts_pb2.SynthesizeTextRequest, context: Context
-    ) -> tts_pb2.Fingerprint:
-        async with serving(self._engine, context) as engine:
-            work = engine.fingerprint(to_options(request.options), request.text)
-            return tts_pb2.Fingerprint(digest=await asyncio.wrap_future(work))
+    async def SynthesizeText(self, request: pb.SynthesizeTextRequest, rpc: Rpc) -> None:
+        engine = await self._slot
+        await _send(engine.speak(to_options(request.options), request.text), rpc)
 
-    async def ListVoices(
-        self, request: tts_pb2.ListVoicesRequest, context: Context
-    ) -> tts_pb2.ListVoicesResponse:
-        async with serving(self._engine, context) as engine:
-            return _listing(await asyncio.to_thread(engine.voices.list))
+    async def DecodeTokens(self, request: pb.DecodeTokensRequest, rpc: Rpc) -> None:
+        engine = await self._slot
+        options = to_options(request.options)
+        segments = await self._intake.parse(request.ByteSize(), lambda: _segments(request))
+        await _send(engine.decode(options, segments), rpc)
 
-    async def AddVoice(
-        self, request: tts_pb2.AddVoiceRequest, context: Context
-    ) -> tts_pb2.VoiceInfo:
-        async with serving(self._engine, context) as engine:
-            arguments = request.name, request.clip, request.transcript
-            add = partial(engine.voices.add, *arguments, replace=request.replace)
-            info = await self._intake.make_voices(add)
-            return tts_pb2.VoiceInfo(**to_fields(info))
+    async def ConvertVoice(self, request: pb.ConvertVoiceRequest, rpc: Rpc) -> None:
+        engine = await self._slot
+        await _send(engine.convert(to_options(request.options), request.recording), rpc)
 
-    async def RemoveVoice(
-        self, request: tts_pb2.RemoveVoiceRequest, context: Context
-    ) -> tts_pb2.RemoveVoiceResponse:
-        async with serving(self._engine, context) as engine:
-            await asyncio.to_thread(engine.voices.remove, request.name)
-            return tts_pb2.RemoveVoiceResponse()
+    async def SampleTokens(self, request: pb.SampleTokensRequest, rpc: Rpc) -> pb.Rollout:
+        engine = await self._slot
+        n = request.n if request.HasField("n") else 1
+        work = engine.training.rollout(to_options(request.options), request.text, n)
+        return from_rollout(await asyncio.wrap_future(work))
+
+    async def ScoreTokens(self, request: pb.ScoreTokensRequest, rpc: Rpc) -> pb.Rollout:
+        engine = await self._slot
+        sequences = [sequence.tokens for sequence in request.sequences]
+        work = engine.training.score(to_options(request.options), request.text, sequences)
+        return from_rollout(await asyncio.wrap_future(work))
+
+    async def GetFingerprint(self, request: pb.SynthesizeTextRequest, rpc: Rpc) -> pb.Fingerprint:
+        engine = await self._slot
+        work = engine.fingerprint(to_options(request.options), request.text)
+        return pb.Fingerprint(digest=await asyncio.wrap_future(work))
+
+    async def ListVoices(self, request: pb.ListVoicesRequest, rpc: Rpc) -> pb.ListVoicesResponse:
+        voices = (await self._slot).voices
+        return _listing(await asyncio.to_thread(voices.list))
+
+    async def AddVoice(self, request: pb.AddVoiceRequest, rpc: Rpc) -> pb.VoiceInfo:
+        voices = (await self._slot).voices
+        add = partial(
+            voices.add, request.name, request.clip, request.transcript, replace=request.replace
+        )
+        return pb.VoiceInfo(**to_fields(await self._intake.make_voices(add)))
+
+    async def RemoveVoice(self, request: pb.RemoveVoiceRequest, rpc: Rpc) -> pb.RemoveVoiceResponse:
+        voices = (await self._slot).voices
+        await asyncio.to_thread(voices.remove, request.name)
+        return pb.RemoveVoiceResponse()
 
     async def ImportVoices(
-        self, request: tts_pb2.ImportVoicesRequest, context: Context
-    ) -> tts_pb2.ListVoicesResponse:
-        async with serving(self._engine, context) as engine:
-            add = partial(engine.voices.import_spk2info, request.spk2info, replace=request.replace)
-            return _listing(await self._intake.make_voices(add))
+        self, request: pb.ImportVoicesRequest, rpc: Rpc
+    ) -> pb.ListVoicesResponse:
+        voices = (await self._slot).voices
+        add = partial(voices.import_spk2info, request.spk2info, replace=request.replace)
+        return _listing(await self._intake.make_voices(add))
 
-    async def GetInfo(
-        self, request: tts_pb2.GetInfoRequest, context: Context
-    ) -> tts_pb2.EngineInfo:
-        async with serving(self._engine, context) as engine:
-            return tts_pb2.EngineInfo(**to_fields(await asyncio.to_thread(engine.info)))
+    async def GetInfo(self, request: pb.GetInfoRequest, rpc: Rpc) -> pb.EngineInfo:
+        engine = await self._slot
+        return pb.EngineInfo(**to_fields(await asyncio.to_thread(engine.info)))
 
 
-def _segments(request: tts_pb2.DecodeTokensRequest) -> list[Sequence[int]]:
+class Admin:
+    """The service cosyvoice_vllm.v1.Admin. A change is completed even if its client hangs up."""
+
+    def __init__(self, slot: ModelSlot) -> None:
+        self._slot = slot
+
+    async def LoadAdapter(self, request: pb.LoadAdapterRequest, rpc: Rpc) -> pb.LoadAdapterResponse:
+        training = (await self._slot).training
+        await asyncio.to_thread(training.load_adapter, request.name, request.path)
+        return pb.LoadAdapterResponse()
+
+    async def UnloadAdapter(
+        self, request: pb.UnloadAdapterRequest, rpc: Rpc
+    ) -> pb.UnloadAdapterResponse:
+        training = (await self._slot).training
+        await asyncio.to_thread(training.unload_adapter, request.name)
+        return pb.UnloadAdapterResponse()
+
+    async def ListAdapters(
+        self, request: pb.ListAdaptersRequest, rpc: Rpc
+    ) -> pb.ListAdaptersResponse:
+        training = (await self._slot).training
+        return pb.ListAdaptersResponse(names=training.adapters())
+
+    async def LoadWeights(self, request: pb.LoadWeightsRequest, rpc: Rpc) -> pb.LoadWeightsResponse:
+        training = (await self._slot).training
+        wait = request.wait_seconds if request.HasField("wait_seconds") else DEFAULT_WAIT_SECONDS
+        version = await asyncio.to_thread(training.load_weights, request.path, wait)
+        return pb.LoadWeightsResponse(weights_version=version)
+
+
+def _segments(request: pb.DecodeTokensRequest) -> list[Sequence[int]]:
     segments = request.segments
     if (
         len(segments) > MAX_DECODE_TOKENS
@@ -119,13 +144,13 @@ def _segments(request: tts_pb2.DecodeTokensRequest) -> list[Sequence[int]]:
     return [segment.tokens for segment in segments]
 
 
-async def _send(utterance: Utterance, context: Context) -> None:
+async def _send(utterance: Utterance, rpc: Rpc) -> None:
     try:
         async for event in utterance:
-            await context.write(to_response(event))
+            await rpc.write(to_response(event))
     finally:
         utterance.cancel()
 
 
-def _listing(voices: Iterable[VoiceInfo]) -> tts_pb2.ListVoicesResponse:
-    return tts_pb2.ListVoicesResponse(voices=[to_fields(voice) for voice in voices])
+def _listing(voices: Iterable[VoiceInfo]) -> pb.ListVoicesResponse:
+    return pb.ListVoicesResponse(voices=[to_fields(voice) for voice in voices])

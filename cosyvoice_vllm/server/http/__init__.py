@@ -1,1 +1,1 @@
-"""The HTTP routes."""
+"""The HTTP port and its routes."""

@@ -24,6 +24,8 @@ _BYTES_ACKED = slice(120, 128)  # in Linux's struct tcp_info
 
 
 class Acceptor:
+    """The accept loop. When the port is full, the oldest idle connection makes way."""
+
     def __init__(
         self,
         make_connection: Callable[[], Connection],
@@ -38,7 +40,7 @@ class Acceptor:
         self._peers: list[_Peer] = []  # the oldest first
 
     async def accept(self, listener: socket.socket) -> None:
-        """Runs until it is cancelled."""
+        """Accept connections until the task is cancelled."""
         is_failing = False
         while True:
             try:
@@ -58,7 +60,7 @@ class Acceptor:
             await asyncio.sleep(0)
 
     async def drop_stalled(self) -> None:
-        """Runs until it is cancelled. A graceful close would wait for these callers for ever."""
+        """Keep resetting clients that read nothing, for whom a graceful close would never end."""
         while True:
             await asyncio.sleep(min(self._idle_timeout / 4, _LONGEST_SWEEP_SECONDS))
             self._forget_closed()
@@ -67,6 +69,7 @@ class Acceptor:
                     peer.reset()
 
     def drop_all(self) -> None:
+        """Close every connection at once."""
         for peer in self._peers:
             peer.drop()
 
@@ -88,6 +91,8 @@ class Acceptor:
 
 
 class _Peer:
+    """One accepted socket, from before its TLS handshake until it is closed."""
+
     def __init__(
         self, sock: socket.socket, connection: Connection, tls: ssl.SSLContext | None
     ) -> None:
@@ -107,7 +112,7 @@ class _Peer:
         return not self._opening.done() or self._connection.is_idle
 
     def stalled_seconds(self) -> float:
-        """For how long the caller has taken none of what waits, and has had nothing to play."""
+        """How long the client has read none of the waiting bytes, with no audio left to play."""
         now = time.monotonic()
         num_unsent = self._count_unsent()
         info = self._socket.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_ACKED.stop)
@@ -118,13 +123,13 @@ class _Peer:
         return now - max(self._moved_at, self._connection.plays_until(num_unsent))
 
     def reset(self) -> None:
-        """Drop it, and what the kernel holds for it."""
+        """Close it with a TCP reset, which also frees its buffers in the kernel."""
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         self.drop()
 
     def drop(self) -> None:
-        """Whoever reads or writes it then ends as on a hang-up."""
-        with suppress(OSError):  # the caller has hung up already
+        """Close it at once. Its request ends as if the client had hung up."""
+        with suppress(OSError):  # the client has hung up already
             self._socket.shutdown(socket.SHUT_RDWR)
         if (transport := self._connection.transport) is not None:
             transport.abort()

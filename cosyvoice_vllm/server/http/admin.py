@@ -12,7 +12,7 @@ from cosyvoice_vllm.server.model_slot import ModelSlot
 
 
 class NoFields(BaseModel):
-    """A body that names another model is refused, so that it cannot seem to have had an effect."""
+    """An empty body. One that names another model is refused rather than ignored."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -22,6 +22,8 @@ class ModelState(BaseModel):
 
 
 def make_router(slot: ModelSlot, access: Access) -> APIRouter:
+    """Return the routes, which take only the admin key."""
+
     async def check_key(request: Request) -> None:
         access.check_admin(bearer_key(request.headers.get("authorization")))
 

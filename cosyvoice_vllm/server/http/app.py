@@ -13,17 +13,9 @@ from cosyvoice_vllm.server.http.guard import Guard
 from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
-_ROUTERS = [
-    speech.make_router,
-    voices.make_router,
-    inference.make_router,
-    status.make_router,
-    websocket.make_router,
-    page.make_router,
-]
 
-
-def make_app(engine: ModelSlot, access: Access, intake: Intake | None = None) -> FastAPI:
+def make_app(slot: ModelSlot, access: Access, intake: Intake) -> FastAPI:
+    """Return the ASGI application, with every route behind the guard."""
     app = FastAPIOffline(
         title="cosyvoice-vllm",
         version=version("cosyvoice-vllm"),
@@ -32,11 +24,15 @@ def make_app(engine: ModelSlot, access: Access, intake: Intake | None = None) ->
         exception_handlers=errors.HANDLERS,
         responses=errors.RESPONSES,
     )
-    app.state.intake = intake or Intake()
-    for make_router in _ROUTERS:
-        app.include_router(make_router(engine))
-    app.include_router(admin.make_router(engine, access))
-    app.add_middleware(Guard, access, app.state.intake)
+    app.state.intake = intake
+    app.include_router(speech.make_router(slot, intake))
+    app.include_router(voices.make_router(slot, intake))
+    app.include_router(inference.make_router(slot))
+    app.include_router(status.make_router(slot))
+    app.include_router(websocket.make_router(slot, intake))
+    app.include_router(page.make_router(slot))
+    app.include_router(admin.make_router(slot, access))
+    app.add_middleware(Guard, access, intake)
     if access.origins.allowed:  # outside the guard, since a preflight carries no key
         app.add_middleware(
             CORSMiddleware,
@@ -51,7 +47,7 @@ def make_app(engine: ModelSlot, access: Access, intake: Intake | None = None) ->
 
 
 def _declare_key(app: FastAPI) -> None:
-    """Gives /docs its Authorize button. FastAPI keeps the schema that it has built."""
+    """Give /docs its Authorize button. FastAPI keeps the schema that it has built."""
     schema = app.openapi()
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     schema["security"] = [{"key": []}]

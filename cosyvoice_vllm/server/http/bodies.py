@@ -1,4 +1,4 @@
-"""Routes whose bodies are parsed within limits, and away from the event loop."""
+"""Parses JSON and forms within limits, and large ones away from the event loop."""
 
 import asyncio
 import json
@@ -11,7 +11,7 @@ from starlette.datastructures import FormData
 from starlette.exceptions import HTTPException
 from starlette.types import Message
 
-from cosyvoice_vllm.server.http.json_text import load_json
+from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.server.intake import SMALL_MESSAGE_BYTES
 
 _T = TypeVar("_T")
@@ -24,6 +24,8 @@ _MAX_URL_ENCODED_BYTES = 2 << 20  # it can hold no file, and a field has at most
 
 
 class BoundedRoute(APIRoute):
+    """A FastAPI route whose body is parsed in that way."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
@@ -61,6 +63,32 @@ class _Request(Request):
 
     async def _parse(self, body: bytes, parse: Callable[[bytes], _T]) -> _T:
         return await self.app.state.intake.parse(len(body), lambda: parse(body))
+
+
+def load_json(text: str, max_values: int) -> Any:
+    """Parse JSON after counting its values, each of which costs far more than its bytes.
+
+    Unlike pydantic's parser, this keeps half of a surrogate pair, which JavaScript can send.
+    """
+    if _has_more_values(text, max_values):
+        raise InvalidRequestError(f"The JSON holds more than {max_values:,} values.")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"Invalid JSON: {error}.") from None
+
+
+def _has_more_values(text: str, limit: int) -> bool:
+    if _count_marks(text) <= limit:
+        return False
+    max_quotes = 4 * (limit + 1)  # two around each name and two around each value
+    pieces = text.replace("\\\\", "").replace('\\"', "").split('"', max_quotes + 1)
+    return len(pieces) > max_quotes + 1 or _count_marks("".join(pieces[::2])) > limit
+
+
+def _count_marks(text: str) -> int:
+    """Count commas and opening brackets, one of which precedes each value but the outermost."""
+    return sum(map(text.count, ",[{"))
 
 
 def _json_of(body: bytes) -> Any:

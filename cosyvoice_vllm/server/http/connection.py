@@ -1,4 +1,7 @@
-"""uvicorn's HTTP and WebSocket connections, with the limits that they lack."""
+"""uvicorn's HTTP and WebSocket connections, with the limits for which it has no setting.
+
+These classes override its internals, so pyproject.toml caps uvicorn at the tested version.
+"""
 
 import asyncio
 from typing import Any
@@ -7,23 +10,23 @@ import h11
 from fastapi import Response
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
-from websockets.frames import CloseCode, Frame
+from websockets.frames import CloseCode, Frame, Opcode
 
 from cosyvoice_vllm.core.errors import InvalidRequestError, OverloadedError
-from cosyvoice_vllm.server.held_bytes import Claim, HeldBytes
 from cosyvoice_vllm.server.http import errors
-from cosyvoice_vllm.server.http.small_pieces import SmallPieces
 from cosyvoice_vllm.server.http.streaming import Playback
+from cosyvoice_vllm.server.intake import MemoryBudget, Reservation
+from cosyvoice_vllm.server.rate_limits import SmallFrameLimit
 
 MAX_HEAD_BYTES = 32 << 10  # of the request line and the headers
 
 
 class _Parser(h11.Connection):
-    """Raises InvalidRequestError for a head that is too long, and for too many small chunks."""
+    """An HTTP parser that refuses over-long headers, and a body in too many small chunks."""
 
     def __init__(self) -> None:
         super().__init__(h11.SERVER, MAX_HEAD_BYTES)
-        self._chunks = SmallPieces("chunks of the body")
+        self._chunks = SmallFrameLimit("chunks of the body")
 
     def next_event(self) -> Any:
         if self.their_state is h11.IDLE:  # h11's own limit spares a head that came in one piece
@@ -39,9 +42,9 @@ class _Parser(h11.Connection):
 
 
 class Connection(H11Protocol):
-    """It ends when its caller stops in the middle of a request, or before one.
+    """An HTTP connection that times out when its client falls silent before or in a request.
 
-    uvicorn only times the pause after a reply.
+    uvicorn's own timeout covers only the time after a reply.
     """
 
     def __init__(self, idle_timeout: float, **arguments: Any) -> None:
@@ -59,16 +62,16 @@ class Connection(H11Protocol):
         return self.transport is None or not self.transport.get_write_buffer_size()
 
     def plays_until(self, num_unsent: int) -> float:
-        """When a listener has played the audio that has reached them, or 0 if there is none."""
+        """When the client will have played the audio that has reached it, or 0 if none has."""
         playback = None if self.scope is None else dict(self.scope).get("playback")
         return playback.ends_at(num_unsent) if isinstance(playback, Playback) else 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._restart()
+        self._restart_timer()
 
     def data_received(self, data: bytes) -> None:
-        self._restart()
+        self._restart_timer()
         super().data_received(data)
 
     def handle_events(self) -> None:
@@ -81,26 +84,26 @@ class Connection(H11Protocol):
         self._end_with(errors.reply_to(InvalidRequestError("The request is not valid HTTP.")))
 
     def handle_websocket_upgrade(self, event: h11.Request) -> None:
-        self._stop()  # its own pings find a caller who has gone
+        self._stop_timer()  # its own pings find a client that has gone
         self._is_upgraded = True
         super().handle_websocket_upgrade(event)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._stop()
+        self._stop_timer()
         super().connection_lost(exc)
 
-    def _restart(self) -> None:
-        self._stop()
+    def _restart_timer(self) -> None:
+        self._stop_timer()
         self._timer = self.loop.call_later(self._idle_timeout, self._expire)
 
-    def _stop(self) -> None:
+    def _stop_timer(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
 
     def _expire(self) -> None:
         state = self.conn.their_state
         if state not in (h11.IDLE, h11.SEND_BODY) or self.flow.read_paused:  # it is our turn
-            self._restart()
+            self._restart_timer()
             return
         if state is h11.SEND_BODY:
             self._end_with(errors.timed_out(self._idle_timeout))
@@ -108,7 +111,7 @@ class Connection(H11Protocol):
             self.transport.close()
 
     def _end_with(self, reply: Response) -> None:
-        """Close it, after the reply if no other has begun."""
+        """Send the reply, unless another has begun, and close the connection."""
         if self.conn.our_state in (h11.IDLE, h11.SEND_RESPONSE):
             writer = h11.Connection(h11.SERVER)  # ours would refuse a body after HEAD
             headers = [*reply.raw_headers, (b"connection", b"close")]
@@ -121,17 +124,17 @@ class Connection(H11Protocol):
 
 
 class WebSocketConnection(WebSocketsSansIOProtocol):
-    """It bounds small frames, and counts a message's bytes until the route asks for the next."""
+    """A WebSocket that limits small frames, and reserves memory for a message as it arrives."""
 
-    def __init__(self, held: HeldBytes, **arguments: Any) -> None:
+    def __init__(self, budget: MemoryBudget, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._claim = Claim(held)
-        self._frames = SmallPieces("fragments and pings")
-        self._was_heard = False  # since the last look for an answer to a ping
+        self._reservation = Reservation(budget)
+        self._small_frames = SmallFrameLimit("fragments and pings")
+        self._received_at = 0.0
 
     def data_received(self, data: bytes) -> None:
         try:
-            self._claim.add(len(data))
+            self._reservation.add(len(data))
             super().data_received(data)
         except OverloadedError:
             self._fail(CloseCode.TRY_AGAIN_LATER, "too many large messages are arriving")
@@ -140,48 +143,39 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
         except UnicodeDecodeError:
             self._fail(CloseCode.INVALID_DATA, "a text frame must be UTF-8")
 
-    def handle_cont(self, event: Frame) -> None:
-        if not event.fin:
-            self._frames.count(len(event.data))
-        super().handle_cont(event)
-
-    def handle_ping(self) -> None:
-        self._frames.count(0)
-        super().handle_ping()
-
-    def handle_pong(self, event: Frame) -> None:
-        self._frames.count(0)
-        super().handle_pong(event)
+    def handle_events(self) -> None:
+        """Count the frames that the route cannot throttle, since it does not see them."""
+        for frame in self.conn.events:
+            if not isinstance(frame, Frame):
+                continue
+            if frame.opcode == Opcode.CONT and not frame.fin:
+                self._small_frames.count(len(frame.data))
+            elif frame.opcode in (Opcode.PING, Opcode.PONG) or self.close_sent:
+                self._small_frames.count(0)
+        super().handle_events()
 
     def send_receive_event_to_app(self) -> None:
-        if self.close_sent:  # until then, the route sets the pace of whole messages
-            self._frames.count(0)
-        elif self.curr_msg_data_type == "text":
+        if self.curr_msg_data_type == "text" and not self.close_sent:
             self.frames = [b"".join(self.frames)]
-            self.frames[0].decode()  # uvicorn would log a traceback, and tell the caller no cause
+            self.frames[0].decode()  # uvicorn would log a traceback, and tell the client no cause
         super().send_receive_event_to_app()
 
     async def receive(self) -> Any:
         if self.queue.empty():
-            self._claim.close()
+            self._reservation.close()
         message = await super().receive()
-        self._was_heard = True
+        self._received_at = self.loop.time()
         return message
 
     def keepalive_timeout(self) -> None:
-        """The answer to a ping may lie behind messages that we are still taking."""
-        if self._was_heard and self.ping_timeout is not None:
-            self._was_heard = False
+        """Go on waiting for a pong that may be queued behind messages which are being read."""
+        if self.ping_timeout and self.loop.time() - self._received_at < self.ping_timeout:
             self.pong_timer = self.loop.call_later(self.ping_timeout, self.keepalive_timeout)
         else:
             super().keepalive_timeout()
 
-    def send_keepalive_ping(self) -> None:
-        self._was_heard = False
-        super().send_keepalive_ping()
-
     def connection_lost(self, exc: Exception | None) -> None:
-        self._claim.close()
+        self._reservation.close()
         super().connection_lost(exc)
 
     def _fail(self, code: CloseCode, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""Every failure as a status and a body in OpenAI's shape."""
+"""Turns every failure into an HTTP status and a JSON body in OpenAI's shape."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -42,7 +42,7 @@ class ErrorReply(BaseModel):
 
 
 def describe(error: Exception) -> tuple[int, Error]:
-    """The status and the error object."""
+    """Return an error's HTTP status and its JSON object."""
     if not isinstance(error, errors.CosyVoiceError):
         error = errors.EngineError("The server failed; its log has the cause.")
     kinds = (value for kind, value in _KINDS.items() if isinstance(error, kind))
@@ -51,10 +51,12 @@ def describe(error: Exception) -> tuple[int, Error]:
 
 
 def reply_to(error: Exception) -> JSONResponse:
+    """Return the response that reports an error."""
     return _reply(*describe(error))
 
 
 def timed_out(seconds: float) -> JSONResponse:
+    """Return the response to a request whose body stopped arriving."""
     message = f"The caller has sent nothing for {seconds:g} s, the idle limit."
     return _reply(408, _error(408, message, "deadline_exceeded"))
 
@@ -99,7 +101,7 @@ async def _on_invalid(request: Request, error: RequestValidationError) -> JSONRe
 
 
 async def _on_http_error(request: Request, error: HTTPException) -> JSONResponse:
-    """FastAPI calls whatever goes wrong while it reads a body a bad request."""
+    """Report the real cause, since FastAPI turns any failure to read a body into a 400."""
     if isinstance(cause := error.__cause__, errors.CosyVoiceError):
         return reply_to(cause)
     if isinstance(cause, OSError):

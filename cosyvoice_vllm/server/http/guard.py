@@ -1,4 +1,4 @@
-"""Checks and counts each HTTP request and WebSocket before any of its body is read."""
+"""The middleware that admits each HTTP request and WebSocket before its body is read."""
 
 import base64
 from contextlib import closing, suppress
@@ -10,21 +10,24 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from cosyvoice_vllm.core.errors import CosyVoiceError, OverloadedError
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 from cosyvoice_vllm.server.access import Access, bearer_key
-from cosyvoice_vllm.server.held_bytes import Claim
 from cosyvoice_vllm.server.http import errors
-from cosyvoice_vllm.server.intake import Intake
-from cosyvoice_vllm.server.open_files import connections_per_port
+from cosyvoice_vllm.server.intake import Intake, Reservation
+from cosyvoice_vllm.server.listening import connections_per_port
 
 _PROBES = ("/health", "/health/live")
 # Static files. A browser cannot send a key for them, and they are the same on every server.
-_PAGES, _PAGE_FOLDERS = ("/", "/docs", "/openapi.json"), ("/page/", "/docs/static/")
+_PAGES = ("/", "/docs", "/openapi.json")
+_PAGE_FOLDERS = ("/page/", "/docs/static/")
 _KEY_PROTOCOL = "cosyvoice.key."
 _SPARE_CONNECTIONS = 16  # for probes and refusals, when all others carry a request
 
 
 class Guard:
+    """Checks the key and the origin, and bounds the open requests and their bodies."""
+
     def __init__(self, app: ASGIApp, access: Access, intake: Intake) -> None:
-        self._app, self._access = app, access
+        self._app = app
+        self._access = access
         self._intake = intake
         self._max_open = connections_per_port() - _SPARE_CONNECTIONS
         self._num_open = 0
@@ -39,8 +42,8 @@ class Guard:
             return
         self._num_open += 1
         try:
-            with closing(self._intake.claim()) as claim:
-                await self._app(scope, _limited(receive, connection, claim), send)
+            with closing(self._intake.reserve()) as reservation:
+                await self._app(scope, _limited(receive, connection, reservation), send)
         finally:
             self._num_open -= 1
 
@@ -51,7 +54,8 @@ class Guard:
             )
 
     def _check(self, connection: HTTPConnection) -> None:
-        path, headers = connection.scope["path"], connection.headers
+        path = connection.scope["path"]
+        headers = connection.headers
         is_page = path in _PAGES or path.startswith(_PAGE_FOLDERS)
         if self._access.api_keys and (path in _PROBES or is_page):
             return
@@ -61,7 +65,7 @@ class Guard:
 
 
 def key_in_subprotocols(offered: list[str]) -> str | None:
-    """A browser's WebSocket can set no other header, and a key in the URL would reach logs."""
+    """Return the key that a browser offers as a subprotocol, the only header that it can set."""
     for name in offered:
         if name.startswith(_KEY_PROTOCOL):
             with suppress(ValueError):
@@ -69,12 +73,12 @@ def key_in_subprotocols(offered: list[str]) -> str | None:
     return None
 
 
-def _limited(receive: Receive, connection: HTTPConnection, claim: Claim) -> Receive:
-    """A stated length is refused before the body is read, and a chunked body once it is over."""
+def _limited(receive: Receive, connection: HTTPConnection, reservation: Reservation) -> Receive:
+    """Wrap `receive` to refuse a large body: by its stated length, or else as it arrives."""
     stated = int(connection.headers.get("content-length", 0))
 
     def check() -> None:
-        if max(stated, claim.size) > MAX_MESSAGE_BYTES:
+        if max(stated, reservation.size) > MAX_MESSAGE_BYTES:
             raise HTTPException(
                 413, f"The body is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB."
             )
@@ -82,7 +86,7 @@ def _limited(receive: Receive, connection: HTTPConnection, claim: Claim) -> Rece
     async def receive_within_limit() -> Message:
         check()
         message = await receive()
-        claim.add(len(message.get("body", b"")))
+        reservation.add(len(message.get("body", b"")))
         check()
         return message
 

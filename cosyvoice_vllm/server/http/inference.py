@@ -1,15 +1,14 @@
 """The routes of CosyVoice's own FastAPI server."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Form, Response, UploadFile
 
 from cosyvoice_vllm.core.options import Mode, Options
-from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
 from cosyvoice_vllm.server.http.streaming import UtteranceResponse, audio_chunks
+from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _MEDIA_TYPE = "audio/pcm"
 
@@ -48,7 +47,8 @@ _ROUTES: dict[str, Callable[..., Awaitable[Choices]]] = {
 }
 
 
-def make_router(engine: Awaitable[Engine]) -> APIRouter:
+def make_router(slot: ModelSlot) -> APIRouter:
+    """Return one /inference_* route for each of CosyVoice's modes."""
     router = APIRouter(
         tags=["CosyVoice"],
         route_class=BoundedRoute,
@@ -56,7 +56,7 @@ def make_router(engine: Awaitable[Engine]) -> APIRouter:
         responses={200: {"content": {_MEDIA_TYPE: {}}}},
     )
     for name, read_choices in _ROUTES.items():
-        endpoint = _endpoint(engine, read_choices)
+        endpoint = _endpoint(slot, read_choices)
         router.post(f"/{name}", name=name)(endpoint)
         # CosyVoice's sample client sends GET with a body, which OpenAPI cannot describe.
         router.get(f"/{name}", include_in_schema=False)(endpoint)
@@ -64,7 +64,7 @@ def make_router(engine: Awaitable[Engine]) -> APIRouter:
 
 
 def _endpoint(
-    engine: Awaitable[Engine], read_choices: Callable[..., Awaitable[Choices]]
+    slot: ModelSlot, read_choices: Callable[..., Awaitable[Choices]]
 ) -> Callable[..., Awaitable[Response]]:
     async def speak(
         tts_text: Field,
@@ -78,7 +78,7 @@ def _endpoint(
         options = Options(
             **choices, streaming=stream, speed=speed, volume=volume, trim_silence=trim_silence
         )
-        utterance = (await asyncio.shield(engine)).speak(options, tts_text)
+        utterance = (await slot).speak(options, tts_text)
         return UtteranceResponse(utterance, audio_chunks, _MEDIA_TYPE)
 
     return speak

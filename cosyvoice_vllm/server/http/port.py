@@ -9,18 +9,16 @@ import uvicorn
 from fastapi import FastAPI
 
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
-from cosyvoice_vllm.server.addresses import CannotListenError, address_of
-from cosyvoice_vllm.server.held_bytes import HeldBytes
 from cosyvoice_vllm.server.http.acceptor import Acceptor
 from cosyvoice_vllm.server.http.connection import Connection, WebSocketConnection
-from cosyvoice_vllm.server.open_files import connections_per_port
-from cosyvoice_vllm.server.tls import Tls
+from cosyvoice_vllm.server.intake import MemoryBudget
+from cosyvoice_vllm.server.listening import CannotListenError, Tls, address_of, connections_per_port
 
 _BACKLOG = 2048
 
 
 class HttpServer:
-    """Lives on the event loop that starts it."""
+    """Runs uvicorn behind our own accept loop, on the event loop that starts it."""
 
     def __init__(
         self, app: FastAPI, host: str, port: int, tls: Tls | None, idle_timeout: float
@@ -31,7 +29,7 @@ class HttpServer:
             app,
             lifespan="off",
             http="h11",
-            ws=cast(type[WebSocketConnection], partial(WebSocketConnection, HeldBytes())),
+            ws=cast(type[WebSocketConnection], partial(WebSocketConnection, MemoryBudget())),
             ws_max_size=MAX_MESSAGE_BYTES,
             ws_per_message_deflate=False,  # audio hardly shrinks, and the loop would pay for it
             timeout_keep_alive=75,  # longer than clients and proxies keep an idle connection
@@ -46,11 +44,13 @@ class HttpServer:
         self._acceptor = Acceptor(connect, context, connections_per_port(), idle_timeout)
 
     async def start(self) -> None:
+        """Begin to accept connections."""
         self._serving = asyncio.create_task(self._server.serve(sockets=[]))
         self._accepting = asyncio.create_task(self._acceptor.accept(self._socket))
         self._sweeping = asyncio.create_task(self._acceptor.drop_stalled())
 
     async def stop(self, grace: float) -> None:
+        """Refuse new connections, and give the open requests `grace` seconds."""
         self._accepting.cancel()
         await asyncio.wait([self._accepting])
         self._socket.close()

@@ -1,24 +1,24 @@
 """OpenAI's speech route."""
 
-import asyncio
 import base64
 import json
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.core.events import AudioChunk, Finished, WordTimes
-from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
 from cosyvoice_vllm.server.http.errors import describe
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
 from cosyvoice_vllm.server.http.streaming import UtteranceResponse, audio_chunks, whole_file
+from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _EVENT_STREAM = "text/event-stream"
 _MEDIA_TYPES: dict[str, str] = {
@@ -31,17 +31,18 @@ _MEDIA_TYPES: dict[str, str] = {
 }
 
 
-def make_router(engine: Awaitable[Engine]) -> APIRouter:
+def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
+    """Return the route POST /v1/audio/speech."""
     router = APIRouter(tags=["Speech"], route_class=BoundedRoute)
     content: dict[str, Any] = {kind: {} for kind in (*_MEDIA_TYPES.values(), _EVENT_STREAM)}
 
     @router.post("/v1/audio/speech", response_class=Response, responses={200: {"content": content}})
-    async def create_speech(request: SpeechRequest, http: Request) -> Response:
+    async def create_speech(request: SpeechRequest) -> Response:
         """Speak a text. The audio is sent while it is made."""
-        ready = await asyncio.shield(engine)
-        read_options = partial(request.to_options, ready.voices)
-        options = await http.app.state.intake.parse(len(request.ref_audio or ""), read_options)
-        utterance = ready.speak(options, request.input, may_be_silent=True)
+        engine = await slot
+        read_options = partial(request.to_options, engine.voices)
+        options = await intake.parse(len(request.ref_audio or ""), read_options)
+        utterance = engine.speak(options, request.input, may_be_silent=True)
         if request.stream_format == "sse":
             return UtteranceResponse(utterance, _server_sent_events, _EVENT_STREAM)
         body = audio_chunks if options.streaming else whole_file

@@ -16,7 +16,7 @@ class VoiceId(BaseModel):
 
 
 class SpeechRequest(BaseModel):
-    """A field that is null counts as left out."""
+    """A text to speak, and how. A field that is null counts as left out."""
 
     model_config = ConfigDict(
         extra="forbid", json_schema_extra={"examples": [{"input": "Hello there.", "voice": "ash"}]}
@@ -46,12 +46,13 @@ class SpeechRequest(BaseModel):
     @field_validator("input", mode="before")
     @classmethod
     def _without_halves(cls, text: object) -> object:
-        """A client that cuts its text into requests can cut an emoji in two."""
+        """Replace half an emoji at either end, where a client cut its text into requests."""
         if not isinstance(text, str):
             return text
         return "".join((_whole(text[:1]), text[1:-1], _whole(text[1:][-1:])))
 
     def to_options(self, voices: VoiceNames) -> Options:
+        """Return the engine's options. `voices` tells which names exist."""
         if self.word_times and self.stream_format != "sse":
             raise InvalidRequestError('word_times needs "stream_format": "sse".')
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice

@@ -1,4 +1,4 @@
-"""What the server says about itself."""
+"""The routes for health checks, metrics and the list of models."""
 
 import asyncio
 import time
@@ -9,7 +9,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, gen
 from pydantic import BaseModel
 
 from cosyvoice_vllm.core.errors import UnavailableError
-from cosyvoice_vllm.server.health import failure, not_ready
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 
@@ -40,34 +39,35 @@ class AudioModelList(ModelList):
     models: list[Model]  # the same, where Open WebUI looks
 
 
-def make_router(engine: ModelSlot) -> APIRouter:
+def make_router(slot: ModelSlot) -> APIRouter:
+    """Return the routes. The health checks and the metrics never wait for the model."""
     router = APIRouter(tags=["Status"])
     # Its own thread, so that no other work can keep a probe waiting.
     thread = ThreadPoolExecutor(1, "cosyvoice-status")
     started_at = int(time.time())
     registry = CollectorRegistry()
     ready = Gauge("cosyvoice_ready", "Whether the server is ready", registry=registry)
-    ready.set_function(lambda: not_ready(engine) is None)
+    ready.set_function(lambda: slot.not_ready is None)
 
     @router.get("/health")
     async def health() -> Health:
         """200 when the server can speak, and 503 when it cannot."""
-        if cause := not_ready(engine):
+        if cause := slot.not_ready:
             raise UnavailableError(cause)
-        info = await asyncio.wrap_future(thread.submit(engine.present().info))
+        info = await asyncio.wrap_future(thread.submit(slot.present().info))
         return Health(model=info.model, backend=info.backend, device=info.device)
 
     @router.get("/health/live")
     async def liveness() -> Liveness:
         """503 only when the process needs a restart."""
-        if cause := failure(engine):
+        if cause := slot.failure:
             raise UnavailableError(cause)
         return Liveness()
 
     @router.get("/metrics", response_class=Response)
     async def metrics() -> Response:
-        """In Prometheus's text format."""
-        loaded = engine.engine
+        """The metrics, in Prometheus's text format."""
+        loaded = slot.engine
         of_engine = (
             b"" if loaded is None else await asyncio.wrap_future(thread.submit(loaded.metrics))
         )
@@ -76,7 +76,7 @@ def make_router(engine: ModelSlot) -> APIRouter:
     @router.get("/v1/models")
     async def list_models() -> ModelList:
         """The one model that is loaded. A speech request may name any model."""
-        info = await asyncio.to_thread((await asyncio.shield(engine)).info)
+        info = await asyncio.to_thread((await slot).info)
         return ModelList(data=[Model(id=info.model, created=started_at)])
 
     @router.get("/v1/audio/models")

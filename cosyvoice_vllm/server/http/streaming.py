@@ -1,4 +1,4 @@
-"""An utterance as an HTTP response."""
+"""Sends an utterance's audio as an HTTP response."""
 
 import asyncio
 import logging
@@ -21,6 +21,7 @@ Body = Callable[[Utterance], AsyncGenerator[bytes, None]]
 
 
 async def audio_chunks(utterance: Utterance) -> AsyncGenerator[bytes, None]:
+    """Yield the audio as it is made."""
     async for event in utterance:
         if isinstance(event, AudioChunk):
             yield event.data
@@ -49,13 +50,15 @@ class _HangUpError(Exception):
 
 
 class UtteranceResponse(StreamingResponse):
-    """The headers wait for the first bytes, so that an error before them has its own status.
+    """A streamed response that cancels its utterance when the client hangs up.
 
-    After them, an error leaves the chunked body without its end, which every client notices.
+    The headers wait for the first bytes, so that an early error has its own status. A later one
+    leaves the chunked body without its end, which every client notices.
     """
 
     def __init__(self, utterance: Utterance, body: Body, media_type: str) -> None:
-        self._utterance, self._body = utterance, body(utterance)
+        self._utterance = utterance
+        self._body = body(utterance)
         # Proxies such as nginx would otherwise hold the audio back.
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         headers["X-Request-Id"] = utterance.id

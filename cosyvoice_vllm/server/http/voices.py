@@ -2,16 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Request, Response, UploadFile
+from fastapi import APIRouter, Form, Response, UploadFile
 from pydantic import BaseModel
 
-from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
+from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.model_slot import ModelSlot
+from cosyvoice_vllm.voices import VoiceLibrary
 from cosyvoice_vllm.voices.voice_file import describe
 
 
@@ -48,49 +49,50 @@ class CheckedClip(BaseModel):
     warnings: list[str]
 
 
-def make_router(engine: Awaitable[Engine]) -> APIRouter:
+def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
+    """Return the routes under /v1/audio/voices."""
     router = APIRouter(prefix="/v1/audio/voices", tags=["Voices"], route_class=BoundedRoute)
 
     @router.get("", response_model=VoiceList)
     async def list_voices() -> Response:
-        """The default voice comes first."""
-        listing = await asyncio.to_thread(_listing, await asyncio.shield(engine))
+        """List the voices, with the default one first."""
+        listing = await asyncio.to_thread(_listing, (await slot).voices)
         return Response(listing, media_type="application/json")
 
     @router.post("")
     async def add_voice(
-        http: Request,
         name: Annotated[str, Form()],
         audio_sample: UploadFile,
         ref_text: Annotated[str, Form(description="What the clip says")] = "",
         replace: Annotated[bool, Form(description="Overwrite a voice of this name")] = False,
     ) -> AddedVoice:
         """Store a voice made from a clip. The server needs `--voice-dir`."""
-        voices, clip = (await asyncio.shield(engine)).voices, await audio_sample.read()
+        voices = (await slot).voices
+        clip = await audio_sample.read()
         add = partial(voices.add, name, clip, ref_text, replace=replace)
-        info = await http.app.state.intake.make_voices(add)
+        info = await intake.make_voices(add)
         return AddedVoice(id=info.name, created_at=int(time.time()), **asdict(info))
 
     @router.post("/check")
     async def check_clip(
-        http: Request,
         audio_sample: UploadFile,
         ref_text: Annotated[str, Form(description="What the clip says")] = "",
     ) -> CheckedClip:
         """Whether a clip makes a voice. Nothing is stored."""
-        voices, clip = (await asyncio.shield(engine)).voices, await audio_sample.read()
-        voice = await http.app.state.intake.make_voices(partial(voices.from_clip, clip, ref_text))
+        voices = (await slot).voices
+        clip = await audio_sample.read()
+        voice = await intake.make_voices(partial(voices.from_clip, clip, ref_text))
         return CheckedClip(**asdict(describe("", voice, "clip")))
 
     @router.delete("/{name:path}")
     async def remove_voice(name: str) -> RemovedVoice:
-        await asyncio.to_thread((await asyncio.shield(engine)).voices.remove, name)
+        """Delete a stored voice."""
+        await asyncio.to_thread((await slot).voices.remove, name)
         return RemovedVoice(id=name)
 
     return router
 
 
-def _listing(engine: Engine) -> str:
-    voices = [Voice(id=info.name, **vars(info)) for info in engine.voices.list()]
-    can_store = engine.voices.has_store
-    return VoiceList(data=voices, voices=voices, can_store=can_store).model_dump_json()
+def _listing(library: VoiceLibrary) -> str:
+    voices = [Voice(id=info.name, **vars(info)) for info in library.list()]
+    return VoiceList(data=voices, voices=voices, can_store=library.has_store).model_dump_json()

@@ -1,34 +1,79 @@
-"""A conversation over a WebSocket."""
+"""The WebSocket route, which carries a conversation's commands and events as JSON."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable
+import base64
+import json
+from collections.abc import AsyncIterator
 from contextlib import aclosing, suppress
+from dataclasses import asdict
+from typing import Any, Literal
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from cosyvoice_vllm.core.errors import InvalidRequestError, UnavailableError
+from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError, UnavailableError
+from cosyvoice_vllm.core.events import (
+    AudioChunk,
+    Cancelled,
+    ConversationEvent,
+    Failed,
+    Finished,
+    Segment,
+    SpeechTokens,
+    WordTimes,
+)
+from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine.engine import Engine
-from cosyvoice_vllm.server.conversation import Command, converse
-from cosyvoice_vllm.server.http.conversation import error_json, event_json, to_command
+from cosyvoice_vllm.server.conversation import Command, Signal, converse
+from cosyvoice_vllm.server.http.bodies import load_json
+from cosyvoice_vllm.server.http.errors import describe
+from cosyvoice_vllm.server.http.openai_defaults import VoiceNames, resolve_voice
 from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _PROTOCOL = "cosyvoice"  # a browser that offers its key as a subprotocol needs one chosen
+_MAX_VALUES = 10_000  # twice what the most pronunciations take
+_TYPES = {
+    AudioChunk: "audio",
+    SpeechTokens: "tokens",
+    WordTimes: "word_times",
+    Segment: "segment",
+    Finished: "finished",
+    Cancelled: "cancelled",
+}
 
 
-def make_router(engine: Awaitable[Engine]) -> APIRouter:
+class _Envelope(BaseModel):
+    type: Literal["open", "text", "flush", "end", "cancel"]
+    utterance_id: str
+
+
+class _Bare(_Envelope):
+    model_config = ConfigDict(extra="forbid", strict=True, val_json_bytes="base64")
+
+
+class _Open(_Bare):
+    options: Options = Field(default_factory=Options)
+
+
+class _Text(_Bare):
+    text: str
+
+
+def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
+    """Return the route /v1/audio/conversation."""
     router = APIRouter()
 
     @router.websocket("/v1/audio/conversation")
     async def conversation(socket: WebSocket) -> None:
         await socket.accept(_PROTOCOL if _PROTOCOL in socket.scope["subprotocols"] else None)
         with suppress(WebSocketDisconnect):
-            await _serve(engine, socket)
+            await _serve(slot, socket, intake)
 
     return router
 
 
-class _Voices:
-    """The names that the engine has. It is asked only at need, since it may have been unloaded."""
+class _LoadedVoices:
+    """The engine's voices, looked up only when needed, since the model may be unloaded."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -40,13 +85,13 @@ class _Voices:
         return self._engine.voices.is_bundled(name)
 
 
-async def _serve(engine: Awaitable[Engine], socket: WebSocket) -> None:
-    intake = socket.app.state.intake
+async def _serve(slot: ModelSlot, socket: WebSocket, intake: Intake) -> None:
     try:
-        ready = await asyncio.shield(engine)
-        async with aclosing(converse(ready, _commands(ready, socket, intake), intake)) as reports:
-            async for report in reports:
-                await socket.send_text(event_json(*report))
+        engine = await slot
+        commands = _commands(socket, _LoadedVoices(engine), intake)
+        async with aclosing(converse(engine, commands, intake)) as reports:
+            async for utterance_id, event in reports:
+                await socket.send_text(event_json(utterance_id, event))
     except InvalidRequestError as error:
         await socket.send_text(error_json(error))
         await socket.close(status.WS_1008_POLICY_VIOLATION)
@@ -55,14 +100,78 @@ async def _serve(engine: Awaitable[Engine], socket: WebSocket) -> None:
         await socket.close(status.WS_1013_TRY_AGAIN_LATER)
 
 
-async def _commands(engine: Engine, socket: WebSocket, intake: Intake) -> AsyncIterator[Command]:
+async def _commands(
+    socket: WebSocket, voices: VoiceNames, intake: Intake
+) -> AsyncIterator[Command]:
+    async def read() -> Command:  # a function, so that a quiet socket keeps no large message
+        message = await socket.receive()
+        if message["type"] != "websocket.receive":
+            raise WebSocketDisconnect
+        text = message.get("text")
+        if text is None:
+            raise InvalidRequestError("Messages must be JSON in text frames, not binary frames.")
+        return await intake.parse(len(text), lambda: to_command(text, voices))
+
     while True:
-        yield await _next_command(engine, socket, intake)
+        yield await read()
 
 
-async def _next_command(engine: Engine, socket: WebSocket, intake: Intake) -> Command:
-    if (message := await socket.receive())["type"] != "websocket.receive":
-        raise WebSocketDisconnect
-    if (text := message.get("text")) is None:
-        raise InvalidRequestError("Messages must be JSON in text frames, not binary frames.")
-    return await intake.parse(len(text), lambda: to_command(text, _Voices(engine)))
+def to_command(message: str, voices: VoiceNames) -> Command:
+    """Parse a message. It raises InvalidRequestError only if no one utterance is at fault."""
+    if not isinstance(fields := load_json(message, _MAX_VALUES), dict):
+        raise InvalidRequestError("The message must be a JSON object.")
+    try:
+        envelope = _Envelope.model_validate(fields)
+    except ValidationError as error:
+        raise _explained(error) from None
+    try:
+        return Command(envelope.utterance_id, _action(envelope.type, fields, voices))
+    except ValidationError as error:
+        return Command(envelope.utterance_id, _explained(error))
+    except CosyVoiceError as error:
+        return Command(envelope.utterance_id, error)
+
+
+def event_json(utterance_id: str, event: ConversationEvent) -> str:
+    """Return the message that carries an utterance's event."""
+    if isinstance(event, Failed):
+        return _dump(type="failed", utterance_id=utterance_id, error=_described(event.error))
+    return _dump(type=_TYPES[type(event)], utterance_id=utterance_id, **asdict(event))
+
+
+def error_json(error: Exception) -> str:
+    """Return the message that precedes the closing of the socket."""
+    return _dump(type="error", error=_described(error))
+
+
+def _action(kind: str, fields: dict[str, Any], voices: VoiceNames) -> Options | str | Signal:
+    if kind == "open":
+        return _options(fields, voices)
+    if kind == "text":
+        return _Text.model_validate(fields).text
+    return Signal(_Bare.model_validate(fields).type)
+
+
+def _options(fields: dict[str, Any], voices: VoiceNames) -> Options:
+    options = fields.get("options")
+    if isinstance(options, dict) and isinstance(options.get("voice"), str):
+        has_clip = options.get("reference_audio") is not None
+        options["voice"] = resolve_voice(options["voice"], voices, has_clip)
+    # Only from JSON does pydantic take base64 for bytes, and an object for a dataclass.
+    return _Open.model_validate_json(json.dumps(fields)).options
+
+
+def _explained(error: ValidationError) -> InvalidRequestError:
+    problem = error.errors(include_url=False, include_input=False)[0]
+    if isinstance(cause := problem.get("ctx", {}).get("error"), InvalidRequestError):
+        return cause
+    place = ".".join(str(part)[:100] for part in problem["loc"][:2]) or "The message"
+    return InvalidRequestError(f"{place}: {problem['msg']}.")
+
+
+def _described(error: Exception) -> dict[str, Any]:
+    return describe(error)[1].model_dump()
+
+
+def _dump(**fields: Any) -> str:
+    return json.dumps(fields, default=lambda data: base64.b64encode(data).decode())

@@ -7,8 +7,8 @@ import pytest
 import trustme
 
 from cosyvoice_vllm.server.access import Access
+from cosyvoice_vllm.server.listening import Tls
 from cosyvoice_vllm.server.server import Server
-from cosyvoice_vllm.server.tls import Tls
 from tests.server.access.keys import ADMIN_KEY, KEY, OTHER_KEY
 
 

@@ -17,7 +17,7 @@ import cosyvoice_vllm as cv
 from cosyvoice_vllm.client import AsyncClient, Client
 from cosyvoice_vllm.proto import tts_pb2
 from cosyvoice_vllm.proto.legacy_pb2 import UpstreamRequest
-from cosyvoice_vllm.server.tls import Tls
+from cosyvoice_vllm.server.listening import Tls
 from tests.commands import run
 from tests.server.access.keys import ADMIN_KEY, BRIEF, KEY, OTHER_KEY, bearer, say
 

@@ -15,9 +15,9 @@ from cosyvoice_vllm.proto.legacy_pb2 import AsyncRequest, UpstreamRequest
 from cosyvoice_vllm.server.access import Access, bearer_key
 from cosyvoice_vllm.server.conversation import Command
 from cosyvoice_vllm.server.grpc.legacy.dialects import read_either
-from cosyvoice_vllm.server.http.conversation import error_json, to_command
 from cosyvoice_vllm.server.http.guard import key_in_subprotocols
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
+from cosyvoice_vllm.server.http.websocket import error_json, to_command
 from cosyvoice_vllm.server.origins import Origins
 from tests.server.voice_names import NO_VOICES
 

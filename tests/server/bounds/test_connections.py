@@ -15,9 +15,9 @@ from websockets.sync.client import connect
 
 from cosyvoice_vllm.core.events import AudioChunk
 from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
-from cosyvoice_vllm.server import open_files
+from cosyvoice_vllm.server import listening
 from cosyvoice_vllm.server.http.streaming import Playback
-from cosyvoice_vllm.server.tls import Tls
+from cosyvoice_vllm.server.listening import Tls
 from tests.server.access.conftest import pem, trust  # noqa: F401
 from tests.server.bounds.wire import OPEN, UPGRADE, frame
 from tests.waiting import wait_until
@@ -67,7 +67,7 @@ class EndlessUtterance:
 
 @pytest.fixture
 def few_files(monkeypatch):
-    monkeypatch.setattr(open_files, "_MOST_CONNECTIONS", MOST)
+    monkeypatch.setattr(listening, "_MAX_CONNECTIONS", MOST)
 
 
 def sockets_of(server):
@@ -78,9 +78,9 @@ def test_the_ports_share_what_the_file_limit_leaves(monkeypatch):
     limits = [1024, 4096]
     monkeypatch.setattr(resource, "getrlimit", lambda _: tuple(limits))
     monkeypatch.setattr(resource, "setrlimit", lambda _, new: limits.__setitem__(slice(2), new))
-    assert open_files.connections_per_port() == 384
-    open_files.raise_file_limit()
-    assert (limits, open_files.connections_per_port()) == ([4096, 4096], 1920)
+    assert listening.connections_per_port() == 384
+    listening.raise_file_limit()
+    assert (limits, listening.connections_per_port()) == ([4096, 4096], 1920)
 
 
 @pytest.mark.parametrize("has_tls", [False, True])

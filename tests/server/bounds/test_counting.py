@@ -11,8 +11,8 @@ from cosyvoice_vllm.core.options import MAX_PRONUNCIATIONS
 from cosyvoice_vllm.proto.tts_pb2 import DecodeTokensRequest
 from cosyvoice_vllm.server.grpc.messages import read_message
 from cosyvoice_vllm.server.grpc.service import MAX_DECODE_TOKENS
-from cosyvoice_vllm.server.http.conversation import to_command
-from cosyvoice_vllm.server.http.json_text import load_json
+from cosyvoice_vllm.server.http.bodies import load_json
+from cosyvoice_vllm.server.http.websocket import to_command
 from tests.server.voice_names import NO_VOICES
 
 TEXT = st.text('\\",[{a', max_size=20)

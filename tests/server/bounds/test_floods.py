@@ -9,9 +9,8 @@ import pytest
 from websockets.sync.client import connect
 
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.server import message_pace
+from cosyvoice_vllm.server import rate_limits
 from cosyvoice_vllm.server.conversation import Command, converse
-from cosyvoice_vllm.server.http import small_pieces
 from cosyvoice_vllm.server.http.connection import MAX_HEAD_BYTES
 from tests.server.bounds.wire import OPEN, UPGRADE, frame
 
@@ -23,8 +22,8 @@ CHUNKED = (
 
 @pytest.fixture
 def few_pieces(monkeypatch):
-    monkeypatch.setattr(small_pieces, "_BURST", 100)
-    monkeypatch.setattr(small_pieces, "_PER_SECOND", 0)
+    monkeypatch.setattr(rate_limits, "_FRAME_BURST", 100)
+    monkeypatch.setattr(rate_limits, "_FRAMES_PER_SECOND", 0)
 
 
 def rest_of(line):
@@ -140,18 +139,18 @@ def test_a_flood_of_messages_is_taken_slowly(monkeypatch, num_utterances, second
 
     async def take(pace, count):
         for _ in range(count):
-            await pace.rest(num_utterances)
+            await pace.wait(num_utterances)
 
-    monkeypatch.setattr(message_pace, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    monkeypatch.setattr(message_pace, "asyncio", SimpleNamespace(sleep=sleep))
-    asyncio.run(take(pace := message_pace.MessagePace(), 5000))
+    monkeypatch.setattr(rate_limits, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(rate_limits, "asyncio", SimpleNamespace(sleep=sleep))
+    asyncio.run(take(pace := rate_limits.MessageThrottle(), 5000))
     assert clock.now == 0
     asyncio.run(take(pace, 10_000))
     assert clock.now == pytest.approx(seconds, abs=0.11)
 
 
 def test_a_ping_needs_no_answer_while_messages_are_being_taken(start, dial, monkeypatch):
-    monkeypatch.setattr(message_pace, "_BURST", 50)
+    monkeypatch.setattr(rate_limits, "_MESSAGE_BURST", 50)
     server = start()
     config = server._ports[1]._server.config
     config.ws_ping_interval, config.ws_ping_timeout = 0.1, 1

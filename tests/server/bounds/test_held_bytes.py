@@ -11,8 +11,8 @@ from websockets.sync.client import connect
 
 from cosyvoice_vllm import Failed, OverloadedError
 from cosyvoice_vllm.client import Client
-from cosyvoice_vllm.server import held_bytes
-from cosyvoice_vllm.server.held_bytes import Claim, HeldBytes
+from cosyvoice_vllm.server import intake
+from cosyvoice_vllm.server.intake import MemoryBudget, Reservation
 from tests.speech_checks import CLIP_PATH
 from tests.waiting import wait_until
 
@@ -24,9 +24,9 @@ ENCODED = base64.b64encode(CLIP).decode()
 @pytest.fixture
 def tight(start, monkeypatch):
     """It has room for two clips."""
-    small, ordinary, large = held_bytes._CLASSES
-    less = ordinary._replace(most_in_all=2.5 * len(CLIP))
-    monkeypatch.setattr(held_bytes, "_CLASSES", (small, less, large))
+    small, ordinary, large = intake._TIERS
+    less = ordinary._replace(max_total=2.5 * len(CLIP))
+    monkeypatch.setattr(intake, "_TIERS", (small, less, large))
     return start()
 
 
@@ -34,16 +34,16 @@ def fill(held, size):
     claims = []
     with pytest.raises(OverloadedError, match="MiB in all"):
         while True:
-            (claim := Claim(held)).add(size)
+            (claim := Reservation(held)).add(size)
             claims.append(claim)
     return claims
 
 
 def test_large_requests_leave_room_for_ordinary_ones_and_those_for_small_ones():
-    held = HeldBytes()
+    held = MemoryBudget()
     large = fill(held, 20 * MIB)
     assert (len(large), len(fill(held, MIB))) == (12, 1024)
-    Claim(held).add(60_000)
+    Reservation(held).add(60_000)
     large[0].close()
     assert len(fill(held, 20 * MIB)) == 1
 

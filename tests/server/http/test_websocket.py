@@ -14,7 +14,7 @@ from cosyvoice_vllm import InvalidRequestError
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.server.conversation import Signal
-from cosyvoice_vllm.server.http.conversation import to_command
+from cosyvoice_vllm.server.http.websocket import to_command
 from tests.listening import SENTENCES
 from tests.server.voice_names import NO_VOICES, Names
 from tests.waiting import is_idle, wait_until

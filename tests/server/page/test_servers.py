@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.server.access import Access
+from cosyvoice_vllm.server.listening import Tls
 from cosyvoice_vllm.server.server import Server
-from cosyvoice_vllm.server.tls import Tls
 from tests.engine.health.rig import Rig
 from tests.listening import SENTENCES
 from tests.server.access.keys import KEY

@@ -28,28 +28,32 @@ _FILE_FORMATS = {"wav": Encoding.WAV, "mp3": Encoding.MP3}
 
 
 @dataclass(frozen=True)
-class Call:
+class LegacyRequest:
+    """A request of either dialect, in the engine's terms."""
+
     options: Options
     text: str
     format: str = ""
 
     @property
     def file_encoding(self) -> Encoding | None:
-        """Set if each segment is to be sent as a file of its own."""
+        """The file format, if each segment is to be sent as a file of its own."""
         return _FILE_FORMATS.get(self.format)
 
 
 def parse(kind: type[_M], data: bytes) -> _M:
+    """Parse a message, or raise InvalidRequestError."""
     try:
         return kind.FromString(data)
     except DecodeError as error:
         raise InvalidRequestError("The request cannot be decoded.") from error
 
 
-def read_either(data: bytes) -> Call:
-    """async_cosyvoice's request has one of the fields 6 to 11, and CosyVoice's only 1 to 4.
+def read_either(data: bytes) -> LegacyRequest:
+    """Read a request of either dialect.
 
-    The order matters: many requests of the first kind also decode as the second.
+    async_cosyvoice's has one of the fields 6 to 11, and CosyVoice's only 1 to 4. The order
+    matters: many requests of the first kind also decode as the second.
     """
     with suppress(DecodeError):
         if (request := AsyncRequest.FromString(data)).WhichOneof("mode"):
@@ -59,13 +63,15 @@ def read_either(data: bytes) -> Call:
         payload = getattr(upstream, mode)
         upstream.ClearField("mode")
         if not upstream.ByteSize():
-            return Call(_options(mode, payload, Encoding.PCM_S16, streaming=False), payload.text)
+            options = _options(mode, payload, Encoding.PCM_S16, streaming=False)
+            return LegacyRequest(options, payload.text)
     raise InvalidRequestError(
         "The request sets no mode, or is neither CosyVoice's nor async_cosyvoice's."
     )
 
 
-def read_async(request: AsyncRequest) -> Call:
+def read_async(request: AsyncRequest) -> LegacyRequest:
+    """Read a request of async_cosyvoice's dialect."""
     if not (mode := request.WhichOneof("mode")):
         raise InvalidRequestError("The first request must set a mode.")
     if request.format not in (*_SAMPLE_FORMATS, *_FILE_FORMATS):
@@ -83,7 +89,7 @@ def read_async(request: AsyncRequest) -> Call:
         speed=request.speed or 1.0,
         encoding=_SAMPLE_FORMATS.get(request.format, Encoding.PCM_F32),
     )
-    return Call(options, request.text, request.format)
+    return LegacyRequest(options, request.text, request.format)
 
 
 def _options(mode: str, payload: Message, clip_encoding: Encoding, **others: Any) -> Options:

@@ -1,8 +1,8 @@
-"""The methods of cosyvoice.CosyVoice."""
+"""The service cosyvoice.CosyVoice, which both dialects call."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator
 
 import grpc
 
@@ -19,45 +19,46 @@ from cosyvoice_vllm.proto.legacy_pb2 import (
     RegisterRequest,
     RegisterResponse,
 )
-from cosyvoice_vllm.server.grpc.calls import Context, serving
-from cosyvoice_vllm.server.grpc.legacy.dialects import Call, parse, read_async, read_either
+from cosyvoice_vllm.server.grpc.legacy.dialects import LegacyRequest, parse, read_async, read_either
+from cosyvoice_vllm.server.grpc.service import Rpc
 from cosyvoice_vllm.server.intake import Intake
-from cosyvoice_vllm.server.message_pace import paced
+from cosyvoice_vllm.server.model_slot import ModelSlot
+from cosyvoice_vllm.server.rate_limits import MessageThrottle
 
 _log = logging.getLogger(__name__)
 
 
-def make_handler(engine: Awaitable[Engine], intake: Intake) -> grpc.GenericRpcHandler:
-    """The methods take and give bytes, because one path carries two kinds of message."""
+def make_handler(slot: ModelSlot, intake: Intake) -> grpc.GenericRpcHandler:
+    """Return the service. Its methods take bytes, since one path carries two kinds of message."""
 
-    async def inference(data: bytes, context: Context) -> None:
-        async with serving(engine, context) as ready:
-            call = await intake.parse(len(data), lambda: read_either(data))
-            await _send(ready.speak(call.options, call.text), call, context)
+    async def inference(data: bytes, rpc: Rpc) -> None:
+        engine = await slot
+        request = await intake.parse(len(data), lambda: read_either(data))
+        await _send(engine.speak(request.options, request.text), request, rpc)
 
-    async def stream_inference(messages: AsyncIterator[bytes], context: Context) -> None:
-        async with serving(engine, context) as ready:
-            if (first := await anext(messages, None)) is None:
-                return
-            # async_cosyvoice drops the first message's text too.
-            call = await intake.parse(len(first), lambda: read_async(parse(AsyncRequest, first)))
-            utterance = ready.speak(call.options)
-            pieces = (parse(AsyncRequest, data).text async for data in paced(messages))
-            feeder = asyncio.create_task(utterance.feed(pieces))
-            try:
-                await _send(utterance, call, context)
-            finally:
-                feeder.cancel()
+    async def stream_inference(messages: AsyncIterator[bytes], rpc: Rpc) -> None:
+        engine = await slot
+        first = await anext(messages, None)
+        if first is None:
+            return
+        # async_cosyvoice drops the first message's text too.
+        request = await intake.parse(len(first), lambda: read_async(parse(AsyncRequest, first)))
+        utterance = engine.speak(request.options)
+        feeder = asyncio.create_task(utterance.feed(_texts(messages)))
+        try:
+            await _send(utterance, request, rpc)
+        finally:
+            feeder.cancel()
 
-    async def register(data: bytes, context: Context) -> bytes:
-        async with serving(engine, context) as ready:
-            try:
-                name = await intake.make_voices(lambda: _register(ready, data))
-                response = RegisterResponse(status=RegisterResponse.STATUS_OK, voice=name)
-            except CosyVoiceError as error:  # its clients look for a failure in the body
-                _log.warning("RegisterSpk failed: %s", error)
-                response = RegisterResponse(status=RegisterResponse.STATUS_FAILED)
-            return response.SerializeToString()
+    async def register(data: bytes, rpc: Rpc) -> bytes:
+        engine = await slot
+        try:
+            name = await intake.make_voices(lambda: _register(engine, data))
+            response = RegisterResponse(status=RegisterResponse.STATUS_OK, voice=name)
+        except CosyVoiceError as error:  # its clients look for a failure in the body
+            _log.warning("RegisterSpk failed: %s", error)
+            response = RegisterResponse(status=RegisterResponse.STATUS_FAILED)
+        return response.SerializeToString()
 
     return grpc.method_handlers_generic_handler(
         "cosyvoice.CosyVoice",
@@ -69,16 +70,23 @@ def make_handler(engine: Awaitable[Engine], intake: Intake) -> grpc.GenericRpcHa
     )
 
 
+async def _texts(messages: AsyncIterator[bytes]) -> AsyncIterator[str]:
+    throttle = MessageThrottle()
+    async for data in messages:
+        yield parse(AsyncRequest, data).text
+        await throttle.wait()
+
+
 def _register(engine: Engine, data: bytes) -> str:
     request = parse(RegisterRequest, data)
     clip = clip_of_samples(from_pcm(request.clip, Encoding.PCM_F32), request.sample_rate)
     return engine.voices.add(request.voice, clip, request.transcript, replace=True).name
 
 
-async def _send(utterance: Utterance, call: Call, context: Context) -> None:
+async def _send(utterance: Utterance, request: LegacyRequest, rpc: Rpc) -> None:
     try:
-        async for audio in _audio(utterance, call.file_encoding):
-            await context.write(AudioResponse(audio=audio, format=call.format).SerializeToString())
+        async for audio in _audio(utterance, request.file_encoding):
+            await rpc.write(AudioResponse(audio=audio, format=request.format).SerializeToString())
     finally:
         utterance.cancel()
 
