@@ -161,10 +161,11 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
         super().send_receive_event_to_app()
 
     async def receive(self) -> Any:
-        if self.queue.empty():
+        if self.queue.empty() and self._received_at:  # the route is done with the last message
             self._reservation.close()
         message = await super().receive()
-        self._received_at = self.loop.time()
+        if message["type"] == "websocket.receive":
+            self._received_at = self.loop.time()
         return message
 
     def keepalive_timeout(self) -> None:
