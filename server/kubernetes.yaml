@@ -27,7 +27,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: server
-          image: cosyvoice-vllm:0.1.0 # put your registry before it
+          image: cosyvoice-vllm:0.2.0 # put your registry before it
           env:
             - name: COSYVOICE_API_KEY
               valueFrom:

@@ -25,6 +25,7 @@ from cosyvoice_vllm.core.settings import (
     QUANTIZATIONS,
     Settings,
 )
+from cosyvoice_vllm.core.version import VERSION
 
 # The flags whose values go into `Settings` as they are.
 _PLAIN_FLAGS = (
@@ -35,8 +36,10 @@ _SEEDED = ("cosyvoice2", "cosyvoice3")
 
 
 def new_parser(prog: str, description: str | None) -> argparse.ArgumentParser:
-    """Abbreviated flags are off: a flag added later would break them."""
-    return argparse.ArgumentParser(prog=prog, description=description, allow_abbrev=False)
+    """Make a command's parser. Flags cannot be abbreviated, since a new one could break that."""
+    parser = argparse.ArgumentParser(prog=prog, description=description, allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"{prog} {VERSION}")
+    return parser
 
 
 def add_engine_flags(parser: argparse.ArgumentParser, dtype: str = "auto") -> None:

@@ -18,7 +18,7 @@ def parse(
     for action in parser._actions:
         flag = action.option_strings[-1]
         name = PREFIX + flag.removeprefix("--").replace("-", "_").upper()
-        if name in environment and flag not in given and flag != "--help":
+        if name in environment and flag not in given and flag not in ("--help", "--version"):
             try:
                 implied += _arguments(parser, action, environment[name])
             except argparse.ArgumentError as error:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from cosyvoice_vllm.core.version import VERSION
+
 
 @dataclass(frozen=True, kw_only=True)
 class EngineInfo:
@@ -15,3 +17,4 @@ class EngineInfo:
     num_lm_requests: int
     num_pages: int  # of the flow cache
     num_pages_in_use: int  # by open utterances and their voices
+    version: str = VERSION  # of cosyvoice-vllm, where the engine runs

@@ -526,7 +526,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class EngineInfo(_message.Message):
-    __slots__ = ("model", "backend", "device", "lm_dtype", "acoustic_dtype", "sample_rate", "num_utterances", "num_lm_requests", "num_pages", "num_pages_in_use")
+    __slots__ = ("model", "backend", "device", "lm_dtype", "acoustic_dtype", "sample_rate", "num_utterances", "num_lm_requests", "num_pages", "num_pages_in_use", "version")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -537,6 +537,7 @@ class EngineInfo(_message.Message):
     NUM_LM_REQUESTS_FIELD_NUMBER: _ClassVar[int]
     NUM_PAGES_FIELD_NUMBER: _ClassVar[int]
     NUM_PAGES_IN_USE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     model: str
     backend: str
     device: str
@@ -547,4 +548,5 @@ class EngineInfo(_message.Message):
     num_lm_requests: int
     num_pages: int
     num_pages_in_use: int
-    def __init__(self, model: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., lm_dtype: _Optional[str] = ..., acoustic_dtype: _Optional[str] = ..., sample_rate: _Optional[int] = ..., num_utterances: _Optional[int] = ..., num_lm_requests: _Optional[int] = ..., num_pages: _Optional[int] = ..., num_pages_in_use: _Optional[int] = ...) -> None: ...
+    version: str
+    def __init__(self, model: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., lm_dtype: _Optional[str] = ..., acoustic_dtype: _Optional[str] = ..., sample_rate: _Optional[int] = ..., num_utterances: _Optional[int] = ..., num_lm_requests: _Optional[int] = ..., num_pages: _Optional[int] = ..., num_pages_in_use: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...

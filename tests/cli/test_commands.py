@@ -1,15 +1,42 @@
 import json
 import os
+import re
 import subprocess
 import sys
+import tomllib
+from importlib import import_module
 
 import pytest
 import soundfile
 
+from cosyvoice_vllm.cli import common, environment
 from cosyvoice_vllm.client import Client
+from cosyvoice_vllm.core.version import VERSION
 from tests.commands import run
 from tests.listening import SENTENCES, error_rate, transcribe
 from tests.paths import DEMO, ROOT
+
+SCRIPTS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["scripts"]
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_every_command_tells_its_version(name, monkeypatch, capsys):
+    module, function = SCRIPTS[name].split(":")
+    monkeypatch.setattr(sys, "argv", [name, "--version"])
+    with pytest.raises(SystemExit) as caught:
+        getattr(import_module(module), function)()
+    assert (caught.value.code, capsys.readouterr().out) == (0, f"{name} {VERSION}\n")
+
+
+def test_a_containers_version_variable_is_no_flag():
+    parser = common.new_parser("cosyvoice-serve", None)
+    assert vars(environment.parse(parser, [], {"COSYVOICE_VERSION": "0.2.0"})) == {}
+
+
+def test_the_deployment_files_name_this_version():
+    paths = [*(ROOT / "server").iterdir(), ROOT / "docs" / "deploying.md"]
+    tags = {tag for p in paths for tag in re.findall(r"cosyvoice-vllm:([\d.]+)", p.read_text())}
+    assert tags == {VERSION}
 
 
 def test_say_streams_standard_input_into_a_wav_file(server, tmp_path):
