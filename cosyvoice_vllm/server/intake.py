@@ -7,9 +7,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
-from cosyvoice_vllm.core.errors import OverloadedError
+from cosyvoice_vllm.core.errors import InvalidRequestError, OverloadedError
 
 SMALL_MESSAGE_BYTES = 4 << 10
+MAX_REPLY_BYTES = 128 << 20  # of audio that is held back to be sent as one file
 
 _T = TypeVar("_T")
 
@@ -38,8 +39,8 @@ class MemoryBudget:
         if others + new > after.max_total:
             raise OverloadedError(
                 f"The server is full: open requests of this size may hold "
-                f"{after.max_total / 2**20:g} MiB in all. Try again shortly, or store the clip "
-                "as a voice."
+                f"{after.max_total / 2**20:g} MiB in all. Try again shortly, store the clip "
+                "as a voice, or have the reply streamed."
             )
         self._totals[before] -= old
         self._totals[after] += new
@@ -56,6 +57,15 @@ class Reservation:
         """Reserve more bytes, or raise OverloadedError if there is no room."""
         self._budget.resize(self.size, self.size + num_bytes)
         self.size += num_bytes
+
+    def add_reply(self, num_bytes: int) -> None:
+        """Reserve room for more of a reply that is sent whole, or refuse one that is too long."""
+        if self.size + num_bytes > MAX_REPLY_BYTES:
+            raise InvalidRequestError(
+                f"A reply that is not streamed may hold at most {MAX_REPLY_BYTES >> 20} MiB of "
+                "audio. Ask for a stream, or send the text in parts."
+            )
+        self.add(num_bytes)
 
     def close(self) -> None:
         """Give all its bytes back. It can then be used again."""

@@ -16,8 +16,8 @@ from cosyvoice_vllm.server.intake import SMALL_MESSAGE_BYTES
 
 _T = TypeVar("_T")
 
+_MAX_JSON_VALUES = 10_000  # twice what the most pronunciations take
 # Several times what any route takes.
-_MAX_JSON_VALUES = 256
 _MAX_FIELDS = 64
 _MAX_FILES = 8
 _MAX_URL_ENCODED_BYTES = 2 << 20  # it can hold no file, and a field has at most 1 MiB
@@ -65,7 +65,7 @@ class _Request(Request):
         return await self.app.state.intake.parse(len(body), lambda: parse(body))
 
 
-def load_json(text: str, max_values: int) -> Any:
+def load_json(text: str, max_values: int = _MAX_JSON_VALUES) -> Any:
     """Parse JSON after counting its values, each of which costs far more than its bytes.
 
     Unlike pydantic's parser, this keeps half of a surrogate pair, which JavaScript can send.
@@ -92,4 +92,7 @@ def _count_marks(text: str) -> int:
 
 
 def _json_of(body: bytes) -> Any:
-    return load_json(body.decode(json.detect_encoding(body), "surrogatepass"), _MAX_JSON_VALUES)
+    fields = load_json(body.decode(json.detect_encoding(body), "surrogatepass"))
+    if isinstance(fields, dict) and len(fields) > _MAX_FIELDS:  # pydantic would describe each
+        raise InvalidRequestError(f"The JSON object has more than {_MAX_FIELDS} fields.")
+    return fields

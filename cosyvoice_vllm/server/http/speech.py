@@ -16,7 +16,7 @@ from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
 from cosyvoice_vllm.server.http.errors import describe
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
-from cosyvoice_vllm.server.http.streaming import UtteranceResponse, audio_chunks, whole_file
+from cosyvoice_vllm.server.http.streaming import UtteranceResponse, WholeFileResponse, audio_chunks
 from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
@@ -28,6 +28,8 @@ _MEDIA_TYPES: dict[str, str] = {
     Encoding.FLAC: "audio/flac",
     Encoding.WAV: "audio/wav",
     Encoding.PCM_S16: "audio/pcm",
+    Encoding.MULAW: "audio/PCMU",
+    Encoding.ALAW: "audio/PCMA",
 }
 
 
@@ -45,8 +47,10 @@ def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
         utterance = engine.speak(options, request.input, may_be_silent=True)
         if request.stream_format == "sse":
             return UtteranceResponse(utterance, _server_sent_events, _EVENT_STREAM)
-        body = audio_chunks if options.streaming else whole_file
-        return UtteranceResponse(utterance, body, _MEDIA_TYPES[options.encoding])
+        media_type = _MEDIA_TYPES[options.encoding]
+        if request.wants_whole_file:
+            return WholeFileResponse(utterance, media_type, intake.reserve())
+        return UtteranceResponse(utterance, audio_chunks, media_type)
 
     return router
 

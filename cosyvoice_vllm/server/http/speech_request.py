@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import MAX_SPEED, MAX_VOLUME, MIN_SPEED, Options
+from cosyvoice_vllm.core.options import MAX_SPEED, MAX_VOLUME, MIN_SPEED, Mode, Options, Priority
 from cosyvoice_vllm.server.http.openai_defaults import VoiceNames, resolve_voice, speaking_style
 
 
@@ -28,11 +28,21 @@ class SpeechRequest(BaseModel):
         None, description="A voice's name. OpenAI's names stand for built-in voices"
     )
     instructions: str | None = Field(None, description="How to speak")
-    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] | None = "mp3"
+    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm", "mulaw", "alaw"] | None = (
+        "mp3"
+    )
     speed: float | None = Field(1.0, ge=MIN_SPEED, le=MAX_SPEED)
     stream_format: Literal["audio", "sse"] | None = "audio"
 
-    stream: bool | None = Field(True, description="false waits, and sends one complete file")
+    stream: bool | None = Field(
+        None, description="false waits, and sends one complete file. That is the default for flac"
+    )
+    mode: Mode | None = Field(None, description="Which parts of the voice the model is given")
+    priority: Priority | None = Field(None, description="batch takes what live requests leave")
+    normalize: bool | None = Field(True, description="false reads the text exactly as it is")
+    pronunciations: dict[str, str] | None = Field(
+        None, fail_fast=True, description="Terms, and how each is respelled"
+    )
     seed: int | None = None
     language: str | None = Field(None, description="Whose rules read numbers and symbols")
     sample_rate: int | None = None
@@ -51,6 +61,11 @@ class SpeechRequest(BaseModel):
             return text
         return "".join((_whole(text[:1]), text[1:-1], _whole(text[1:][-1:])))
 
+    @property
+    def wants_whole_file(self) -> bool:
+        """Whether the reply waits for the end. FLAC does, since its readers need the length."""
+        return self.response_format == "flac" if self.stream is None else not self.stream
+
     def to_options(self, voices: VoiceNames) -> Options:
         """Return the engine's options. `voices` tells which names exist."""
         if self.word_times and self.stream_format != "sse":
@@ -62,7 +77,11 @@ class SpeechRequest(BaseModel):
             reference_audio=None if self.ref_audio is None else _decode(self.ref_audio),
             reference_text=self.ref_text or "",
             instruction=speaking_style(self.instructions),
+            mode=self.mode or Mode.AUTO,
+            priority=self.priority or Priority.LIVE,
             language=self.language,
+            normalize=self.normalize is not False,
+            pronunciations=self.pronunciations or {},
             seed=self.seed,
             streaming=self.stream is not False,
             speed=self.speed or 1.0,

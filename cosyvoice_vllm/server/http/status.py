@@ -79,6 +79,12 @@ def make_router(slot: ModelSlot) -> APIRouter:
         info = await asyncio.to_thread((await slot).info)
         return ModelList(data=[Model(id=info.model, created=started_at)])
 
+    @router.get("/v1/models/{model:path}")
+    async def retrieve_model(model: str) -> Model:
+        """The loaded model, under whichever name is asked for, as in a speech request."""
+        await slot
+        return Model(id=model, created=started_at)
+
     @router.get("/v1/audio/models")
     async def list_audio_models() -> AudioModelList:
         """The same list, for Open WebUI."""

@@ -4,18 +4,20 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import dataclass
 
 from fastapi.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from cosyvoice_vllm.api.speech import Speech
+from cosyvoice_vllm.audio import complete_file
 from cosyvoice_vllm.core.errors import CosyVoiceError
-from cosyvoice_vllm.core.events import AudioChunk
+from cosyvoice_vllm.core.events import AudioChunk, Finished
 from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.server.intake import Reservation
 
 _log = logging.getLogger(__name__)
+_WRITE_BYTES = 256 << 10
 
 Body = Callable[[Utterance], AsyncGenerator[bytes, None]]
 
@@ -25,10 +27,6 @@ async def audio_chunks(utterance: Utterance) -> AsyncGenerator[bytes, None]:
     async for event in utterance:
         if isinstance(event, AudioChunk):
             yield event.data
-
-
-async def whole_file(utterance: Utterance) -> AsyncGenerator[bytes, None]:
-    yield Speech.from_events([event async for event in utterance]).data
 
 
 @dataclass
@@ -83,11 +81,44 @@ class UtteranceResponse(StreamingResponse):
         playback = scope["playback"] = Playback(time.monotonic())
         data: bytes | None = first
         while data is not None:
-            playback.seconds = self._utterance.mailbox.seconds_read
             playback.num_bytes += len(data)
+            playback.seconds = self._seconds_in(playback.num_bytes)
             yield data
             data = await anext(self._body, None)
+
+    def _seconds_in(self, num_bytes: int) -> float:
+        """How much audio the body has carried so far, when it is `num_bytes` long."""
+        return self._utterance.mailbox.seconds_read
 
     async def _cancel_on_hang_up(self, receive: Receive) -> None:
         await self.listen_for_disconnect(receive)
         self._utterance.cancel(_HangUpError())
+
+
+class WholeFileResponse(UtteranceResponse):
+    """One complete file, whose headers give its length and say whether words may be missing.
+
+    The file counts against the memory budget until the client has taken the last of it.
+    """
+
+    def __init__(self, utterance: Utterance, media_type: str, reservation: Reservation) -> None:
+        self._reservation = reservation
+        super().__init__(utterance, self._file_in_pieces, media_type)
+
+    async def _file_in_pieces(self, utterance: Utterance) -> AsyncGenerator[bytes, None]:
+        with closing(self._reservation):
+            data = bytearray()
+            async for event in utterance:
+                if isinstance(event, AudioChunk):
+                    self._reservation.add_reply(len(event.data))
+                    data += event.data
+            assert isinstance(event, Finished)
+            file = complete_file(bytes(data), event.encoding, event.num_samples) if data else b""
+            del data
+            self.headers["Content-Length"] = str(len(file))
+            self.headers["X-Finish-Reason"] = event.reason
+            for start in range(0, len(file), _WRITE_BYTES):
+                yield file[start : start + _WRITE_BYTES]
+
+    def _seconds_in(self, num_bytes: int) -> float:
+        return super()._seconds_in(num_bytes) * num_bytes / max(1, self._reservation.size)

@@ -32,7 +32,7 @@ class AddedVoice(Voice):
 
 
 class RemovedVoice(BaseModel):
-    object: str = "audio.voice"
+    object: str = "audio.voice.deleted"
     id: str
     deleted: bool = True
 

@@ -31,7 +31,6 @@ from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _PROTOCOL = "cosyvoice"  # a browser that offers its key as a subprotocol needs one chosen
-_MAX_VALUES = 10_000  # twice what the most pronunciations take
 _TYPES = {
     AudioChunk: "audio",
     SpeechTokens: "tokens",
@@ -118,7 +117,7 @@ async def _commands(
 
 def to_command(message: str, voices: VoiceNames) -> Command:
     """Parse a message. It raises InvalidRequestError only if no one utterance is at fault."""
-    if not isinstance(fields := load_json(message, _MAX_VALUES), dict):
+    if not isinstance(fields := load_json(message), dict):
         raise InvalidRequestError("The message must be a JSON object.")
     try:
         envelope = _Envelope.model_validate(fields)

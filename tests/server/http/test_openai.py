@@ -11,6 +11,7 @@ import soundfile
 
 from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.client import Client
+from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
 from tests.server.voice_names import NO_VOICES, Names
 from tests.speech_checks import (
@@ -87,6 +88,23 @@ def test_every_format_holds_the_same_speech(sdk, expected, name, media_type, sta
     assert similarity(decode_file(reply.content), expected.samples) == pytest.approx(1, abs=0.15)
 
 
+def test_flac_is_a_complete_file_unless_a_stream_is_asked_for(sdk, expected):
+    samples, rate = soundfile.read(io.BytesIO(speak(sdk, response_format="flac").content))
+    assert (rate, samples) == (RATE, pytest.approx(expected.samples, abs=1e-4))
+    streamed = speak(sdk, {"stream": True}, response_format="flac", input="😀")
+    assert streamed.response.headers["transfer-encoding"] == "chunked"
+
+
+def test_the_native_options_mean_the_same(sdk, native, expected):
+    word = SHORT.split()[0].strip(",.")
+    options = {"mode": "cross_lingual", "priority": "batch", "pronunciations": {word: "Well"}}
+    reply = speak(sdk, options, response_format="mulaw")
+    assert reply.response.headers["content-type"] == "audio/PCMU"
+    assert reply.content == native(**options, encoding="mulaw").data
+    read = SpeechRequest(input="1", normalize=False, **options).to_options(NO_VOICES)
+    assert read == Options(normalize=False, encoding="mp3", **options)
+
+
 def test_server_sent_events_carry_the_audio_and_the_usage(sdk, expected):
     reply = speak(sdk, stream_format="sse")
     assert reply.response.headers["content-type"].startswith("text/event-stream")
@@ -136,7 +154,8 @@ def test_a_voice_added_under_an_openai_name_speaks_like_its_clip(sdk, expected):
     try:
         stored = speak(sdk, voice=voice.id).content
     finally:
-        sdk.delete("/audio/voices/nova", cast_to=object)
+        deleted = sdk.delete("/audio/voices/nova", cast_to=object)
+    assert deleted == {"object": "audio.voice.deleted", "id": "nova", "deleted": True}
     sent = speak(sdk, {"ref_audio": f"data:audio/wav;base64,{CLIP}", "ref_text": TRANSCRIPT})
     assert stored == sent.content != expected.data
     assert len(from_pcm(stored, "pcm_s16")) > 0.3 * RATE
@@ -185,6 +204,7 @@ def test_open_webui_finds_the_voices_and_the_model(sdk):
 
 def test_the_model_is_listed(sdk):
     assert [model.id.rpartition("/")[2] for model in sdk.models.list()] == ["demo"]
+    assert sdk.models.retrieve("FunAudioLLM/any").id == "FunAudioLLM/any"
 
 
 @pytest.mark.parametrize("stream_format", ["audio", "sse"])

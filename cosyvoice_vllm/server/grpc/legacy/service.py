@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from contextlib import closing
 
 import grpc
 
@@ -21,7 +22,7 @@ from cosyvoice_vllm.proto.legacy_pb2 import (
 )
 from cosyvoice_vllm.server.grpc.legacy.dialects import LegacyRequest, parse, read_async, read_either
 from cosyvoice_vllm.server.grpc.service import Rpc
-from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.intake import Intake, Reservation
 from cosyvoice_vllm.server.model_slot import ModelSlot
 from cosyvoice_vllm.server.rate_limits import MessageThrottle
 
@@ -34,7 +35,7 @@ def make_handler(slot: ModelSlot, intake: Intake) -> grpc.GenericRpcHandler:
     async def inference(data: bytes, rpc: Rpc) -> None:
         engine = await slot
         request = await intake.parse(len(data), lambda: read_either(data))
-        await _send(engine.speak(request.options, request.text), request, rpc)
+        await _send(engine.speak(request.options, request.text), request, rpc, intake)
 
     async def stream_inference(messages: AsyncIterator[bytes], rpc: Rpc) -> None:
         engine = await slot
@@ -46,7 +47,7 @@ def make_handler(slot: ModelSlot, intake: Intake) -> grpc.GenericRpcHandler:
         utterance = engine.speak(request.options)
         feeder = asyncio.create_task(utterance.feed(_texts(messages)))
         try:
-            await _send(utterance, request, rpc)
+            await _send(utterance, request, rpc, intake)
         finally:
             feeder.cancel()
 
@@ -83,25 +84,32 @@ def _register(engine: Engine, data: bytes) -> str:
     return engine.voices.add(request.voice, clip, request.transcript, replace=True).name
 
 
-async def _send(utterance: Utterance, request: LegacyRequest, rpc: Rpc) -> None:
+async def _send(utterance: Utterance, request: LegacyRequest, rpc: Rpc, intake: Intake) -> None:
     try:
-        async for audio in _audio(utterance, request.file_encoding):
-            await rpc.write(AudioResponse(audio=audio, format=request.format).SerializeToString())
+        with closing(intake.reserve()) as reservation:
+            async for audio in _audio(utterance, request.file_encoding, reservation):
+                response = AudioResponse(audio=audio, format=request.format)
+                await rpc.write(response.SerializeToString())
     finally:
         utterance.cancel()
 
 
-async def _audio(utterance: Utterance, file_encoding: Encoding | None) -> AsyncIterator[bytes]:
+async def _audio(
+    utterance: Utterance, file_encoding: Encoding | None, reservation: Reservation
+) -> AsyncIterator[bytes]:
+    """Yield the samples as they come or, with `file_encoding`, one file for each segment."""
     held: list[AudioChunk] = []
     async for event in utterance:
         if isinstance(event, AudioChunk):
             if file_encoding is None:
                 yield event.data
             else:
+                reservation.add_reply(len(event.data))
                 held.append(event)
         elif isinstance(event, Segment) and file_encoding and held:
             yield await asyncio.to_thread(_file, held, file_encoding)
             held = []
+            reservation.close()
 
 
 def _file(chunks: list[AudioChunk], encoding: Encoding) -> bytes:
