@@ -1,6 +1,7 @@
 """The model's settings. Widths and depths that are not here come from the weights' shapes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 QWEN_FOLDER = "CosyVoice-BlankEN"
@@ -92,6 +93,15 @@ class SilenceConfig:
 
     tokens: frozenset[int] = frozenset()
     max_run: int = 0
+
+    def heard(self, speech: Sequence[int], start: int = 0) -> list[int]:
+        """The indices of the tokens that reach the flow, from `start` on. The LM is fed all."""
+        return [
+            index
+            for index in range(start, len(speech))
+            if index < self.max_run
+            or not self.tokens.issuperset(speech[index - self.max_run : index + 1])
+        ]
 
 
 @dataclass(frozen=True)

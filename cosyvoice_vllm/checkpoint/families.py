@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cosyvoice_vllm.checkpoint import cosyvoice2, cosyvoice3
 from cosyvoice_vllm.checkpoint.config import LmConfig, ModelConfig
+from cosyvoice_vllm.checkpoint.prompt_format import PromptFormat, SystemPromptFormat
 from cosyvoice_vllm.checkpoint.weights import Weights
 
 
@@ -23,7 +24,7 @@ class Family:
     read_config: Callable[[Path], ModelConfig]
     # The one table of all inputs, the head and its bias, from llm.pt. The layers are all Qwen2's.
     read_lm_tables: Callable[[Weights, LmConfig], tuple[Tensor, Tensor, Tensor]]
-    has_system_prompt: bool  # before every text: see `core.system_prompt`
+    prompt_format: PromptFormat
     has_extended_text: bool  # phoneme tags, and five more languages
     # The parts of the flow and the vocoder: see `acoustic.networks`. They are given by name,
     # since their package imports this one.
@@ -39,7 +40,7 @@ COSYVOICE2 = Family(
     tokenizer_bytes=496_082_973,
     read_config=cosyvoice2.read_config,
     read_lm_tables=cosyvoice2.read_lm_tables,
-    has_system_prompt=False,
+    prompt_format=PromptFormat(),
     has_extended_text=False,
     networks="cosyvoice_vllm.acoustic.cosyvoice2:NETWORKS",
 )
@@ -52,7 +53,7 @@ COSYVOICE3 = Family(
     tokenizer_bytes=969_451_503,
     read_config=cosyvoice3.read_config,
     read_lm_tables=cosyvoice3.read_lm_tables,
-    has_system_prompt=True,
+    prompt_format=SystemPromptFormat(),
     has_extended_text=True,
     networks="cosyvoice_vllm.acoustic.cosyvoice3:NETWORKS",
 )

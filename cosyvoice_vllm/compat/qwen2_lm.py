@@ -12,16 +12,15 @@ import torch
 from torch import Tensor
 
 from cosyvoice_vllm.checkpoint.folder import open_folder
+from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.compat.lm_runner import LmRunner
 from cosyvoice_vllm.compat.seeds import draw_seed
 from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError, NothingToSpeakError
-from cosyvoice_vllm.core.events import FinishReason
-from cosyvoice_vllm.core.options import Interleaving
+from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Interleaving
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.loading import load_tokenizer
-from cosyvoice_vllm.engine.request.prompts import split_ids
 from cosyvoice_vllm.lm.backend import LmRequest
-from cosyvoice_vllm.lm.interleaver import Interleaver, LmPrompt
+from cosyvoice_vllm.lm.interleaver import Interleaver
 
 _log = logging.getLogger(__name__)
 _DEFAULT_MAX_TOKENS = 1024
@@ -92,7 +91,7 @@ class VllmQwen2LM:
         if not 0 <= min_token_text_ratio <= max_token_text_ratio or (count and not most):
             raise InvalidRequestError("The token ratios leave no room for speech.")
         prompt = self._prompt(prompt_text, prompt_speech_token)
-        layout = Interleaver(self._config, prompt, Interleaving.SENTENCE, draw_seed(), least, most)
+        layout = Interleaver(self._config, prompt, Interleaving.SENTENCE, least, most)
         yield from self._speak(layout, [text])
 
     def inference_bistream(
@@ -109,7 +108,7 @@ class VllmQwen2LM:
     ) -> Tokens:
         """The speech tokens of a text that is still arriving. The ratios are unused."""
         prompt = self._prompt(prompt_text, prompt_speech_token)
-        layout = Interleaver(self._config, prompt, Interleaving.INTERLEAVE, draw_seed())
+        layout = Interleaver(self._config, prompt, Interleaving.INTERLEAVE)
         yield from self._speak(layout, text)
 
     def llm_inference(
@@ -153,28 +152,30 @@ class VllmQwen2LM:
     def _prompt(self, text: Tensor, speech: Tensor) -> LmPrompt:
         ids = _ids(text, self.llm_token_size, "prompt_text")
         tokens = _ids(speech, self._vocabulary.num_speech, "prompt_speech_token")
-        return replace(split_ids(ids, self._tokenizer, self._family), speech=tokens)
+        return replace(self._family.prompt_format.from_ids(ids, self._tokenizer), speech=tokens)
 
     def _speak(self, layout: Interleaver, text: Iterable[Tensor]) -> Tokens:
+        seed = draw_seed()
         pieces = iter(text)
-        while layout.reason is None:
-            if request := layout.next_request():
-                made = []
+        speech: list[int] = []
+        while True:
+            if request := layout.next_request(seed, speech):
+                end = len(speech) + request.max_tokens
                 with closing(self._tokens(request)) as tokens:
                     for token in tokens:
-                        made.append(token)
+                        speech.append(token)
                         yield token
-                layout.record(made)
-            elif layout.reason is not None:
-                break
+                if len(speech) < end:
+                    return
+            elif layout.is_text_complete or len(speech) >= MAX_SEGMENT_TOKENS:
+                _log.warning("The speech reached its maximum length, so words may be missing.")
+                return
             elif (piece := next(pieces, None)) is not None:
                 layout.add_text(_ids(piece, self.llm_token_size, "text"))
             elif layout.num_text_tokens:
-                layout.end_text()
+                layout.add_text((), is_last=True)
             else:
                 raise NothingToSpeakError
-        if layout.reason == FinishReason.LENGTH:
-            _log.warning("The speech reached its maximum length, so words may be missing.")
 
     def _tokens(self, request: LmRequest) -> Tokens:
         if request.max_tokens:

@@ -19,16 +19,17 @@ from cosyvoice_vllm.voices.spk2info import MODELS_KEY
 def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
     """The file's other entries stay as they are."""
     path, tokenizer = folder.path / "spk2info.pt", load_tokenizer(folder)
+    form = folder.family.prompt_format
     try:
         entries = torch.load(path, map_location="cpu", weights_only=True) if path.exists() else {}
         for name, voice in voices.items():
             mode = Mode.ZERO_SHOT if voice.has_transcript else Mode.CROSS_LINGUAL
-            prompt = lm_prompt(mode, voice, Options(), tokenizer, folder.family)
+            prompt = lm_prompt(mode, voice, Options(), tokenizer, form)
             entry = _entry(voice, (*prompt.instruction, *prompt.transcript))
             if "embedding" in entries.get(name, {}):  # a speaker stays one, and so does the default
                 entry["embedding"] = entry["flow_embedding"]
             entries[name] = entry
-            if folder.family.has_system_prompt:  # else CosyVoice2 would take the entry for its own
+            if form.system_prompt:  # else CosyVoice2 would take the entry for its own
                 entries[name][MODELS_KEY] = [folder.family.name]
         torch.save(entries, file := io.BytesIO())
         write_atomically(path, file.getvalue())

@@ -1,4 +1,4 @@
-"""Notices when speech tokens go round in circles."""
+"""Detects a repetition loop: an LM that makes the same few speech tokens again and again."""
 
 from collections.abc import Sequence
 
@@ -16,19 +16,15 @@ def is_loop(window: Sequence[int]) -> bool:
     return num_distinct <= len(window) // 10 or any(window[n:] == window[:-n] for n in periods)
 
 
-class LoopGuard:
-    """Judges one segment's tokens at fixed positions, however they are delivered."""
+def loop_end(earlier: list[int], new: list[int], min_tokens: int | None) -> int | None:
+    """The length of the segment at which the `new` tokens complete a loop, if they do.
 
-    def __init__(self, min_tokens: int | None) -> None:
-        """The tokens that the caller demands are never cut short."""
-        self._next_check = max(WINDOW, ((min_tokens or 0) // STEP + 1) * STEP)
-        self.has_looped = False
-
-    def keep(self, earlier: list[int], piece: list[int]) -> list[int]:
-        """The piece, or as much of it as makes a loop complete."""
-        while self._next_check <= len(earlier) + len(piece):
-            if is_loop((earlier + piece)[self._next_check - WINDOW : self._next_check]):
-                self.has_looped = True
-                return piece[: self._next_check - len(earlier)]
-            self._next_check += STEP
-        return piece
+    It looks at fixed positions, so the answer does not depend on how tokens are delivered. The
+    `min_tokens` that the caller demands are never cut short.
+    """
+    passed = max(len(earlier), min_tokens or 0)
+    first = max(WINDOW, (passed // STEP + 1) * STEP)
+    for end in range(first, len(earlier) + len(new) + 1, STEP):
+        if is_loop((earlier + new)[end - WINDOW : end]):
+            return end
+    return None

@@ -17,11 +17,14 @@ _T = TypeVar("_T")
 
 
 class Call(ABC):
-    """Any thread may cancel it."""
+    """A request in flight, with its id and its task. Any thread may cancel it."""
 
     def __init__(self, loop: LoopThread, kind: str, priority: Priority, group: str) -> None:
         """`kind` is for the log. Each `group` has a limit on its open calls, which names it."""
-        self._loop, self.kind, self.priority, self.group = loop, kind, priority, group
+        self._loop = loop
+        self.kind = kind
+        self.priority = priority
+        self.group = group
         self.id = new_request_id()
         self.listener = Listener(priority == Priority.LIVE, time.monotonic())
         self.task: asyncio.Task[Any] | None = None
@@ -48,7 +51,10 @@ class Call(ABC):
 
 
 class UnaryCall(Call, Generic[_T]):
-    """A rollout, a score or a change to the model. Cancelling its future stops it."""
+    """A request with one result: a rollout, a score or a change to the model.
+
+    Cancelling its future stops it.
+    """
 
     def __init__(self, loop: LoopThread, kind: str) -> None:
         super().__init__(loop, kind, Priority.BATCH, "rollouts and scores")

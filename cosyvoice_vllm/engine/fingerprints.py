@@ -11,7 +11,7 @@ from cosyvoice_vllm.engine.request.utterance import Utterance
 
 
 class Fingerprints:
-    """Lives on the engine's loop."""
+    """Computes digests of requests, by which a batch knows which of its audio is still valid."""
 
     def __init__(self, stages: Stages) -> None:
         self._stages = stages
@@ -19,7 +19,8 @@ class Fingerprints:
 
     async def of(self, utterance: Utterance) -> str:
         """A digest of the weights, the voice, and the text as the model would be given it."""
-        stages, options = self._stages, utterance.options
+        stages = self._stages
+        options = utterance.options
         digest = hashlib.sha256(await asyncio.shield(self._folder_digest))
         async with stages.versions.hold(options) as policy:
             if policy.adapter or policy.weights_version:

@@ -1,4 +1,4 @@
-"""Settles the device, the precision, the backend and the split of memory."""
+"""Resolves the settings: device, precision, backend, LM worker, arrangement and memory."""
 
 import importlib.metadata
 import importlib.util
@@ -14,15 +14,17 @@ from torch.backends.cpu import get_cpu_capability
 
 from cosyvoice_vllm.checkpoint.config import LmConfig
 from cosyvoice_vllm.core.errors import ConfigurationError
-from cosyvoice_vllm.core.settings import DEFAULT_MEMORY_GIB, Settings
+from cosyvoice_vllm.core.settings import DEFAULT_MEMORY_GIB, LEAST_GPU_QUEUE, LEAST_QUEUE, Settings
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
-from cosyvoice_vllm.lm.vllm_backend.arguments import chooses_bursts
+from cosyvoice_vllm.lm.vllm_backend.arguments import FOR_ANY_WORKER
+from cosyvoice_vllm.scheduler.pacing import OVERLAPPED, Pacing
 
 GIB = 2**30
 
 _log = logging.getLogger(__name__)
 _CPU_MEMORY_GIB = 8.0
-_LM_CACHE_SHARE, _LM_CACHE_FROM = 0.08, 5 * GIB  # of what a GPU's budget has beyond that
+_LM_CACHE_SHARE = 0.08
+_LM_CACHE_FROM = 5 * GIB  # of what a GPU's budget has beyond that
 _CPU_LM_CACHE = 2**28
 _MAX_PAGES = 1024
 # GPU memory that is neither weights nor caches: a CUDA context, graphs and their workspaces.
@@ -33,6 +35,8 @@ _SECOND_CONTEXT = int(0.55 * GIB)  # and if this process uses the GPU beside vLL
 
 @dataclass(frozen=True)
 class Hardware:
+    """How the engine will run on this machine, with every `auto` resolved."""
+
     device: torch.device
     backend: str
     lm_dtype: torch.dtype
@@ -44,6 +48,7 @@ class Hardware:
 
     @property
     def is_gpu(self) -> bool:
+        """Whether the networks run on CUDA."""
         return self.device.type == "cuda"
 
     @property
@@ -52,8 +57,18 @@ class Hardware:
         return self.is_gpu and self.backend == "vllm"
 
     @property
+    def pacing(self) -> Pacing:
+        """The scheduler's time constants, which depend on whether LM and flow take turns."""
+        return OVERLAPPED if self.is_in_one_process else Pacing()
+
+    @property
+    def least_queue(self) -> int:
+        """The fewest places that the admission queue has by default."""
+        return LEAST_GPU_QUEUE if self.is_gpu else LEAST_QUEUE
+
+    @property
     def lm_threads(self) -> int:
-        """On a CPU, vLLM's process and this one each take half of the cores."""
+        """The LM's CPU threads. Without a GPU, it and the flow each take half of the cores."""
         return 1 if self.is_gpu else max(1, _num_cores() // 2)
 
     def use_cores(self, is_lm_idle: bool = False) -> float:
@@ -66,6 +81,7 @@ class Hardware:
         return count / usual
 
     def lm_cache_bytes(self, config: LmConfig) -> int:
+        """The size of the LM's KV cache."""
         token = 2 * config.num_layers * config.num_kv_heads * config.head_size
         least = 2 * MAX_CONTEXT * token * self.lm_dtype.itemsize
         share = int((self.memory_bytes - _LM_CACHE_FROM) * _LM_CACHE_SHARE)
@@ -74,7 +90,7 @@ class Hardware:
     def num_pages(
         self, config: LmConfig, other_bytes: int, page_bytes: int, clip_bytes: int = 0
     ) -> int:
-        """The flow cache gets what the LM, `other_bytes` and the overheads leave of the budget.
+        """The flow cache's pages: what the LM, `other_bytes` and overheads leave of the budget.
 
         `clip_bytes` is the size of the ONNX models, which need as much again to work in.
         """
@@ -93,6 +109,7 @@ class Hardware:
 
 
 def choose_hardware(settings: Settings) -> Hardware:
+    """Resolve the settings for this machine, or raise `ConfigurationError` if they conflict."""
     has_gpu = torch.cuda.is_available()
     if settings.device == "cuda" and not has_gpu:
         raise ConfigurationError("The device cuda was asked for, but PyTorch finds no GPU.")
@@ -105,7 +122,8 @@ def choose_hardware(settings: Settings) -> Hardware:
         lm_dtype = acoustic_dtype = getattr(torch, settings.dtype)
     elif is_gpu:
         # The flow is three times as exact in float16. The LM needs bfloat16's range.
-        lm_dtype, acoustic_dtype = torch.bfloat16 if has_bfloat16 else torch.float16, torch.float16
+        lm_dtype = torch.bfloat16 if has_bfloat16 else torch.float16
+        acoustic_dtype = torch.float16
     else:
         acoustic_dtype = torch.float32
         lm_dtype = torch.bfloat16 if settings.quantization else torch.float32
@@ -115,11 +133,37 @@ def choose_hardware(settings: Settings) -> Hardware:
         None if settings.vocoder_dtype == "auto" else getattr(torch, settings.vocoder_dtype)
     )
     return Hardware(
-        *(device, backend, lm_dtype, acoustic_dtype, budget),
+        device=device,
+        backend=backend,
+        lm_dtype=lm_dtype,
+        acoustic_dtype=acoustic_dtype,
+        memory_bytes=budget,
         has_vllms_worker=backend == "vllm" and not chooses_bursts(settings, device),
         vocoder_dtype=vocoder_dtype,
         is_in_one_process=settings.arrangement == "one-context",
     )
+
+
+def chooses_bursts(settings: Settings, device: torch.device) -> bool:
+    """Whether the LM runs on our worker. It has not been timed on a GPU, so there it is opt-in."""
+    cause = _needs_vllms_worker(settings)
+    if settings.lm_worker != "auto":
+        if settings.lm_worker == "bursts" and cause:
+            raise ConfigurationError(f"The LM worker bursts cannot run with {cause}.")
+        return settings.lm_worker == "bursts"
+    if cause and device.type == "cpu":
+        _log.info("The LM runs on vLLM's own worker, which is slower, because of %s", cause)
+    return device.type == "cpu" and not cause
+
+
+def _needs_vllms_worker(settings: Settings) -> str | None:
+    """Which setting our own worker cannot serve, if any."""
+    if settings.quantization:
+        return "quantised weights"
+    if settings.max_adapters:
+        return "adapters"
+    others = settings.engine_args.keys() - FOR_ANY_WORKER
+    return f"the engine argument {min(others)}" if others else None
 
 
 def _choose_backend(settings: Settings, device: torch.device) -> str:

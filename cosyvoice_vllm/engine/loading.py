@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from cosyvoice_vllm.acoustic.batching import AcousticSpec
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.acoustic.remote import RemoteModel
+from cosyvoice_vllm.checkpoint.families import Family
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.errors import ModelFolderError
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS
 from cosyvoice_vllm.core.settings import Settings
-from cosyvoice_vllm.core.system_prompt import SYSTEM_PROMPT
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.engine.hardware import Hardware
 from cosyvoice_vllm.engine.loop import LoopThread
@@ -21,14 +22,17 @@ from cosyvoice_vllm.lm.torch_backend import TorchBackend
 from cosyvoice_vllm.lm.vllm_backend.arguments import setting_arguments
 from cosyvoice_vllm.lm.vllm_backend.backend import VllmBackend
 from cosyvoice_vllm.text import Tokenizer
+from cosyvoice_vllm.text.prompted_text import PromptedText
 from cosyvoice_vllm.voices import MelSettings, VoiceLibrary
 from cosyvoice_vllm.voices.limits import MAX_PROMPT_TOKENS
 from cosyvoice_vllm.voices.spk2info import Origin
 
 
 def load_tokenizer(folder: ModelFolder) -> Tokenizer:
+    """Load the text tokenizer, and check it against the LM's vocabulary."""
     tokenizer = Tokenizer(folder.tokenizer_path, extended=folder.family.has_extended_text)
-    if tokenizer.size > (num_text := folder.config.lm.vocabulary.num_text):
+    num_text = folder.config.lm.vocabulary.num_text
+    if tokenizer.size > num_text:
         raise ModelFolderError(
             f"With {folder.family.name}'s tags, {folder.tokenizer_path / 'vocab.json'} has "
             f"{tokenizer.size} tokens, and the config.json beside it allows {num_text}."
@@ -36,7 +40,14 @@ def load_tokenizer(folder: ModelFolder) -> Tokenizer:
     return tokenizer
 
 
+def new_text_stream(family: Family, **options: Any) -> PromptedText:
+    """A text normaliser for a model of that family. The options are `TextStream`'s."""
+    system_prompt = family.prompt_format.system_prompt
+    return PromptedText(system_prompt, extended=family.has_extended_text, **options)
+
+
 def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) -> Backend:
+    """Load the LM. With vLLM, this blocks until its process is ready."""
     if hardware.backend == "torch":
         return TorchBackend(folder, hardware.device, hardware.lm_dtype)
     return VllmBackend(
@@ -51,20 +62,16 @@ def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) ->
 
 
 def load_acoustic(folder: ModelFolder, hardware: Hardware) -> AcousticModel:
-    """Not yet started."""
-    return AcousticModel(
-        folder,
-        hardware.device,
-        hardware.acoustic_dtype,
-        _max_blocks(folder),
-        hardware.vocoder_dtype,
-    )
+    """Load the flow and the vocoder in this process. They still need their `start`."""
+    dtype = hardware.acoustic_dtype
+    max_blocks = _max_blocks(folder)
+    return AcousticModel(folder, hardware.device, dtype, max_blocks, hardware.vocoder_dtype)
 
 
 def load_acoustic_beside(
     backend: Backend, loop: LoopThread, folder: ModelFolder, hardware: Hardware
 ) -> RemoteModel:
-    """The same in the process of a vLLM backend."""
+    """Load the flow and the vocoder in the process of a vLLM backend."""
     assert isinstance(backend, VllmBackend)
 
     def start_thread(function: Callable[[str], None], argument: str) -> None:
@@ -79,6 +86,7 @@ def load_acoustic_beside(
 def load_voices(
     folder: ModelFolder, voice_dir: Path | None, use_cuda: bool = False
 ) -> VoiceLibrary:
+    """Open the model's own voices and those stored in `voice_dir`."""
     return VoiceLibrary(
         folder.path,
         clip_models=folder.family.clip_models,
@@ -88,39 +96,31 @@ def load_voices(
         voice_dir=voice_dir,
         use_cuda=use_cuda,
         origin=_origin(folder),
-        has_system_prompt=folder.family.has_system_prompt,
+        prompt_format=folder.family.prompt_format,
     )
 
 
 def count_pages(folder: ModelFolder, hardware: Hardware, spec: AcousticSpec) -> int:
-    """What the budget leaves for the flow cache."""
+    """How many pages of flow cache the memory budget leaves."""
     onnx = clip_model_bytes(folder)
     return hardware.num_pages(folder.config.lm, spec.weight_bytes, spec.page_bytes, onnx)
 
 
 def clip_model_bytes(folder: ModelFolder) -> int:
+    """The size of the ONNX models that prepare clips."""
     files = (folder.path / name for name in folder.family.clip_models)
     return sum(file.stat().st_size for file in files if file.exists())
 
 
 def _origin(folder: ModelFolder) -> Origin:
-    """Upstream saves nothing about the model with a voice.
-
-    But it cannot use one with CosyVoice3 unless the transcript begins with a system prompt. Under
-    CosyVoice2, the delimiter only ever ends an instruction.
-    """
+    """Upstream saves nothing about the model with a voice, so its transcript has to tell."""
     tokenizer = cache(partial(load_tokenizer, folder))
 
-    def has_system_prompt(voice: Voice) -> bool:
-        ids = list(voice.transcript_ids) or tokenizer().encode(voice.transcript, control=True)
-        end = tokenizer().end_of_prompt_id
-        usual = tokenizer().encode(SYSTEM_PROMPT)
-        return end in ids[:-1] or (end in ids and ids[: len(usual)] == usual)
+    def is_own(voice: Voice) -> bool:
+        ids = voice.transcript_ids or tokenizer().encode(voice.transcript, control=True)
+        return folder.family.prompt_format.fits(ids, tokenizer())
 
-    family = folder.family
-    return (
-        Origin(family.name, has_system_prompt) if family.has_system_prompt else Origin(family.name)
-    )
+    return Origin(folder.family.name, is_own)
 
 
 def _max_blocks(folder: ModelFolder) -> int:

@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 
 class LoopThread:
-    """Other threads feed it through its task queue, with `post` and `run`."""
+    """An asyncio event loop on its own thread, to which other threads hand work."""
 
     def __init__(self, name: str) -> None:
         self._loop = uvloop.new_event_loop()
@@ -21,18 +21,20 @@ class LoopThread:
         self._thread.start()
 
     def post(self, callback: Callable[..., object], *args: object) -> None:
-        """Does nothing once the loop has stopped, since every utterance has ended by then."""
+        """Have the event loop call a function. Once it has stopped, this does nothing."""
         with suppress(RuntimeError):
             self._loop.call_soon_threadsafe(callback, *args)
 
     def run(self, coroutine: Coroutine[Any, Any, _T]) -> _T:
+        """Run a coroutine on the event loop, and block for its result."""
         return self.submit(coroutine).result()
 
     def submit(self, coroutine: Coroutine[Any, Any, _T]) -> Future[_T]:
-        """Cancelling the future cancels the coroutine."""
+        """Start a coroutine on the event loop. Cancelling the future cancels it."""
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def stop(self) -> None:
+        """Cancel all tasks, and end the thread."""
         self.run(self._cancel_tasks())
         self.post(self._loop.stop)
         self._thread.join()

@@ -18,11 +18,10 @@ from cosyvoice_vllm.core.events import Finished
 from cosyvoice_vllm.core.options import Priority
 from cosyvoice_vllm.core.settings import IN_PROCESS, Limits
 from cosyvoice_vllm.engine.calls import Call
-from cosyvoice_vllm.engine.health.idleness import IdleWatch
 from cosyvoice_vllm.engine.health.metrics import Metrics
 from cosyvoice_vllm.engine.health.request_log import log_request, reason_of, reported_error
 from cosyvoice_vllm.engine.health.self_check import check_speech
-from cosyvoice_vllm.engine.health.watchdog import Watchdog
+from cosyvoice_vllm.engine.health.watchdog import IdleWatch, Watchdog
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
@@ -35,10 +34,16 @@ _DRAIN_POLL_SECONDS = 0.05
 
 
 class Supervisor:
-    """Any thread may call `submit` and read the properties. The rest is for the loop."""
+    """Starts, counts, logs and cancels requests, and runs the renderer and the watchdog.
+
+    Any thread may call `submit` and read the properties. The rest is for the event loop.
+    """
 
     def __init__(self, stages: Stages, loop: LoopThread, limits: Limits, metrics: Metrics) -> None:
-        self._stages, self._loop, self._limits, self._metrics = stages, loop, limits, metrics
+        self._stages = stages
+        self._loop = loop
+        self._limits = limits
+        self._metrics = metrics
         self._open: set[Call] = set()
         self._counts: Counter[str] = Counter()  # of the running ones, by group
         self._tasks: list[asyncio.Task[str | None]] = []
@@ -50,10 +55,12 @@ class Supervisor:
 
     @property
     def num_utterances(self) -> int:
+        """How many utterances are open."""
         return sum(isinstance(call, Utterance) for call in list(self._open))
 
     @property
     def not_ready(self) -> str | None:
+        """Why new requests had better go elsewhere, or None."""
         return self._closed_because or self._watchdog.problem
 
     async def start(self) -> None:
@@ -75,6 +82,7 @@ class Supervisor:
         self._loop.post(self._begin, call, work)
 
     async def drain(self, seconds: float) -> None:
+        """Refuse new requests, wait up to `seconds` for open ones, and fail those that remain."""
         self._closed_because = "The server is shutting down."
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -83,6 +91,7 @@ class Supervisor:
         self._cancel_all(lambda: UnavailableError("The server has shut down."))
 
     async def stop(self) -> None:
+        """Fail all open requests, and end the background tasks."""
         self._closed_because = STOPPED
         tasks = [*self._tasks, *(call.task for call in list(self._open) if call.task)]
         self._cancel_all(lambda: UnavailableError(STOPPED))
@@ -91,7 +100,8 @@ class Supervisor:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     def _keep_running(self, work: Awaitable[str | None]) -> None:
-        self._tasks.append(task := asyncio.ensure_future(work))
+        task = asyncio.ensure_future(work)
+        self._tasks.append(task)
         task.add_done_callback(self._die)
 
     def _die(self, task: asyncio.Task[str | None]) -> None:
@@ -147,8 +157,10 @@ class Supervisor:
         """The result or the error for the caller. Either tells the watchdog something."""
         if task.cancelled():
             return UnavailableError(STOPPED)
-        if (error := task.exception()) is not None:
-            if isinstance(reported := reported_error(error, call.id), EngineError):
+        error = task.exception()
+        if error is not None:
+            reported = reported_error(error, call.id)
+            if isinstance(reported, EngineError):
                 self._watchdog.suspect()
             return reported
         result = task.result()

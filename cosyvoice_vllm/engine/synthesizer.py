@@ -82,6 +82,7 @@ class Synthesizer(BlockingCalls):
         atexit.register(self._engine.close)
 
     def stream(self, text: Text, **options: Any) -> SpeechStream:
+        """Speak a text, or an iterable of its pieces, and yield events as they come."""
         if isinstance(text, str):
             return _blocking(self._engine.speak(make_options(options), text))
         utterance = self._engine.speak(make_options(options))
@@ -89,7 +90,7 @@ class Synthesizer(BlockingCalls):
         return _blocking(utterance)
 
     def astream(self, text: Text | AsyncIterable[str], **options: Any) -> AsyncSpeechStream:
-        """`stream` for asyncio."""
+        """Speak as `stream` does, for asyncio."""
         if isinstance(text, str):
             utterance = self._engine.speak(make_options(options), text)
             return AsyncSpeechStream(aiter(utterance), utterance.cancel)
@@ -105,53 +106,68 @@ class Synthesizer(BlockingCalls):
         return AsyncSpeechStream(aiter(utterance), cancel)
 
     def stream_decode(self, tokens: Tokens, **options: Any) -> SpeechStream:
+        """Turn speech tokens into audio, and yield events as they come."""
         return _blocking(self._engine.decode(make_options(options), as_segments(tokens)))
 
     def stream_convert(self, recording: bytes, **options: Any) -> SpeechStream:
+        """Say what a recording says in another voice, and yield events as they come."""
         return _blocking(self._engine.convert(make_options(options), recording))
 
     def rollout(self, text: str, n: int = 1, **options: Any) -> Rollout:
+        """Draw `n` samples of speech tokens for a text, with their log-probabilities."""
         return self._engine.training.rollout(make_options(options), text, n).result()
 
     def score(self, text: str, tokens: Tokens, **options: Any) -> Rollout:
+        """Give the log-probabilities of speech tokens for a text."""
         sequences = as_segments(tokens)
         return self._engine.training.score(make_options(options), text, sequences).result()
 
     def fingerprint(self, text: str, **options: Any) -> str:
+        """A digest that changes whenever the request would be read otherwise."""
         return self._engine.fingerprint(make_options(options), text).result()
 
     def adapters(self) -> list[str]:
+        """The names of the loaded adapters."""
         return self._engine.training.adapters()
 
     def load_adapter(self, name: str, path: str | os.PathLike[str]) -> None:
+        """Load a PEFT LoRA folder, for requests that give `adapter=name`."""
         self._engine.training.load_adapter(name, path)
 
     def unload_adapter(self, name: str) -> None:
+        """Withdraw an adapter from new requests."""
         self._engine.training.unload_adapter(name)
 
     def load_weights(
         self, path: str | os.PathLike[str], *, wait_seconds: float = DEFAULT_WAIT_SECONDS
     ) -> int:
+        """Replace the LM's weights once open requests have ended, and return the new version."""
         return self._engine.training.load_weights(path, wait_seconds)
 
     def voices(self) -> list[VoiceInfo]:
+        """The voices that requests can name."""
         return self._engine.voices.list()
 
     def add_voice(
         self, name: str, clip: bytes, transcript: str = "", *, replace: bool = False
     ) -> VoiceInfo:
+        """Clone the voice in an audio file, and store it under a name."""
         return self._engine.voices.add(name, clip, transcript, replace=replace)
 
     def remove_voice(self, name: str) -> None:
+        """Delete a stored voice."""
         self._engine.voices.remove(name)
 
     def import_voices(self, spk2info: bytes, *, replace: bool = False) -> list[VoiceInfo]:
+        """Store the voices in a CosyVoice spk2info.pt."""
         return self._engine.voices.import_spk2info(spk2info, replace=replace)
 
     def info(self) -> EngineInfo:
+        """What is loaded, and how busy it is."""
         return self._engine.info()
 
     def close(self) -> None:
+        """Free the model. It is also freed when the program ends."""
         atexit.unregister(self._engine.close)
         self._engine.close()
 

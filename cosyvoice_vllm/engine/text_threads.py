@@ -11,6 +11,7 @@ from functools import partial
 from typing import ParamSpec, TypeVar
 
 from cosyvoice_vllm.core.options import Priority
+from cosyvoice_vllm.core.token_bucket import TokenBucket
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -23,7 +24,10 @@ _REST_FACTOR = 9  # so that background work leaves listeners nine tenths of the 
 
 
 class TextThreads(ThreadPoolExecutor):
-    """What is submitted to it directly runs at once. A request's text goes through a `lane`."""
+    """The thread pool for text work, with a throttled background thread beside it.
+
+    What is submitted directly runs at once. A request's text goes through a `lane`.
+    """
 
     def __init__(self) -> None:
         super().__init__(_NUM_THREADS, "cosyvoice-text")
@@ -32,11 +36,11 @@ class TextThreads(ThreadPoolExecutor):
         self._rests_until = 0.0
 
     def lane(self, priority: Priority | str) -> Executor:
-        """For one request, which submits one piece of work at a time."""
+        """An executor for one request, which must submit one piece of work at a time."""
         return _Lane(self, priority == Priority.LIVE)
 
     def submit_behind(self, work: Callable[[], _T]) -> Future[_T]:
-        """Run it on the one background thread, which mostly rests while there are listeners."""
+        """Run work on the background thread, which mostly rests while there are listeners."""
         return self._background.submit(self._run_rested, work)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -54,21 +58,16 @@ class TextThreads(ThreadPoolExecutor):
 
 
 class _Lane(Executor):
-    """A batch request's work goes behind, as does a live one's while it has no credit."""
+    """Sends a request's work to the background if it is batch work, or has used up its credit."""
 
     def __init__(self, threads: TextThreads, is_live: bool) -> None:
         self._threads = threads
         self._is_live = is_live
-        self._credit = _MOST_CREDIT_SECONDS
-        self._credited_at = time.monotonic()
+        self._credit = TokenBucket(_CREDIT_PER_SECOND, _MOST_CREDIT_SECONDS)
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
-        now = time.monotonic()
-        earned = (now - self._credited_at) * _CREDIT_PER_SECOND
-        self._credit = min(self._credit + earned, _MOST_CREDIT_SECONDS)
-        self._credited_at = now
         work = partial(fn, *args, **kwargs)
-        if self._is_live and self._credit > 0:
+        if self._is_live and self._credit.balance > 0:
             return self._threads.submit(self._run_charged, work)
         return self._threads.submit_behind(work)
 
@@ -77,4 +76,4 @@ class _Lane(Executor):
         try:
             return work()
         finally:
-            self._credit -= time.thread_time() - began
+            self._credit.take(time.thread_time() - began)

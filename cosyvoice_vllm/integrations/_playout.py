@@ -5,9 +5,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 
 from cosyvoice_vllm.core.events import Word
+from cosyvoice_vllm.core.playback import Playback
 
 
-class Playout:
+class Playout(Playback):
     """Follows a player that plays each chunk as soon as it can. Times are in seconds.
 
     Both frameworks release words by the clock. After a gap in the audio, such as an LLM's pause,
@@ -16,17 +17,22 @@ class Playout:
 
     def __init__(self, sample_rate: int, free_at: float = 0.0) -> None:
         """`free_at` is when the player will have finished the turn before."""
-        self.free_at = free_at
+        super().__init__(runs_dry_at=free_at)
         self.num_samples = 0
         self._sample_rate = sample_rate
         self._chunk_samples: list[int] = []  # where each chunk starts
         self._chunk_times: list[float] = []
         self._words: deque[Word] = deque()
 
+    @property
+    def free_at(self) -> float:
+        """When the player will have finished the audio so far."""
+        return self.runs_dry_at or 0.0
+
     def add_audio(self, sample_end: int, now: float) -> None:
         self._chunk_samples.append(self.num_samples)
-        self._chunk_times.append(max(now, self.free_at))
-        self.free_at = self._chunk_times[-1] + (sample_end - self.num_samples) / self._sample_rate
+        seconds = (sample_end - self.num_samples) / self._sample_rate
+        self._chunk_times.append(self.play(now, seconds))
         self.num_samples = sample_end
 
     def add_words(self, words: Iterable[Word]) -> None:

@@ -1,10 +1,10 @@
-"""What an LM backend does: token ids in, speech token ids out."""
+"""The interface of an LM backend, and its requests: token ids in, speech token ids out."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from cosyvoice_vllm.checkpoint.config import Vocabulary
@@ -21,12 +21,32 @@ _NOT_FINITE = "The language model's output is not finite. Try another --dtype."
 
 
 class Rule(NamedTuple):
-    """One request's own way to sample."""
+    """The sampling parameters of a request that does not use the model's own."""
 
     temperature: float
     top_p: float
     top_k: int
     min_repeats: int  # above the window's size, nothing is drawn again
+
+
+class Policy(NamedTuple):
+    """The weights and the sampling rule with which one request's tokens are made."""
+
+    rule: Rule | None = None  # None is the model's
+    adapter: int = 0
+    weights_version: int = 0
+
+
+class Urgency(NamedTuple):
+    """How soon a request's tokens are needed. `LmRequest` explains the fields."""
+
+    is_live: bool = False
+    num_awaited: int = 0
+    least_token_seconds: float = 0.0
+
+
+DEFAULT_POLICY = Policy()
+NOT_URGENT = Urgency()
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +63,10 @@ class Probe:
 
 @dataclass(frozen=True)
 class LmRequest:
-    """Generate until the model ends or `max_tokens` exist. Every backend draws the same tokens."""
+    """A call to the LM: continue `prompt` until the model ends or `max_tokens` exist.
+
+    `Interleaver` builds these. Every backend draws the same tokens for the same request.
+    """
 
     prompt: tuple[int, ...]
     seed: int
@@ -63,25 +86,13 @@ class LmRequest:
 
     @property
     def urgency(self) -> int:
-        """Where the LM has no room for all, the lowest goes first."""
+        """Its priority in the LM. Where there is no room for all, the lowest goes first."""
         return 0 if self.num_awaited else 1 if self.is_live else 2
 
     @property
     def is_plain(self) -> bool:
+        """Whether it samples by the model's own rule, which has a faster path."""
         return self.rule is None and not self.forced
-
-    def after(self, tokens: Sequence[int]) -> LmRequest:
-        """The request that goes on from `tokens` as this one would have."""
-        return replace(
-            self,
-            prompt=(*self.prompt, *tokens),
-            min_tokens=max(0, self.min_tokens - len(tokens)),
-            max_tokens=self.max_tokens - len(tokens),
-            history=(*self.history, *tokens),
-            first_draw=self.first_draw + len(tokens),
-            forced=self.forced[len(tokens) :],
-            num_awaited=max(0, self.num_awaited - len(tokens)),
-        )
 
 
 @dataclass(frozen=True)
@@ -99,34 +110,39 @@ class Trace:
 
 
 class Backend(Protocol):
-    """All calls are made on the engine's event loop."""
+    """Runs the LM, on vLLM or on plain PyTorch. All calls are made on the engine's event loop."""
 
     name: str
     can_probe: bool
 
     def generate(self, request: LmRequest) -> AsyncGenerator[list[int], None]:
-        """New speech tokens as they come. Closing or cancelling it aborts the request."""
+        """Yield new speech tokens as they come. Closing or cancelling it aborts the request."""
 
     async def trace(self, request: LmRequest, with_rows: bool = False) -> Trace:
-        """Requests that begin together with the same prompt share its computation."""
+        """Run a request to its end, with log-probabilities.
+
+        Requests that begin together with the same prompt share its prefill.
+        """
 
     async def add_adapter(self, adapter: int, lora: Lora) -> None:
-        """An id is never used twice, so it can key cached prefixes."""
+        """Load a LoRA adapter. An id is never used twice, so it can key the prefix cache."""
 
     async def remove_adapter(self, adapter: int) -> None:
-        """No request may still use it."""
+        """Unload an adapter, which no request may still use."""
 
     async def replace_weights(self, weights: Mapping[str, Tensor]) -> None:
-        """No request may be under way. Nothing that was cached before is used again."""
+        """Load new weights and drop the prefix cache. No request may be under way."""
 
     @property
     def num_requests(self) -> int:
-        """Requests that the backend still works on."""
+        """How many requests the backend still works on."""
 
     @property
-    def is_dead(self) -> bool: ...
+    def is_dead(self) -> bool:
+        """Whether the backend has failed for good."""
 
-    async def close(self) -> None: ...
+    async def close(self) -> None:
+        """Stop all work and free the model."""
 
 
 def speech_only(sampled: Sequence[int], vocabulary: Vocabulary) -> list[int]:

@@ -1,4 +1,4 @@
-"""Lays out one segment's text and speech for the LM. It does no I/O and knows no backend.
+"""Lays out one segment's text and speech as requests for the LM. It does no I/O.
 
 Whole text:   SOS, transcript, text, TASK, prompt speech, generated speech.
 Interleaved:  SOS, then groups of text and speech at the mix ratio, then the text that fills no
@@ -15,45 +15,54 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cosyvoice_vllm.checkpoint.config import LmConfig
-from cosyvoice_vllm.core.events import FinishReason
+from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Interleaving
 from cosyvoice_vllm.core.seeds import derive_seed
-from cosyvoice_vllm.lm.backend import LmRequest
+from cosyvoice_vllm.lm.backend import DEFAULT_POLICY, NOT_URGENT, LmRequest, Policy, Probe, Urgency
 
-_MIN_PER_TEXT_TOKEN, _MAX_PER_TEXT_TOKEN = 2, 20
+_MIN_PER_TEXT_TOKEN = 2
+_MAX_PER_TEXT_TOKEN = 20
 
 
 @dataclass(frozen=True)
-class LmPrompt:
-    """What precedes every segment of an utterance. Text ids are the tokenizer's own."""
+class _Span:
+    """A stretch of generated speech with no text inside it. Positions count generated tokens."""
 
-    instruction: tuple[int, ...] = ()
-    transcript: tuple[int, ...] = ()
-    speech: tuple[int, ...] = ()
-    is_system_prompt: bool = False  # the model was trained with its instruction in both layouts
+    lead: tuple[int, ...]  # the ids that stand between it and the span before
+    start: int
+    least_end: int  # before which the model may not stop
+    end: int
 
 
 class Interleaver:
-    """Give it text, ask for `next_request`, and `record` what the LM made of that request."""
+    """The layout of one segment. Give it text, and ask for the request that follows some speech.
+
+    It keeps no generated tokens, so its owner may drop the latest and have them drawn again.
+    """
 
     def __init__(
         self,
         config: LmConfig,
         prompt: LmPrompt,
         mode: Interleaving,
-        seed: int,
         min_tokens: int | None = None,
         max_tokens: int | None = None,
+        policy: Policy = DEFAULT_POLICY,
+        heads: tuple[int, ...] = (),
     ) -> None:
-        self._config, self._mode, self._seed = config, mode, seed
-        self._min_tokens, self._max_tokens = min_tokens, max_tokens
-        self._ids = [config.vocabulary.sos, *self._text_ids(prompt.instruction)]
-        self._text = self._text_ids(prompt.transcript)
+        """The requests report where the attention `heads` look in the segment's text."""
+        self._config = config
+        self._mode = mode
+        self._min_tokens = min_tokens
+        self._max_tokens = max_tokens
+        self._policy = policy
+        self._heads = heads
+        self._spans: list[_Span] = []
+        self._lead = [config.vocabulary.sos, *self._text_ids(prompt.instruction)]
+        self._text = self._text_ids(prompt.transcript)  # that is not laid out yet
         self._num_transcript_left = len(prompt.transcript)
         self._prompt_speech = list(prompt.speech)
-        self._request: LmRequest | None = None
-        self._is_closing = False
-        self._num_requests = 0
+        self._is_closed = False  # no span will be added
 
         # The first generated group must hold some new text. With a fast reference it would hold
         # only transcript, and the model would have to make up what to say.
@@ -62,12 +71,10 @@ class Interleaver:
         is_trained = prompt.is_system_prompt or not prompt.instruction
         self._suits_interleaving = is_trained and len(prompt.transcript) < text_seen
 
-        self.generated: list[int] = []
         self.text_positions: list[int] = []  # in the LM's input, of the segment's own text so far
         self.num_text_tokens = 0
         self.is_text_complete = False
         self.is_interleaved = False
-        self.reason: FinishReason | None = None
 
     @property
     def speech_worth(self) -> float | None:
@@ -75,34 +82,68 @@ class Interleaver:
         text_group, speech_group = self._config.mix_ratio
         return None if self.is_text_complete else self.num_text_tokens * speech_group / text_group
 
-    def add_text(self, ids: Sequence[int]) -> None:
+    def add_text(self, ids: Sequence[int], is_last: bool = False) -> None:
+        """Append text tokens to the segment."""
         self._text += self._text_ids(ids)
         self.num_text_tokens += len(ids)
+        self.is_text_complete = is_last
 
-    def end_text(self) -> None:
-        self.is_text_complete = True
+    def next_request(
+        self,
+        seed: int,
+        speech: Sequence[int] = (),
+        *,
+        urgency: Urgency = NOT_URGENT,
+        limit: int = MAX_SEGMENT_TOKENS,
+        forced: tuple[int, ...] = (),
+    ) -> LmRequest | None:
+        """The request that continues `speech`, the tokens so far, by at most `limit` more.
 
-    def next_request(self) -> LmRequest | None:
-        """None while more text is needed, and once `reason` is set."""
-        if self._request is None and self.reason is None:
-            if self._may_interleave():
-                self._request = self._next_group()
-            if self._request is None and self.is_text_complete:
-                self._request = self._closing()
-            if self._request is not None and self._request.max_tokens <= 0:
-                self._request, self.reason = None, FinishReason.LENGTH
-        return self._request
+        None means that more text is needed or, if the text is complete, that the speech has
+        reached its maximum length. A request that yields fewer than its `max_tokens` means that
+        the model has ended the segment. With `forced`, those outputs are taken instead of drawn.
+        """
+        made = len(speech)
+        if made == self._end and not self._is_closed:
+            self._add_span()
+        prompt: list[int] = []
+        for index, span in enumerate(self._spans):
+            prompt += span.lead
+            prompt += speech[span.start : span.end]
+            if made < span.end:
+                count = min(span.end - made, limit)
+                return LmRequest(
+                    prompt=tuple(prompt),
+                    seed=derive_seed(seed, index),
+                    min_tokens=max(0, span.least_end - made),
+                    max_tokens=len(forced) or count,
+                    history=tuple(speech[-self._config.sampling.window :]),
+                    first_draw=made - span.start,
+                    rule=self._policy.rule,
+                    forced=forced,
+                    adapter=self._policy.adapter,
+                    is_live=urgency.is_live,
+                    num_awaited=urgency.num_awaited,
+                    least_token_seconds=urgency.least_token_seconds,
+                    probe=self._probe(len(prompt)),
+                )
+        return None
 
-    def record(self, tokens: Sequence[int]) -> None:
-        """All speech tokens of the last request. Fewer than its maximum means the model ended."""
-        assert self._request is not None
-        if len(tokens) < self._request.max_tokens:
-            self.reason = FinishReason.STOP
-        elif self._is_closing:
-            self.reason = FinishReason.LENGTH
-        self._ids += tokens
-        self.generated += tokens
-        self._request = None
+    def whole_request(self, seed: int, forced: tuple[int, ...] = ()) -> LmRequest:
+        """The first request for a text that is complete, and not empty."""
+        request = self.next_request(seed, forced=forced)
+        assert request is not None
+        return request
+
+    @property
+    def _end(self) -> int:
+        return self._spans[-1].end if self._spans else 0
+
+    def _probe(self, prompt_length: int) -> Probe | None:
+        if not self._heads:
+            return None
+        positions = tuple(at for at in self.text_positions if at < prompt_length)
+        return Probe(self._heads, positions) if positions else None
 
     def _may_interleave(self) -> bool:
         if self.is_interleaved or self._mode == Interleaving.INTERLEAVE:
@@ -110,51 +151,51 @@ class Interleaver:
         is_open = self._mode == Interleaving.AUTO and not self.is_text_complete
         return is_open and self._suits_interleaving and self.num_text_tokens > 0
 
-    def _next_group(self) -> LmRequest | None:
+    def _add_span(self) -> None:
         """Nothing is laid out until speech can be generated, so `auto` can still change course."""
         text_group, speech_group = self._config.mix_ratio
         num_groups = len(self._prompt_speech) // speech_group + 1
-        if len(self._text) < num_groups * text_group:
-            return None
-        num_missing = num_groups * speech_group - len(self._prompt_speech)
-        self._lay_out_groups(num_groups)
-        room = (self._max_tokens or MAX_SEGMENT_TOKENS) - len(self.generated)
-        return self._ask(min(num_missing, room), min(num_missing, room))
+        if self._may_interleave() and len(self._text) >= num_groups * text_group:
+            num_missing = num_groups * speech_group - len(self._prompt_speech)
+            self._lay_out_groups(num_groups)
+            least = most = min(self._end + num_missing, self._max_tokens or MAX_SEGMENT_TOKENS)
+            self._is_closed = most == self._end
+        elif self.is_text_complete:
+            if self._may_interleave():
+                self._lay_out_groups(len(self._text) // text_group)
+            self._lay_out_text(len(self._text))
+            self._lead += [self._config.vocabulary.task, *self._prompt_speech]
+            least, most = self._length_bounds()
+            self._is_closed = True
+        else:
+            return
+        self._spans.append(_Span(tuple(self._lead), self._end, least, most))
+        self._lead = []
 
-    def _closing(self) -> LmRequest:
-        if self._may_interleave():
-            self._lay_out_groups(len(self._text) // self._config.mix_ratio[0])
-        self._lay_out_text(len(self._text))
-        self._ids += [self._config.vocabulary.task, *self._prompt_speech]
-        self._is_closing = True
-        least, most = self._min_tokens, self._max_tokens
+    def _length_bounds(self) -> tuple[int, int]:
+        least = self._min_tokens
+        most = self._max_tokens
         if most is None:
             most = max(self.num_text_tokens * _MAX_PER_TEXT_TOKEN, least or 0)
         if least is None:
             least = self.num_text_tokens * _MIN_PER_TEXT_TOKEN
-        most, made = min(most, MAX_SEGMENT_TOKENS), len(self.generated)
-        return self._ask(max(0, min(least, most) - made), most - made)
+        most = min(most, MAX_SEGMENT_TOKENS)
+        return min(least, most), most
 
     def _lay_out_groups(self, count: int) -> None:
         text_group, speech_group = self._config.mix_ratio
         for _ in range(count):
             self._lay_out_text(text_group)
-            self._ids += self._prompt_speech[:speech_group]
+            self._lead += self._prompt_speech[:speech_group]
             del self._prompt_speech[:speech_group]
         self.is_interleaved = True
 
     def _lay_out_text(self, count: int) -> None:
-        positions = range(len(self._ids), len(self._ids) + count)
-        self.text_positions += positions[self._num_transcript_left :]
+        start = sum(len(span.lead) for span in self._spans) + self._end + len(self._lead)
+        self.text_positions += range(start, start + count)[self._num_transcript_left :]
         self._num_transcript_left = max(0, self._num_transcript_left - count)
-        self._ids += self._text[:count]
+        self._lead += self._text[:count]
         del self._text[:count]
-
-    def _ask(self, least: int, most: int) -> LmRequest:
-        seed = derive_seed(self._seed, self._num_requests)
-        self._num_requests += 1
-        history = tuple(self.generated[-self._config.sampling.window :])
-        return LmRequest(tuple(self._ids), seed, least, most, history)
 
     def _text_ids(self, ids: Sequence[int]) -> list[int]:
         return [self._config.vocabulary.text_offset + token for token in ids]

@@ -1,11 +1,10 @@
-"""Which weights and adapter a request runs on. It keeps them from its first token to its last."""
+"""Hot swapping of the LM's weights and adapters, without changing them under a request."""
 
 import asyncio
 import itertools
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -17,44 +16,39 @@ from cosyvoice_vllm.core.errors import (
     InvalidRequestError,
 )
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.lm.backend import Backend, LmRequest, Rule
+from cosyvoice_vllm.lm.backend import Backend, Policy
 from cosyvoice_vllm.lm.sampling import requested_rule
 
 
-@dataclass(frozen=True)
-class Policy:
-    """How one caller's tokens are made."""
-
-    rule: Rule | None
-    adapter: int
-    weights_version: int
-
-    def apply(self, request: LmRequest) -> LmRequest:
-        return replace(request, rule=self.rule, adapter=self.adapter)
-
-
 class Versions:
-    """Lives on the engine's loop."""
+    """Tracks the loaded weights and adapters, and the requests that use each.
+
+    All of its methods are for the event loop.
+    """
 
     def __init__(self, backend: Backend, sampling: SamplingConfig, max_adapters: int) -> None:
-        self._backend, self._sampling, self._max_adapters = backend, sampling, max_adapters
+        self._backend = backend
+        self._sampling = sampling
+        self._max_adapters = max_adapters
         self._weights_version = 0
         self._adapters: dict[str, int] = {}
         self._retired: set[int] = set()  # replaced or unloaded, and still in the backend
         self._ids = itertools.count(1)
         self._users: Counter[int] = Counter()  # by adapter; 0 is none
         self._changing = asyncio.Lock()
-        self._is_open, self._is_idle = asyncio.Event(), asyncio.Event()
+        self._is_open = asyncio.Event()
+        self._is_idle = asyncio.Event()
         self._is_open.set()
         self._is_idle.set()
 
     @property
     def adapter_names(self) -> list[str]:
+        """The names of the adapters that requests can ask for."""
         return sorted(self._adapters)
 
     @asynccontextmanager
     async def hold(self, options: Options) -> AsyncIterator[Policy]:
-        """Waits while the weights are being replaced."""
+        """Keep a request's weights and adapter loaded. It waits while weights are replaced."""
         while not self._is_open.is_set():
             await self._is_open.wait()
         adapter = self._id_of(options.adapter) if options.adapter else 0
@@ -68,6 +62,7 @@ class Versions:
                 self._is_idle.set()
 
     def check_room(self, name: str) -> None:
+        """Refuse an adapter for which `--max-adapters` leaves no room."""
         if not self._max_adapters:
             raise ConfigurationError("Adapters are off: start the server with --max-adapters.")
         if name not in self._adapters and len(self._adapters) >= self._max_adapters:
@@ -76,6 +71,7 @@ class Versions:
             )
 
     async def load_adapter(self, name: str, lora: Lora) -> None:
+        """Load an adapter. Open requests keep any that it replaces."""
         async with self._changing:
             self.check_room(name)
             adapter = next(self._ids)
@@ -86,12 +82,14 @@ class Versions:
             await self._free_retired()
 
     async def unload_adapter(self, name: str) -> None:
+        """Withdraw an adapter. Open requests keep it until they end."""
         async with self._changing:
             self._retired.add(self._id_of(name))
             del self._adapters[name]
             await self._free_retired()
 
     async def replace_weights(self, weights: Mapping[str, Tensor], wait_seconds: float) -> int:
+        """Wait for open requests, load new weights, and return their version."""
         async with self._changing:
             self._is_open.clear()
             try:

@@ -1,4 +1,4 @@
-"""Which waiting segments may start generating tokens, and which new streams are turned away."""
+"""Admission control: which waiting segments may start, and which new streams are refused."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -33,7 +33,10 @@ class Load:
 
 
 class Admission:
-    """Streams are counted, not segments, so the next segment of a stream can overlap the last."""
+    """Keeps the number of live streams within what the machine has been measured to sustain.
+
+    It counts streams, not segments, so the next segment of a stream can overlap the last.
+    """
 
     def __init__(
         self,
@@ -41,22 +44,27 @@ class Admission:
         lm_requests: int,
         limits: Limits = IN_PROCESS,
         least_queue: int = LEAST_QUEUE,
+        lm_costs: Costs | None = None,
     ) -> None:
-        self._grid, self._lm_requests = grid, lm_requests
-        self._limits, self._least_queue = limits, least_queue
+        self._grid = grid
+        self._lm_requests = lm_requests
+        self._limits = limits
+        self._least_queue = least_queue
         self._started: set[Listener] = set()  # live streams that were admitted and are still open
         self.preparing: set[Listener] = set()  # live streams whose clip is being read
-        self.lm_costs = Costs()  # of one step, by the number of segments in it
+        self._lm_costs = lm_costs or Costs()  # of one step, by the number of segments in it
         self._awaits_wave = False
 
     def leave(self, listener: Listener) -> None:
+        """Forget a stream that has ended."""
         self._started.discard(listener)
 
     def record_pace(self, running: Iterable[Job]) -> None:
+        """Measure the LM's step time from the jobs that it is making tokens for."""
         generating = [job for job in running if not (job.is_complete or job.is_waiting_for_text)]
-        timed = (job.token_interval for job in generating if job.num_tokens >= _PACE_TOKENS)
+        timed = (job.token_pace.interval for job in generating if job.num_tokens >= _PACE_TOKENS)
         if intervals := [interval for interval in timed if interval]:
-            self.lm_costs.record(len(generating), median(intervals))
+            self._lm_costs.record(len(generating), median(intervals))
 
     def capacity(self, load: Load, is_streaming: bool = True) -> int:
         """How many live streams may be spoken at once."""
@@ -70,7 +78,8 @@ class Admission:
         """Refuse a new live stream if there is neither a place for it nor room to wait for one."""
         if not listener.is_live or listener in self._started:
             return
-        capacity, queue = self.capacity(load), self._limits.max_queue
+        capacity = self.capacity(load)
+        queue = self._limits.max_queue
         if queue is None:
             queue = max(self._least_queue, QUEUE_PER_STREAM * capacity)
         num_known = len(self._started) + len(self.preparing) + len(load.waiting) + len(load.running)
@@ -85,8 +94,9 @@ class Admission:
             )
 
     def admit(self, load: Load) -> list[Job]:
-        """Streams that have started, then others by deadline until one does not fit.
+        """Choose the jobs that start now.
 
+        Later segments of started streams go first, then others by deadline until one does not fit.
         An idle engine always takes one. A stream that waits for its text is not busy, since it
         costs no time and can be evicted.
         """
@@ -118,7 +128,8 @@ class Admission:
             admitted.append(job)
             busy[job.listener] = job
             if job.listener.is_live:
-                is_live_busy, has_listener = True, has_listener or job.runs_early
+                is_live_busy = True
+                has_listener = has_listener or job.runs_early
                 placed.add(job.listener)
                 self._started.add(job.listener)
         return admitted
@@ -133,5 +144,5 @@ class Admission:
         return load.blocks_per_second * self._grid.block_seconds
 
     def _lm_streams(self) -> float:
-        """Too few at first, since a larger step costs less for each row. Load corrects it."""
-        return (self.lm_costs.blocks_per_second or math.inf) * self._grid.token_seconds * _LM_LOAD
+        """How many live streams the LM can sustain: too few until large steps have been timed."""
+        return (self._lm_costs.blocks_per_second or math.inf) * self._grid.token_seconds * _LM_LOAD

@@ -1,15 +1,16 @@
-"""What the scheduler knows about streams and their segments."""
+"""The scheduler's records: listeners, their segments as jobs, and the work in a batch."""
 
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from cosyvoice_vllm.core.playback import Playback
 from cosyvoice_vllm.scheduler.pages import SharedPrompt
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A block is final once its look-ahead is known. Blocks count from the start of the prompt."""
+    """How speech tokens divide into the flow's blocks, counted from the start of the prompt."""
 
     block_tokens: int
     lookahead_tokens: int
@@ -17,43 +18,58 @@ class Grid:
 
     @property
     def block_seconds(self) -> float:
+        """The length of one block's audio."""
         return self.block_tokens * self.token_seconds
 
     def num_final(self, num_tokens: int) -> int:
+        """How many blocks can no longer change, since their look-ahead is known too."""
         return max(0, (num_tokens - self.lookahead_tokens) // self.block_tokens)
 
     def num_covering(self, num_tokens: int) -> int:
+        """How many blocks it takes to hold all the tokens."""
         return math.ceil(num_tokens / self.block_tokens)
 
 
 @dataclass(eq=False)
-class Listener:
-    """How far an utterance's caller has played, from the first byte on and without a buffer."""
+class Listener(Playback):
+    """An utterance's caller, and how far it has played the audio so far."""
 
     is_live: bool
     opened_at: float
-    runs_dry_at: float | None = None
     first_audio: float | None = None  # seconds after it was opened
     seconds: float = 0.0  # of audio so far
     num_underruns: int = 0
 
     @property
     def deadline(self) -> float:
+        """When it needs more audio. Before the first chunk, that is at once."""
         return self.opened_at if self.runs_dry_at is None else self.runs_dry_at
 
     def record_audio(self, now: float, seconds: float) -> None:
+        """Count a chunk that is sent `now`."""
         if self.first_audio is None:
             self.first_audio = now - self.opened_at
         self.seconds += seconds
-        self.runs_dry_at = max(now, self.deadline) + seconds
+        self.play(now, seconds)
+
+
+@dataclass
+class Pace:
+    """The mean interval between the items of a growing count, such as tokens."""
+
+    interval: float = 0.0  # zero until it is known
+    start: tuple[float, float] | None = None  # the time and the count from which it is measured
+
+    def record(self, now: float, count: float) -> None:
+        """Note that the count stands at `count`."""
+        since, first = self.start = self.start or (now, count)
+        if count > first:
+            self.interval = (now - since) / (count - first)
 
 
 @dataclass(eq=False)
 class Job:
-    """One segment, as far as scheduling goes.
-
-    Its owner updates the second group of fields, and the scheduler the third.
-    """
+    """One segment as the scheduler sees it: counts and times, with no tokens and no audio."""
 
     listener: Listener
     voice_key: str
@@ -64,21 +80,38 @@ class Job:
 
     num_tokens: int = 0
     last_token_at: float = 0.0
-    token_interval: float = 0.0  # the LM's present pace
-    text_interval: float = 0.0  # the same, as far as the text that still arrives allows
-    is_complete: bool = False
+    token_pace: Pace = field(default_factory=Pace)  # the LM's, since it last waited for text
+    text_pace: Pace = field(default_factory=Pace)  # in speech tokens that the text allows
+    is_complete: bool = False  # it has all its tokens
     is_waiting_for_text: bool = False
+    has_text_since: float = 0.0
+    ready_at: float | None = None  # when it had the tokens for its first run
 
     num_done_blocks: int = 0
     shared: SharedPrompt | None = None
     own_pages: list[int] = field(default_factory=list)
 
+    def record_text(self, now: float, num_allowed: float | None) -> None:
+        """Note that the text so far is good for so many speech tokens. None: it is complete."""
+        if num_allowed is None:
+            self.text_pace = Pace()
+        else:
+            self.text_pace.record(now, num_allowed)
+
+    def set_waiting_for_text(self, now: float, is_waiting: bool) -> None:
+        """Note that the LM has run out of text for it, or that more has come."""
+        self.is_waiting_for_text = is_waiting
+        self.token_pace.start = None
+        self.has_text_since = now
+
     @property
     def num_pages(self) -> int:
+        """How many of its blocks are in the flow cache."""
         return len(self.own_pages) + (len(self.shared.pages) if self.shared else 0)
 
     @property
     def pages(self) -> list[int]:
+        """The pages that hold those blocks, in order."""
         return [*(self.shared.pages if self.shared else ()), *self.own_pages]
 
     @cached_property
@@ -93,6 +126,7 @@ class Job:
 
     @property
     def urgency(self) -> tuple[bool, float]:
+        """A sort key: live work before batch work, and then the earliest deadline first."""
         return not self.listener.is_live, self.listener.deadline
 
     def ready_end(self, grid: Grid) -> int:
@@ -101,13 +135,13 @@ class Job:
         return grid.num_covering(num_tokens) if self.is_complete else grid.num_final(num_tokens)
 
     def num_ready(self, grid: Grid) -> int:
-        """Those of them that a run would compute, since no page holds them."""
+        """How many blocks a run would compute now: those that are ready and have no page."""
         return self.ready_end(grid) - self.num_pages
 
 
 @dataclass(frozen=True)
 class Work:
-    """Blocks of one job for the next batch: those after `past_pages`, up to `end_block`."""
+    """One job's run in the next batch: its blocks after `past_pages`, up to `end_block`."""
 
     job: Job
     past_pages: list[int]
@@ -118,4 +152,5 @@ class Work:
 
     @property
     def num_blocks(self) -> int:
+        """How many blocks the run computes."""
         return self.end_block - len(self.past_pages)

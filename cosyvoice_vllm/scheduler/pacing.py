@@ -22,7 +22,10 @@ _MOST_OWED = 8  # blocks of a long segment that count as backlog: the rest is no
 
 @dataclass(frozen=True)
 class Pacing:
-    """All in seconds. A batch cannot be interrupted, so its length is what others may wait."""
+    """The scheduler's time constants, in seconds.
+
+    A batch cannot be interrupted, so its length is what others may have to wait.
+    """
 
     first_chunk: float = 0.24  # the least audio that is worth a segment's first run
     batch: float = 0.06  # up to which other work fills a batch with a first chunk
@@ -41,12 +44,16 @@ OVERLAPPED = Pacing(rest=0.0, gather=0.025, slowest_token=0.008)
 
 
 class Pacer:
+    """Turns measured batch times into deadlines for jobs, and limits for the next batch."""
+
     def __init__(self, grid: Grid, costs: Costs, pacing: Pacing) -> None:
-        self._grid, self._costs, self._pacing = grid, costs, pacing
+        self._grid = grid
+        self._costs = costs
+        self._pacing = pacing
         self._backlog = 0.0  # seconds
 
     def note_backlog(self, jobs: Iterable[Job]) -> None:
-        """`jobs` are those that listeners wait for."""
+        """Estimate the flow's backlog, from the jobs that listeners wait for."""
         owed = sum(
             min(job.num_ready(self._grid), _MOST_OWED) if job.is_complete else 1 for job in jobs
         )
@@ -61,7 +68,10 @@ class Pacer:
         return min(_LM_PACE * num_streams / per_second, self._pacing.slowest_token)
 
     def least_audio(self, job: Job) -> float:
-        """A first chunk outlasts the backlog and its own next block, if one more block does it."""
+        """The shortest chunk that is worth a run, in seconds.
+
+        A first chunk should outlast the backlog and its own next block, if one more block does it.
+        """
         # Not `_block`: longer first chunks would keep it from being measured, and so stay for good.
         turn = _OVERRUN / (self._costs.blocks_per_second or math.inf)
         if not job.is_starting or turn >= self._grid.block_seconds:
@@ -69,17 +79,20 @@ class Pacer:
         return max(self._pacing.first_chunk, turn, min(self._backlog, self._grid.block_seconds))
 
     def starts_at(self, job: Job) -> float:
-        """A first chunk waits while it would end before the text and the LM give the next block."""
+        """The earliest time to send a job's first chunk.
+
+        Any sooner, it would end before the text and the LM can give the next block.
+        """
         grid = self._grid
         token_seconds = grid.token_seconds / job.speed
-        interval = max(job.token_interval, job.text_interval)
+        interval = max(job.token_pace.interval, job.text_pace.interval)
         if job.is_complete or interval >= token_seconds:  # then waiting cannot help
             return -math.inf
         num_ready = job.ready_end(grid) * grid.block_tokens - job.num_prompt_tokens
         num_missing = num_ready + grid.block_tokens + grid.lookahead_tokens - job.num_tokens
         next_at = job.last_token_at + num_missing * interval
         # The LM slows down when others join it.
-        late_at = max(next_at, job.last_token_at + num_missing * _OVERRUN * job.token_interval)
+        late_at = max(next_at, job.last_token_at + num_missing * _OVERRUN * job.token_pace.interval)
         lasts = num_ready * token_seconds - job.held_back
         wait = max(self._pacing.batch, 2 * self._block)
         return min(next_at, late_at + wait + self._pacing.margin - lasts)
@@ -91,8 +104,9 @@ class Pacer:
         return self._costs.blocks_within(seconds) - num_due
 
     def due_times(self, jobs: Iterable[Job]) -> dict[Job, float]:
-        """Before a stream runs dry come a batch under way, its own, and a margin."""
-        batch, block = self._pacing.batch, self._block
+        """When each playing job must run: in time for a batch under way, its own, and a margin."""
+        batch = self._pacing.batch
+        block = self._block
         lead = max(batch, 4 * block) + max(batch, block) + self._pacing.margin
         return {
             job: job.listener.deadline - lead
@@ -101,8 +115,10 @@ class Pacer:
         }
 
     def safe_seconds(self, now: float, jobs: Iterable[Job], served: Collection[Job]) -> float:
-        """The longest batch that hurts nobody who is listening, in it or not."""
-        block, limit, others = self._block, math.inf, []
+        """The longest that the next batch may take without making any listener run dry."""
+        block = self._block
+        limit = math.inf
+        others = []
         overrun = _SLOW_OVERRUN if block > self._pacing.batch + self._pacing.margin else _OVERRUN
         for job in jobs:
             slack = job.listener.deadline - now

@@ -1,4 +1,4 @@
-"""Who holds which page of the flow cache."""
+"""The allocator of the flow cache. A page holds what later blocks need of one block."""
 
 from collections import OrderedDict
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(eq=False)
 class SharedPrompt:
-    """The blocks of a voice's prompt that no generated token can change."""
+    """The cached blocks of a voice's prompt, which all requests in that voice share."""
 
     key: str
     pages: list[int]
@@ -15,6 +15,8 @@ class SharedPrompt:
 
 
 class PagePool:
+    """Hands out pages, and keeps voices' prompts cached until their pages are needed."""
+
     def __init__(self, size: int) -> None:
         self.size = size
         # A stack: a CPU commits memory only to the pages that have ever been used.
@@ -23,16 +25,17 @@ class PagePool:
 
     @property
     def num_available(self) -> int:
-        """Free pages, and those of voices that nobody is using."""
+        """How many pages are free, or held by voices that nobody is using."""
         idle = (prompt for prompt in self._prompts.values() if not prompt.num_users)
         return len(self._free) + sum(len(prompt.pages) for prompt in idle)
 
     @property
     def num_shared_in_use(self) -> int:
+        """How many pages hold the prompts of voices that are in use."""
         return sum(len(prompt.pages) for prompt in self._prompts.values() if prompt.num_users)
 
     def take(self, count: int) -> list[int]:
-        """Up to `count` pages. Idle voices give theirs up, least recently used first."""
+        """Allocate up to `count` pages. Idle voices give theirs up, least recently used first."""
         if len(self._free) < count:
             for prompt in list(self._prompts.values()):
                 if not prompt.num_users and len(self._free) < count:
@@ -40,9 +43,11 @@ class PagePool:
         return [self._free.pop() for _ in range(min(count, len(self._free)))]
 
     def give_back(self, pages: list[int]) -> None:
+        """Free pages that `take` gave."""
         self._free += reversed(pages)
 
     def has_prompt(self, key: str) -> bool:
+        """Whether a voice has pages."""
         return key in self._prompts
 
     def share(self, key: str, num_blocks: int) -> SharedPrompt | None:
@@ -55,6 +60,7 @@ class PagePool:
         return self._prompts[key]
 
     def unshare(self, prompt: SharedPrompt) -> None:
+        """Stop using a voice's pages. They stay cached if they have been computed."""
         prompt.num_users -= 1
         self._prompts.move_to_end(prompt.key)
         if not prompt.num_users and not prompt.is_computed:

@@ -19,6 +19,8 @@ from cosyvoice_vllm.scheduler.pages import PagePool
 
 @dataclass(frozen=True)
 class Plan:
+    """The scheduler's answer: the next batch, or when to ask again."""
+
     work: Sequence[Work] = ()
     wake_at: float = math.inf  # without work: when to ask again, if nothing changes before
 
@@ -45,7 +47,7 @@ class _Candidates:
 
 @dataclass(frozen=True)
 class _Room:
-    """Blocks in the next batch."""
+    """How many blocks the next batch may hold."""
 
     safe: int  # more would make a stream run dry
     live: int  # up to which live work that is not urgent may fill it
@@ -53,7 +55,10 @@ class _Room:
 
 
 class Scheduler:
-    """One batch runs at a time. Pages change hands only in `plan`, so never under a batch."""
+    """Decides which segments start, and which of their blocks each flow batch computes.
+
+    One batch runs at a time. Pages change hands only in `plan`, so never under a batch.
+    """
 
     def __init__(
         self,
@@ -64,30 +69,37 @@ class Scheduler:
         clock: Callable[[], float],
         pacing: Pacing | None = None,
     ) -> None:
-        self.grid, self.pool, self.costs = grid, PagePool(num_pages), Costs()
+        self.grid = grid
+        self.pool = PagePool(num_pages)
+        self.costs = Costs()
         self.pacing = pacing or Pacing()
         self._pacer = Pacer(grid, self.costs, self.pacing)
-        self._max_blocks, self.admission, self._clock = max_blocks, admission, clock
+        self._max_blocks = max_blocks
+        self.admission = admission
+        self._clock = clock
         self._waiting: dict[Job, None] = {}
         self._running: dict[Job, None] = {}
         self._idle_since = self._rest_until = -math.inf
 
     @property
     def num_jobs(self) -> int:
+        """How many jobs are waiting or running."""
         return len(self._waiting) + len(self._running)
 
     @property
     def load(self) -> Load:
+        """The present state, as admission needs it."""
         num_pages = self.pool.size - self.pool.num_shared_in_use
         speed = self.costs.blocks_per_second or math.inf
         return Load(self._clock(), self._waiting, self._running, num_pages, speed)
 
     @property
     def is_lm_idle(self) -> bool:
+        """Whether no job needs more tokens."""
         return not self._waiting and all(job.is_complete for job in self._running)
 
     @contextmanager
-    def keeping_place(self, listener: Listener) -> Iterator[None]:
+    def reserve_queue_slot(self, listener: Listener) -> Iterator[None]:
         """Count a live stream as waiting before it has a job, or refuse it."""
         self.admission.check(listener, self.load)
         if listener.is_live:
@@ -98,13 +110,32 @@ class Scheduler:
             self.admission.preparing.discard(listener)
 
     def add(self, job: Job) -> None:
-        """A stream's jobs are added in order, each after the one before has been admitted."""
+        """Queue a job for admission, or raise `OverloadedError`.
+
+        A stream's jobs are added in order, each after the one before has been admitted.
+        """
         self.admission.check(job.listener, self.load)
         self._waiting[job] = None
 
-    def complete(self, job: Job) -> None:
+    def record_tokens(self, job: Job, count: int) -> bool:
+        """Note that a job now has `count` tokens. Return whether they complete its next run."""
+        count_before = job.num_tokens
+        blocks_before = job.ready_end(self.grid)
+        job.num_tokens = count
+        job.last_token_at = self._clock()
+        job.token_pace.record(job.last_token_at, count)
+        has_new_block = job.runs_early and job.ready_end(self.grid) > blocks_before
+        if not (has_new_block and count_before < self._tokens_wanted(job) <= count):
+            return False
+        job.ready_at = job.ready_at or job.last_token_at
+        return True
+
+    def complete(self, job: Job, count: int) -> None:
+        """Note that a job has all its tokens, `count` of them."""
         self.admission.record_pace(self._running)
+        job.num_tokens = count
         job.is_complete = True
+        job.ready_at = job.ready_at or self._clock()
 
     def leave(self, listener: Listener) -> bool:
         """Forget a stream and its jobs. Returns whether that may let others go on."""
@@ -115,11 +146,13 @@ class Scheduler:
         return bool(own or self._waiting)
 
     def remove(self, job: Job) -> None:
+        """Forget a job, and free its pages."""
         self._waiting.pop(job, None)
         self._running.pop(job, None)
         self._release(job)
 
     def admit(self) -> list[Job]:
+        """Start the waiting jobs for which there is room, and return them."""
         if not self._waiting:
             return []
         admitted = self.admission.admit(self.load)
@@ -127,10 +160,9 @@ class Scheduler:
             self._running[job] = self._waiting.pop(job)
         return admitted
 
-    def tokens_wanted(self, job: Job) -> int:
-        """How many tokens the job must have generated for its next run."""
-        needed = self._least_end(job) * self.grid.block_tokens + self.grid.lookahead_tokens
-        return needed - job.num_prompt_tokens
+    def tokens_awaited(self, job: Job) -> int:
+        """How many more tokens a job needs before its listener can get first audio."""
+        return max(0, self._tokens_wanted(job) - job.num_tokens) if job.is_starting else 0
 
     def token_seconds(self) -> float:
         """How long an LM that shares the flow's device may take for a token."""
@@ -144,15 +176,16 @@ class Scheduler:
         return seconds >= pacer.least_audio(job) and pacer.starts_at(job) <= self._clock()
 
     def plan(self) -> Plan:
-        """The next batch, or when to ask again."""
-        now, heads = self._clock(), self._heads()
+        """Choose the next batch, and give it its pages."""
+        now = self._clock()
+        heads = self._heads()
         candidates = self._candidates(now, heads, self._prompt_work(heads))
         if (wake_at := self._next_batch_at(now, candidates)) > now:
             return Plan(wake_at=wake_at)
         return Plan(self._fill(candidates, self._room(now, candidates)))
 
     def record(self, batch: Sequence[Work], seconds: float) -> None:
-        """The batch has run. Its jobs may have been removed meanwhile."""
+        """Note that a batch has run in `seconds`. Its jobs may have been removed meanwhile."""
         self.costs.record(sum(work.num_blocks for work in batch), seconds)
         self.admission.record_pace(self._running)
         self._idle_since = self._clock()
@@ -207,7 +240,8 @@ class Scheduler:
         """Let jobs share their voices' pages, and list the voices that are yet to be computed."""
         missing: dict[str, Work] = {}
         for job in heads:
-            if job.is_streaming and not job.num_pages and (count := self._prompt_blocks(job)):
+            count = self._prompt_blocks(job) if job.is_streaming and not job.num_pages else 0
+            if count:
                 if count <= self.pool.size and not self.pool.has_prompt(job.voice_key):
                     self._evict_stalled(count)
                 job.shared = self.pool.share(job.voice_key, count)
@@ -220,6 +254,11 @@ class Scheduler:
         """How many its voice can share. None are worth holding while it only waits for text."""
         is_needed = not job.is_waiting_for_text or self._has_new_block(job)
         return self.grid.num_final(job.num_prompt_tokens) if is_needed else 0
+
+    def _tokens_wanted(self, job: Job) -> int:
+        """How many tokens the job must have generated for its next run."""
+        needed = self._least_end(job) * self.grid.block_tokens + self.grid.lookahead_tokens
+        return needed - job.num_prompt_tokens
 
     def _least_end(self, job: Job) -> int:
         seconds = job.held_back + self._pacer.least_audio(job)
@@ -263,7 +302,8 @@ class Scheduler:
     def _fill(self, candidates: _Candidates, room: _Room) -> list[Work]:
         """Urgent jobs get what they need at least. Complete ones fill the rest if they fit."""
         batch: list[Work] = []
-        free, prompts = self._max_blocks, candidates.prompts
+        free = self._max_blocks
+        prompts = candidates.prompts
         least = self._least_runs([*candidates.running_dry, *candidates.first], room.safe)
         owed = sum(least.values())
         spare = room.live - owed - sum(work.num_blocks for work in prompts)
@@ -299,7 +339,8 @@ class Scheduler:
             count = self._least_blocks(job)
             if least and count > room:
                 break
-            least[job], room = count, room - count
+            least[job] = count
+            room -= count
         return least
 
     def _least_blocks(self, job: Job) -> int:
@@ -307,7 +348,8 @@ class Scheduler:
 
     def _work(self, job: Job, most: int, free: int) -> Work:
         """A run of about `most` blocks, and never more than `free`."""
-        past, least = job.pages, self._least_blocks(job)
+        past = job.pages
+        least = self._least_blocks(job)
         size = job.num_ready(self.grid)
         if job.is_complete and size <= free:
             # Without pages, a listener's next block is worth computing twice, but no more than one.
@@ -340,4 +382,5 @@ class Scheduler:
         self.pool.give_back(job.own_pages)
         if job.shared is not None:
             self.pool.unshare(job.shared)
-        job.own_pages, job.shared = [], None
+        job.own_pages = []
+        job.shared = None

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosyvoice_vllm.audio import Clip, read_clip
+from cosyvoice_vllm.checkpoint.prompt_format import PromptFormat
 from cosyvoice_vllm.core.errors import (
     ConfigurationError,
     InvalidRequestError,
@@ -20,7 +21,6 @@ from cosyvoice_vllm.core.errors import (
     VoiceNotFoundError,
     VoiceStoreError,
 )
-from cosyvoice_vllm.core.system_prompt import split_prompt
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.voices import names
@@ -76,14 +76,14 @@ class VoiceLibrary:
         voice_dir: Path | None = None,
         use_cuda: bool = False,
         origin: Origin = COSYVOICE2_ORIGIN,
-        has_system_prompt: bool = False,
+        prompt_format: PromptFormat | None = None,
     ) -> None:
         self._limits = VoiceLimits(embedding_size, num_speech_tokens, mel.num_mels)
         tokenizer, speaker = (model_dir / name for name in clip_models)
         self._frontend = Frontend(tokenizer, speaker, mel, self._limits, use_cuda=use_cuda)
         self._store = None if voice_dir is None else VoiceStore(voice_dir)
         self._origin = origin
-        self._has_system_prompt = has_system_prompt
+        self._prompt_format = prompt_format or PromptFormat()
         spk2info = _read_model_voices(model_dir / "spk2info.pt", self._limits, origin)
         self._model_voices = spk2info.voices
         self._default_name = self._choose_default(spk2info.speakers)
@@ -212,7 +212,7 @@ class VoiceLibrary:
     def _prepare(self, data: bytes, transcript: str) -> Voice:
         clip = _read_prompt(data)
         prompt = with_margins(clip)
-        spoken = split_prompt(transcript)[1] if self._has_system_prompt else transcript
+        _, spoken = self._prompt_format.split_transcript(transcript)
         if len(transcript) - len(spoken) > _MAX_SYSTEM_PROMPT:
             raise InvalidRequestError(
                 f"the transcript's system prompt is longer than {_MAX_SYSTEM_PROMPT} characters"

@@ -9,7 +9,6 @@ from cosyvoice_vllm.checkpoint.cosyvoice3 import vocabulary
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.engine.loading import load_tokenizer
-from cosyvoice_vllm.engine.request.prompts import split_ids
 from cosyvoice_vllm.lm.interleaver import Interleaver
 from tests.lm.test_interleaver import drive, shorten
 from tests.paths import GOLDEN3
@@ -28,8 +27,10 @@ def replay(name):
     tokenizer = load_tokenizer(folder)
     delimiter = tokenizer.end_of_prompt_id
     ids = tuple(delimiter if token == DELIMITER else token for token in case["prompt_text"])
-    prompt = replace(split_ids(ids, tokenizer, folder.family), speech=tuple(case["prompt_speech"]))
-    layout = Interleaver(folder.config.lm, prompt, Interleaving.INTERLEAVE, 1, 0, 500)
+    prompt = replace(
+        folder.family.prompt_format.from_ids(ids, tokenizer), speech=tuple(case["prompt_speech"])
+    )
+    layout = Interleaver(folder.config.lm, prompt, Interleaving.INTERLEAVE, 0, 500)
     requests = drive(layout, [event["text"] for event in case["events"] if "text" in event])
     offset = VOCABULARY.text_offset
     names = {VOCABULARY.sos: "sos", VOCABULARY.task: "task", offset + delimiter: f"t{DELIMITER}"}

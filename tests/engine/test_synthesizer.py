@@ -22,7 +22,7 @@ from cosyvoice_vllm import (
     UnavailableError,
 )
 from cosyvoice_vllm.acoustic.model import AcousticModel
-from cosyvoice_vllm.engine.rendering.track import Track
+from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request import utterance
 from cosyvoice_vllm.lm.torch_backend import TorchBackend
 from tests.listening import SENTENCES
@@ -97,9 +97,9 @@ def test_the_next_segment_is_generated_before_the_last_one_has_been_sent(synthes
 
 
 @pytest.mark.parametrize("count", [1, 40], ids=["too few for a chunk", "enough"])
-def test_the_pause_for_a_first_chunk_ends_and_changes_no_token(synthesizer, monkeypatch, count):
+def test_yielding_to_a_first_chunk_ends_and_changes_no_token(synthesizer, monkeypatch, count):
     expected = tokens_of(synthesizer, SEGMENT, seed=2, max_tokens=50)
-    monkeypatch.setattr(Track, "tokens_before_pause", lambda *_: count)
+    monkeypatch.setattr(Renderer, "tokens_before_yielding", lambda *_: count)
     speech = synthesizer.stream(SEGMENT, seed=2, max_tokens=50, output="both").collect()
     assert speech.tokens == expected
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig
 from cosyvoice_vllm.checkpoint.cosyvoice2 import vocabulary
-from cosyvoice_vllm.core.events import FinishReason
+from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Interleaving
-from cosyvoice_vllm.lm.interleaver import Interleaver, LmPrompt
+from cosyvoice_vllm.lm.interleaver import Interleaver
 from tests.paths import GOLDEN
 
 VOCABULARY = vocabulary(6561, 2048)
@@ -23,24 +23,21 @@ def make(prompt=None, mode=Interleaving.INTERLEAVE, mix_ratio=(5, 15), **bounds)
     config = LmConfig(
         VOCABULARY, SamplingConfig(0.8, 25, 10, 1, 6561, 6561), mix_ratio, 8, 8, 1, 1, 1, 1e-6, 1e6
     )
-    return Interleaver(config, prompt or LmPrompt(), mode, seed=1, **bounds)
+    return Interleaver(config, prompt or LmPrompt(), mode, **bounds)
 
 
-def drive(interleaver, pieces, tail=4):
+def drive(interleaver, pieces, tail=4, speech=None):
     """A model that counts up from 2000, and ends `tail` tokens after TASK if it may."""
-    counter, requests = itertools.count(2000), []
-
-    def drain():
-        while request := interleaver.next_request():
+    speech = [] if speech is None else speech
+    requests = []
+    for piece in [*pieces, None]:
+        interleaver.add_text(piece or (), is_last=piece is None)
+        while request := interleaver.next_request(1, speech):
             requests.append(request)
             count = min(max(request.min_tokens, tail), request.max_tokens)
-            interleaver.record([next(counter) for _ in range(count)])
-
-    for piece in pieces:
-        interleaver.add_text(piece)
-        drain()
-    interleaver.end_text()
-    drain()
+            speech += range(2000 + len(speech), 2000 + len(speech) + count)
+            if count < request.max_tokens:
+                break
     return requests
 
 
@@ -160,9 +157,8 @@ def test_which_modes_interleave_slow_text(mode, prompt, is_interleaved):
 
 def test_auto_does_not_interleave_complete_text():
     interleaver = make(mode=Interleaving.AUTO)
-    interleaver.add_text(range(12))
-    interleaver.end_text()
-    assert spell(interleaver.next_request().prompt) == "sos t0-11 task"
+    interleaver.add_text(range(12), is_last=True)
+    assert spell(interleaver.whole_request(1).prompt) == "sos t0-11 task"
 
 
 @settings(derandomize=True, deadline=None, database=None)
@@ -181,16 +177,17 @@ def test_it_always_ends_and_loses_nothing(
     ids = itertools.count(100)
     pieces = [list(itertools.islice(ids, size)) for size in sizes]
     interleaver = make(prompt, mode, max_tokens=max_tokens)
-    requests = drive(interleaver, pieces, tail)
-    assert len(interleaver.generated) <= (max_tokens or MAX_SEGMENT_TOKENS)
-    assert interleaver.reason == FinishReason.LENGTH or tail < 10**6
-    assert interleaver.reason is not None
-    if interleaver.reason == FinishReason.STOP:
+    generated = []
+    requests = drive(interleaver, pieces, tail, generated)
+    assert len(generated) <= (max_tokens or MAX_SEGMENT_TOKENS)
+    has_stopped = interleaver.next_request(1, generated) is not None
+    assert not has_stopped or tail < 10**6
+    if has_stopped:
         fed = requests[-1].prompt
         text = [i - VOCABULARY.text_offset for i in fed if VOCABULARY.fill < i < VOCABULARY.sos]
         speech = [i for i in fed if i < VOCABULARY.eos]
         assert text == [*prompt.transcript, *itertools.chain(*pieces)]
-        assert speech == [*prompt.speech, *interleaver.generated[: len(speech) - num_speech]]
+        assert speech == [*prompt.speech, *generated[: len(speech) - num_speech]]
     if mode == Interleaving.INTERLEAVE and sizes:
         at_once = make(prompt, mode, max_tokens=max_tokens)
         assert drive(at_once, [list(itertools.chain(*pieces))], tail) == requests
@@ -202,3 +199,13 @@ def test_text_positions_point_at_the_segments_own_text(mode):
     interleaver, text = make(prompt, mode), list(range(200, 212))
     ids = drive(interleaver, [[token] for token in text])[-1].prompt
     assert [ids[at] - VOCABULARY.text_offset for at in interleaver.text_positions] == text
+
+
+def test_a_request_from_any_earlier_token_goes_on_as_the_first_one_did():
+    interleaver, speech = make(heads=(3,)), []
+    _, second, closing = drive(interleaver, [range(12)], speech=speech)
+    again = interleaver.next_request(1, speech[:20], limit=4)
+    assert again.prompt == (*second.prompt, *speech[15:20])
+    assert (again.seed, again.first_draw, again.max_tokens) == (second.seed, 5, 4)
+    assert again.history == tuple(speech[10:20])
+    assert again.probe.positions == second.probe.positions != closing.probe.positions

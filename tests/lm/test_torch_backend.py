@@ -42,8 +42,9 @@ def test_a_seed_gives_the_same_tokens_alone_in_a_batch_and_in_two_parts(run, lm_
         requests = lm_request, replace(lm_request, seed=6)
         batched, other = await asyncio.gather(*(collect(backend, request) for request in requests))
         start = await collect(backend, replace(lm_request, max_tokens=11))
+        rest = LmRequest((*lm_request.prompt, *start), 5, 19, 19, tuple(start), first_draw=11)
         assert len(alone) == 30
-        assert alone == batched == start + await collect(backend, lm_request.after(start))
+        assert alone == batched == start + await collect(backend, rest)
         assert other != alone
 
     run(scenario)

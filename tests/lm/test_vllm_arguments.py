@@ -5,8 +5,8 @@ import torch
 
 from cosyvoice_vllm import ConfigurationError
 from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.engine.hardware import chooses_bursts
 from cosyvoice_vllm.lm.vllm_backend.arguments import (
-    chooses_bursts,
     engine_arguments,
     setting_arguments,
     warn_of_hazards,

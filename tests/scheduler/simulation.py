@@ -107,10 +107,10 @@ class Simulation:
         interval = slowdown * (self._token_seconds + self._row_seconds * (len(jobs) - 1))
         for job in jobs:
             stream = self.streams[job]
-            pace = max(interval, job.text_interval)
+            pace = max(interval, job.text_pace.interval)
             stream.num_made += seconds / pace
             job.num_tokens = min(int(stream.num_made), stream.length)
-            job.token_interval = interval
+            job.token_pace.interval = interval
             job.last_token_at = self.now - (stream.num_made - job.num_tokens) * pace
             job.is_complete = stream.num_made >= stream.length
 

@@ -12,7 +12,7 @@ def test_sharing_a_fast_gpu_does_not_put_the_first_chunk_off_by_a_block():
         simulation.open(length=600)
         simulation.run(0.1)
     assert simulation.scheduler.num_jobs > 16
-    assert simulation.scheduler.tokens_wanted(simulation.open().job) == 16
+    assert simulation.scheduler.tokens_awaited(simulation.open().job) == 16
 
 
 @pytest.mark.parametrize("num_pages", [125, 350])
@@ -109,7 +109,7 @@ def test_a_first_chunk_takes_a_second_block_only_if_that_prevents_a_gap(block_se
 def test_a_first_chunk_waits_for_slow_text_rather_than_stutter(per_second, is_held):
     simulation = warmed_up(**H100)
     stream = simulation.open()
-    stream.job.text_interval = interval = 1 / (3 * per_second)
+    stream.job.text_pace.interval = interval = 1 / (3 * per_second)
     simulation.run()
     assert (stream.first_audio > 16 * interval + 0.06) == is_held
     assert stream.num_underruns == 0

@@ -16,7 +16,7 @@ def prompt_runs(simulation):
 def test_the_first_block_runs_with_16_tokens_and_the_last_run_takes_no_pages():
     simulation = Simulation(token_seconds=0.002)
     stream = simulation.open()
-    assert simulation.scheduler.tokens_wanted(stream.job) == 16
+    assert simulation.scheduler.tokens_awaited(stream.job) == 16
     simulation.run()
     first, *_, last = stream.runs
     assert (len(first.past_pages), first.end_block) == (3, 4)

@@ -13,11 +13,12 @@ from cosyvoice_vllm.voices import VoiceStore
 
 
 def diagnose(settings: Settings) -> Iterator[Finding]:
-    """It downloads nothing, and leaves out what a fault keeps it from learning."""
+    """Examine the machine, the settings, the model and the voices, without downloading anything."""
     yield from (machine := examine_machine(settings.device))
     if any(finding.is_fault and finding.subject == "GPU" for finding in machine):
         return
-    subject, name = "Engine", str(settings.model_dir)
+    subject = "Engine"
+    name = str(settings.model_dir)
     try:
         hardware = choose_hardware(settings)
         budget = f"a memory budget of {hardware.memory_bytes / GIB:.1f} GiB"

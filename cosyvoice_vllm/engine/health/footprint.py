@@ -18,7 +18,7 @@ _VOICE_PAGES = 3  # that the streams of one voice share, for a clip of 4 s
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes, with the flow and the vocoder in float32."""
+    """The sizes of a model's parts in bytes, with the flow and the vocoder in float32."""
 
     lm: LmConfig
     weight_bytes: int  # of the flow and the vocoder
@@ -26,7 +26,7 @@ class Footprint:
     clip_bytes: int  # of the ONNX models
 
     def num_streams(self, hardware: Hardware) -> int:
-        """Raises ConfigurationError, with the least memory, if the budget is too small."""
+        """How many live streams the memory allows. Too small a budget is an error."""
         weight_bytes, page_bytes = (
             size * hardware.acoustic_dtype.itemsize // torch.float32.itemsize
             for size in (self.weight_bytes, self.page_bytes)
@@ -55,12 +55,12 @@ _OFFICIAL = {
 
 
 def official_footprint(repository: str) -> Footprint | None:
-    """At the pinned revision. None for any other repository."""
+    """The footprint of an official model at its pinned revision, or None for any other."""
     return _OFFICIAL.get(repository.lower())
 
 
 def measure_footprint(folder: ModelFolder, hardware: Hardware) -> Footprint:
-    """It loads the flow and the vocoder, on the CPU."""
+    """The footprint of a local model. It loads the flow and the vocoder, on the CPU."""
     on_cpu = replace(
         hardware, device=torch.device("cpu"), acoustic_dtype=torch.float32, vocoder_dtype=None
     )

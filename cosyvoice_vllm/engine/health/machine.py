@@ -21,13 +21,15 @@ _ON_CPU = "Or choose the CPU, with --device cpu."
 
 @dataclass(frozen=True)
 class Finding:
+    """One line of `cosyvoice-serve --check`."""
+
     subject: str
     text: str  # what was found, and for a fault what to do
     is_fault: bool = False
 
 
 def check_machine(device: str) -> None:
-    """Raises ConfigurationError if the GPU that this install was made for cannot be used."""
+    """Raise `ConfigurationError` if the GPU that this install was made for cannot be used."""
     findings = examine_machine(device)
     if faults := [finding.text for finding in findings if finding.is_fault]:
         raise ConfigurationError(" ".join([*faults, _ON_CPU]))
@@ -36,7 +38,7 @@ def check_machine(device: str) -> None:
 
 
 def examine_machine(device: str) -> list[Finding]:
-    """Nothing, where the settings or the install ask for the CPU."""
+    """Check the GPU, its driver and Triton's needs, unless the CPU is what was asked for."""
     has_gpu = device != "cpu" and torch.cuda.is_available()
     if has_gpu:
         return [_card(), _compiler(), _header()]

@@ -5,7 +5,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import Priority
 
-CANCELLED, INVALID, REFUSED, TIMEOUT, ERROR = "cancelled", "invalid", "refused", "timeout", "error"
+CANCELLED = "cancelled"
+INVALID = "invalid"
+REFUSED = "refused"
+TIMEOUT = "timeout"
+ERROR = "error"
 _REASONS = (
     *(r for r in FinishReason if r != FinishReason.OTHER),
     CANCELLED,
@@ -18,7 +22,7 @@ _SIZES = (1, 2, 4, 8, 16, 32, 64)
 
 
 class Metrics:
-    """Each engine has its own registry. The gauges are set when they are asked for."""
+    """One engine's counters, gauges and histograms. The gauges are set when they are scraped."""
 
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
@@ -54,7 +58,7 @@ class Metrics:
             self.refused.labels(priority)
 
     def count(self, reason: str, priority: str) -> None:
-        """A request has ended."""
+        """Count a request that has ended."""
         if reason == REFUSED:
             self.refused.labels(priority).inc()
         else:

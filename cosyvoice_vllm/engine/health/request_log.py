@@ -1,4 +1,4 @@
-"""One line for each request. It holds no text, voice name or error message of the caller's."""
+"""The request log: one line for each request, with none of its text and no voice name."""
 
 import logging
 import secrets
@@ -21,6 +21,7 @@ _REASONS = {
 
 
 def new_request_id() -> str:
+    """A random id, by which a caller's reply and the log line can be matched."""
     return secrets.token_hex(8)
 
 
@@ -35,6 +36,7 @@ def reported_error(error: BaseException, request_id: str) -> errors.CosyVoiceErr
 
 
 def reason_of(ending: object) -> str:
+    """The label in the log and the metrics for a request's result or error."""
     if isinstance(ending, Finished):
         return ending.reason
     if not isinstance(ending, BaseException):
@@ -44,12 +46,18 @@ def reason_of(ending: object) -> str:
 
 
 def log_request(request_id: str, listener: Listener, kind: str, priority: str, reason: str) -> None:
+    """Write the line for a request that has ended."""
     first_audio = listener.first_audio
     _log.log(
         logging.ERROR if reason == metrics.ERROR else logging.INFO,
         "request=%s kind=%s priority=%s reason=%s seconds=%.3f first_audio=%s audio_seconds=%.2f "
         "underruns=%d",
-        *(request_id, kind, priority, reason, time.monotonic() - listener.opened_at),
+        request_id,
+        kind,
+        priority,
+        reason,
+        time.monotonic() - listener.opened_at,
         "-" if first_audio is None else f"{first_audio:.3f}",
-        *(listener.seconds, listener.num_underruns),
+        listener.seconds,
+        listener.num_underruns,
     )

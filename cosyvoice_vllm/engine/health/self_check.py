@@ -1,4 +1,4 @@
-"""The test sentence. Wrong versions and overflow show as NaN or silence, and raise nothing."""
+"""The test sentence, which catches faults that give NaN or silence and raise no error."""
 
 import time
 
@@ -21,6 +21,7 @@ _LEAST_SECONDS = 0.6  # nobody says the sentence faster
 
 
 async def check_speech(stages: Stages, loop: LoopThread, priority: Priority) -> None:
+    """Speak a short sentence through every stage, and raise `EngineError` if it is unsound."""
     output = Output.TOKENS if stages.renderer is None else Output.AUDIO
     options = Options(
         output=output,
@@ -33,7 +34,8 @@ async def check_speech(stages: Stages, loop: LoopThread, priority: Priority) -> 
     utterance = Utterance(loop, "check", options, _TEXT)
     finished = await Pipeline(stages, utterance).speak()
     utterance.mailbox.put(finished)
-    if (seconds := finished.num_speech_tokens * stages.config.token_seconds) < _LEAST_SECONDS:
+    seconds = finished.num_speech_tokens * stages.config.token_seconds
+    if seconds < _LEAST_SECONDS:
         raise EngineError(f"The test sentence came out only {seconds:.2f} s long.")
     if output == Output.TOKENS:  # there is no scheduler to measure the LM
         elapsed = time.monotonic() - utterance.listener.opened_at

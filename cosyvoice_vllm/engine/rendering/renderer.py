@@ -1,93 +1,148 @@
-"""Drives the flow and the vocoder for all streams, one scheduled batch after another."""
+"""Drives the flow and the vocoder for all utterances, one scheduled batch after another."""
 
 import asyncio
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
 from cosyvoice_vllm.acoustic.batching import Batcher
-from cosyvoice_vllm.acoustic.stretch import Stretcher
 from cosyvoice_vllm.audio.silence import FRAME_SECONDS, LeadTrimmer, kept_lead
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
-from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.core.voice import Voice
+from cosyvoice_vllm.core.options import Priority
+from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.engine.hardware import Hardware
 from cosyvoice_vllm.engine.health.metrics import Metrics
 from cosyvoice_vllm.engine.health.stalls import FlowWatch
 from cosyvoice_vllm.engine.rendering.batch import AcousticBatch
-from cosyvoice_vllm.engine.rendering.track import Chunk, Track
-from cosyvoice_vllm.scheduler.jobs import Listener, Work
+from cosyvoice_vllm.engine.segment import Chunk, OpenSegment
+from cosyvoice_vllm.lm.backend import MAX_REQUESTS, NOT_URGENT, Urgency
+from cosyvoice_vllm.scheduler.admission import Admission
+from cosyvoice_vllm.scheduler.costs import Costs
+from cosyvoice_vllm.scheduler.jobs import Grid, Job, Listener, Work
 from cosyvoice_vllm.scheduler.scheduler import Scheduler
 
 _NOT_FINITE = "The audio is not finite. Try --vocoder-dtype float32, and then --dtype float32."
 
 
 class Renderer:
-    """Lives on the engine's loop."""
+    """Runs the scheduler's batches through the flow and the vocoder, and hands out the audio.
+
+    It owns the scheduler. All of its methods are for the event loop.
+    """
 
     def __init__(
         self,
         model: Batcher,
-        scheduler: Scheduler,
-        watch: FlowWatch,
-        metrics: Metrics,
+        num_pages: int,
         hardware: Hardware,
+        limits: Limits,
+        lm_costs: Costs,
+        metrics: Metrics,
         trims_silence: bool,
     ) -> None:
-        """`trims_silence` is for requests that do not say."""
-        self._model, self.scheduler, self.watch, self._metrics = model, scheduler, watch, metrics
-        self._hardware, self._trims_silence = hardware, trims_silence
-        self._rate = model.config.sample_rate
+        """`trims_silence` is the default for requests that do not say."""
+        config = model.config
+        grid = Grid(config.flow.block_tokens, config.flow.lookahead_tokens, config.token_seconds)
+        admission = Admission(grid, MAX_REQUESTS, limits, hardware.least_queue, lm_costs)
+        self._scheduler = Scheduler(
+            grid, num_pages, model.spec.max_blocks, admission, time.monotonic, hardware.pacing
+        )
+        self.watch = FlowWatch(self._scheduler.costs, limits.stall_timeout)
+        self._model = model
+        self._hardware = hardware
+        self._metrics = metrics
+        self._trims_silence = trims_silence
+        self._rate = config.sample_rate
+        self._segments: dict[Job, OpenSegment] = {}  # of the jobs that the scheduler has
         self._thread = ThreadPoolExecutor(1, "cosyvoice-acoustic")
         self._changed = asyncio.Event()
 
-    def keeping_place(self, listener: Listener) -> AbstractContextManager[None]:
-        """For the time that a clip takes to read. A full server refuses before that."""
-        return self.scheduler.keeping_place(listener)
+    def reserve_queue_slot(self, listener: Listener) -> AbstractContextManager[None]:
+        """Hold a place in the admission queue while a clip is decoded, or refuse at once."""
+        return self._scheduler.reserve_queue_slot(listener)
 
-    async def add_track(
-        self,
-        listener: Listener,
-        voice: Voice,
-        options: Options,
-        index: int,
-        is_after_pause: bool = False,
-    ) -> Track:
-        """For an utterance's segment number `index`. Waits until the scheduler admits it."""
-        is_eager = not index and options.streaming and listener.is_live
-        track = Track(
-            *(listener, voice.key, len(voice.tokens), options.streaming, options.speed),
-            held_back=self._model.lookahead_seconds(is_eager),
-            scheduler=self.scheduler,
-            replan=self._replan,
-            shares_device=self._hardware.shares_gpu,
-            voice=voice,
-            stretcher=Stretcher(options.speed, not options.streaming),
-            stream=self._model.new_stream(is_eager),
-            trimmer=self._trimmer(options, index, is_after_pause),
-            num_frames=len(voice.mel),
-        )
-        self.scheduler.add(track)
-        self._replan()
-        await track.is_admitted.wait()
-        return track
+    async def admit(self, segment: OpenSegment) -> None:
+        """Take on a new segment, and wait until the scheduler lets it start."""
+        is_eager = not segment.index and segment.job.runs_early
+        segment.job.held_back = self._model.lookahead_seconds(is_eager)
+        segment.job.has_text_since = time.monotonic()
+        segment.vocoder = self._model.new_stream(is_eager)
+        segment.trimmer = self._trimmer(segment)
+        self._scheduler.add(segment.job)
+        self._segments[segment.job] = segment
+        self.replan()
+        await segment.is_admitted.wait()
+
+    def note_tokens(self, segment: OpenSegment) -> None:
+        """Tell the scheduler how many tokens the segment now has."""
+        if self._scheduler.record_tokens(segment.job, len(segment.heard)):
+            self.replan()
+
+    def complete(self, segment: OpenSegment) -> None:
+        """Tell the scheduler that the segment has all its tokens."""
+        self._scheduler.complete(segment.job, len(segment.heard))
+        if not segment.heard:
+            self._end(segment, None)
+        self.replan()
 
     def leave(self, listener: Listener) -> None:
-        """The utterance has ended, however it did. Frees all that its tracks hold."""
-        if self.scheduler.leave(listener):
-            self._replan()
+        """Free all that an utterance holds, however it has ended."""
+        for job in [job for job in self._segments if job.listener is listener]:
+            del self._segments[job]
+        if self._scheduler.leave(listener):
+            self.replan()
+
+    def replan(self) -> None:
+        """Have the scheduler decide again, since something that it goes by has changed."""
+        for job in self._scheduler.admit():
+            self._segments[job].is_admitted.set()
+        self._changed.set()
+
+    def urgency(self, segment: OpenSegment) -> Urgency:
+        """How soon the segment's listener needs the LM's next tokens."""
+        if not segment.listener.is_live:
+            return NOT_URGENT
+        scheduler = self._scheduler
+        return Urgency(True, scheduler.tokens_awaited(segment.job), scheduler.token_seconds())
+
+    def tokens_before_yielding(self, segment: OpenSegment) -> int:
+        """How many tokens the LM should make before `yield_device`, or 0 for not yielding.
+
+        A lone stream's first chunk comes sooner if the flow has the GPU to itself.
+        """
+        is_alone = self._hardware.shares_gpu and self._scheduler.num_jobs == 1
+        return self._scheduler.tokens_awaited(segment.job) if is_alone else 0
+
+    async def yield_device(self, segment: OpenSegment) -> None:
+        """Wait for the first chunk, but not long: new streams can make it need more tokens."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._scheduler.pacing.batch):
+                await segment.has_audio.wait()
+
+    def count_pages(self) -> tuple[int, int]:
+        """The pages of the flow cache, and how many of them are in use."""
+        pool = self._scheduler.pool
+        return pool.size, pool.size - pool.num_available
+
+    def set_gauges(self) -> None:
+        """Bring the metrics of capacity and queue depth up to date."""
+        load = self._scheduler.load
+        num_live = sum(job.listener.is_live for job in load.waiting)
+        self._metrics.capacity.set(self._scheduler.admission.capacity(load))
+        self._metrics.queue_depth.labels(Priority.LIVE).set(num_live)
+        self._metrics.queue_depth.labels(Priority.BATCH).set(len(load.waiting) - num_live)
 
     async def run(self) -> None:
+        """Render batches until cancelled."""
         loop = asyncio.get_running_loop()
         while True:
             self._changed.clear()
-            plan = self.scheduler.plan()
+            plan = self._scheduler.plan()
             if plan.work:
                 await self._run_batch(plan.work)
                 continue
@@ -97,24 +152,23 @@ class Renderer:
             timer.cancel()
 
     def shut_down(self) -> None:
+        """Free the networks and their thread. Call it after `run` has ended."""
         self._model.close()
         self._thread.shutdown(wait=not self.watch.is_stuck)
 
-    def _trimmer(self, options: Options, index: int, is_after_pause: bool) -> LeadTrimmer | None:
-        if is_after_pause:  # which is all the silence that is wanted
+    def _trimmer(self, segment: OpenSegment) -> LeadTrimmer | None:
+        if segment.is_after_pause:  # which is all the silence that is wanted
             return LeadTrimmer(self._rate, FRAME_SECONDS)
+        options = segment.options
         trims = self._trims_silence if options.trim_silence is None else options.trim_silence
-        if trims and not index:
+        if trims and not segment.index:
             return LeadTrimmer(self._rate, kept_lead(Encoding(options.encoding)))
         return None
 
-    def _replan(self) -> None:
-        for job in self.scheduler.admit():
-            cast(Track, job).is_admitted.set()
-        self._changed.set()
-
     async def _run_batch(self, work: Sequence[Work]) -> None:
-        batch, is_lm_idle = AcousticBatch(self._model, work), self.scheduler.is_lm_idle
+        segments = [self._segments[own.job] for own in work]
+        batch = AcousticBatch(self._model, work, segments)
+        is_lm_idle = self._scheduler.is_lm_idle
 
         def render() -> tuple[float, dict[int, Chunk], dict[int, Exception]]:
             return self._hardware.use_cores(is_lm_idle), *batch.render()
@@ -128,48 +182,50 @@ class Renderer:
         self._metrics.batch_seconds.observe(now - started_at)
         if done := [own for index, own in enumerate(work) if index not in errors]:
             # Capacity must not count on cores that were borrowed from the LM.
-            self.scheduler.record(done, (now - started_at) * share)
+            self._scheduler.record(done, (now - started_at) * share)
         for index, error in errors.items():
-            self._fail(batch.tracks[index], f"The flow or the vocoder failed: {error}")
+            self._end(segments[index], EngineError(f"The flow or the vocoder failed: {error}"))
         for index, chunk in chunks.items():
-            self._deliver(batch.tracks[index], chunk, now)
-        self._replan()
+            self._deliver(segments[index], chunk, now)
+        self.replan()
 
-    def _deliver(self, track: Track, chunk: Chunk, now: float) -> None:
-        if not np.isfinite(samples := chunk.samples).all():
-            self._fail(track, _NOT_FINITE)
+    def _deliver(self, segment: OpenSegment, chunk: Chunk, now: float) -> None:
+        job = segment.job
+        if not np.isfinite(chunk.samples).all():
+            self._end(segment, EngineError(_NOT_FINITE))
             return
-        if track.trimmer is not None:
-            track.trimmer.push(samples)
-            if not (chunk.is_last or self._may_begin(track, track.trimmer)):
-                track.ready_at = None
+        if trimmer := segment.trimmer:
+            trimmer.push(chunk.samples)
+            if not (chunk.is_last or self._may_begin(job, trimmer)):
+                job.ready_at = None
                 return
-            chunk = replace(chunk, num_dropped=track.trimmer.num_dropped)
-            samples, track.trimmer = track.trimmer.take(), None
-        if len(samples):
-            self._record_audio(track, now, len(samples) / self._rate)
-            track.chunks.put_nowait(replace(chunk, samples=samples, ready_at=track.ready_at))
+            chunk = replace(chunk, samples=trimmer.take(), num_dropped=trimmer.num_dropped)
+            segment.trimmer = None
+        if len(chunk.samples):
+            self._record_audio(job, now, len(chunk.samples) / self._rate)
+            segment.chunks.put_nowait(replace(chunk, ready_at=job.ready_at))
         if chunk.is_last:
-            track.chunks.put_nowait(None)
+            self._end(segment, None)
 
-    def _may_begin(self, track: Track, trimmer: LeadTrimmer) -> bool:
-        """Whether what trimming has left may leave. If it would run dry, it waits for more."""
-        if trimmer.seconds_in_hand and not (trimmer.seconds_dropped and track.is_starting):
+    def _may_begin(self, job: Job, trimmer: LeadTrimmer) -> bool:
+        """Whether what trimming has left may be sent. If it would run dry, it waits for more."""
+        if trimmer.seconds_in_hand and not (trimmer.seconds_dropped and job.is_starting):
             return True
-        track.held_back = self._model.lookahead_seconds(False) + trimmer.seconds_dropped
-        return self.scheduler.may_begin(track, trimmer.seconds_in_hand)
+        job.held_back = self._model.lookahead_seconds(False) + trimmer.seconds_dropped
+        return self._scheduler.may_begin(job, trimmer.seconds_in_hand)
 
-    def _record_audio(self, track: Track, now: float, seconds: float) -> None:
-        """A gap that began before the text came is the caller's, and no underrun."""
-        listener = track.listener
-        if track.is_starting:
+    def _record_audio(self, job: Job, now: float, seconds: float) -> None:
+        """Count a chunk. A gap that began before the text came is the caller's, and no underrun."""
+        listener = job.listener
+        if job.is_starting:
             self._metrics.first_audio.observe(now - listener.opened_at)
-        elif track.runs_early and track.has_text_since < listener.deadline < now:
+        elif job.runs_early and job.has_text_since < listener.deadline < now:
             listener.num_underruns += 1
             self._metrics.underruns.inc()
         self._metrics.audio.inc(seconds)
         listener.record_audio(now, seconds)
 
-    def _fail(self, track: Track, message: str) -> None:
-        track.chunks.put_nowait(EngineError(message))
-        self.scheduler.remove(track)
+    def _end(self, segment: OpenSegment, error: EngineError | None) -> None:
+        segment.chunks.put_nowait(error)
+        self._scheduler.remove(segment.job)
+        self._segments.pop(segment.job, None)

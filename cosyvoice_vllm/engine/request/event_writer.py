@@ -22,11 +22,9 @@ from cosyvoice_vllm.core.events import (
     Timings,
 )
 from cosyvoice_vllm.core.options import Output
-from cosyvoice_vllm.engine.rendering.track import Chunk
-from cosyvoice_vllm.engine.request.segment import OpenSegment
 from cosyvoice_vllm.engine.request.utterance import Utterance
-from cosyvoice_vllm.engine.words.clock import WordClock
-from cosyvoice_vllm.engine.words.placing import WordPlacer
+from cosyvoice_vllm.engine.segment import Chunk, OpenSegment
+from cosyvoice_vllm.engine.words.clock import WordPlacer
 from cosyvoice_vllm.text import Pause, SegmentEnd
 
 # 384 kB as float32, far below gRPC's default limit on a message.
@@ -39,9 +37,14 @@ class EventWriter:
     """Encodes audio, counts positions, and puts the events in the utterance's mailbox."""
 
     def __init__(self, utterance: Utterance, config: ModelConfig) -> None:
-        options, self._utterance, self._mailbox = utterance.options, utterance, utterance.mailbox
-        self._output, self._volume, self._speed = options.output, options.volume, options.speed
-        self._token_seconds, self._model_rate = config.token_seconds, config.sample_rate
+        options = utterance.options
+        self._utterance = utterance
+        self._mailbox = utterance.mailbox
+        self._output = options.output
+        self._volume = options.volume
+        self._speed = options.speed
+        self._token_seconds = config.token_seconds
+        self._model_rate = config.sample_rate
         self._encoding = Encoding(options.encoding)
         self._rate = options.sample_rate or default_rate(self._encoding, self._model_rate)
         self._encoder = Encoder(self._encoding, self._model_rate, self._rate)
@@ -55,10 +58,11 @@ class EventWriter:
         self._first_token_at: float | None = None
 
     def note_request(self) -> None:
-        """The LM is being asked for tokens."""
+        """Note the time at which the LM is first asked for tokens."""
         self._first_request_at = self._first_request_at or time.monotonic()
 
     def write_tokens(self, tokens: Sequence[int], segment: int) -> None:
+        """Send new speech tokens if they are wanted, and any word times that they settle."""
         self._first_token_at = self._first_token_at or time.monotonic()
         if self._output != Output.AUDIO:
             seconds = len(tokens) * self._token_seconds if self._output == Output.TOKENS else 0
@@ -66,18 +70,14 @@ class EventWriter:
         self._write_words(self._num_samples)
 
     async def write_segment(self, segment: OpenSegment) -> None:
-        """Its audio as it comes, and then its `Segment`."""
+        """Send a segment's audio as it comes, and then its `Segment` event."""
         start = self._position
         self._utterance.progress.record_start(segment.index, start)
-        while chunk := await segment.track.next_chunk():
+        while chunk := await segment.next_chunk():
             await self._write_chunk(chunk, segment)
         self._write_words(self._num_samples, is_last=True)
         self._placer = None
-        await segment.is_complete.wait()
-        self._num_text_tokens += segment.num_text_tokens
-        self._num_speech_tokens += len(segment.tokens)
-        if segment.reason != FinishReason.STOP:
-            self._reason = segment.reason
+        layout = segment.layout
         text = segment.text or SegmentEnd("", 0, 0, "")
         event = Segment(
             index=segment.index,
@@ -87,15 +87,19 @@ class EventWriter:
             text_end=text.end,
             sample_start=start,
             sample_end=self._position,
-            num_text_tokens=segment.num_text_tokens,
-            num_speech_tokens=len(segment.tokens),
-            reason=segment.reason,
-            interleaved=segment.is_interleaved,
+            num_text_tokens=layout.num_text_tokens if layout else 0,
+            num_speech_tokens=len(segment.heard),
+            reason=segment.reason or FinishReason.STOP,
+            interleaved=layout is not None and layout.is_interleaved,
         )
+        self._num_text_tokens += event.num_text_tokens
+        self._num_speech_tokens += event.num_speech_tokens
+        if event.reason != FinishReason.STOP:
+            self._reason = event.reason
         self._mailbox.put(event)
 
     async def write_pause(self, pause: Pause) -> None:
-        """The silence that has just been sent counts towards it."""
+        """Send a pause as silence. The silence that has just been sent counts towards it."""
         if pause.warning:
             self._warnings[pause.warning] = None
         seconds = pause.seconds - self._num_silent(self._latest) / self._model_rate
@@ -105,6 +109,7 @@ class EventWriter:
         self._latest = self._latest[:0]
 
     async def finish(self, seed: int, warnings: tuple[str, ...]) -> Finished:
+        """Flush the encoder, and return the utterance's last event."""
         if self._output != Output.TOKENS:
             if self._encoder.needs_audio and not self._num_samples:
                 await self._write_silence(_LEAST_SECONDS)
@@ -139,15 +144,17 @@ class EventWriter:
             num_silent = self._num_silent(np.concatenate([self._latest, samples]))
             samples = samples[: max(0, len(samples) - num_silent)]
         if segment.clock and self._placer is None:
-            self._placer = self._new_placer(segment.clock, chunk)
+            self._placer = self._new_placer(segment, chunk)
         self._write_words(self._num_samples + len(samples), chunk.is_last)
         kept = _KEPT_SECONDS * self._model_rate
         self._latest = np.concatenate([self._latest, samples[-kept:]])[-kept:]
         await self._write_samples(samples)
 
-    def _new_placer(self, clock: WordClock, first: Chunk) -> WordPlacer:
+    def _new_placer(self, segment: OpenSegment, first: Chunk) -> WordPlacer:
+        assert segment.clock is not None
         return WordPlacer(
-            clock,
+            segment.clock,
+            segment.job,
             origin=self._num_samples - first.num_dropped,
             first_sound=self._num_samples + num_silent_at_start(first.samples, self._model_rate),
             token_samples=self._token_seconds * self._model_rate / self._speed,

@@ -1,57 +1,115 @@
-"""Has the LM make one segment's speech tokens, and passes them on as they come."""
+"""The LM's part of one segment: text goes in, and speech tokens come out."""
 
+import time
 from contextlib import aclosing, nullcontext
-from dataclasses import replace
+from dataclasses import dataclass
 
-from cosyvoice_vllm.core.loops import LoopGuard
+from cosyvoice_vllm.core.events import FinishReason
+from cosyvoice_vllm.core.loops import loop_end
+from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS
+from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.event_writer import EventWriter
-from cosyvoice_vllm.engine.request.segment import OpenSegment
+from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.lm.backend import LmRequest
-from cosyvoice_vllm.lm.silence import SilenceCut
+from cosyvoice_vllm.engine.segment import OpenSegment
+from cosyvoice_vllm.lm.backend import NOT_URGENT, LmRequest
+from cosyvoice_vllm.lm.interleaver import Interleaver
 
 
+@dataclass
 class Generation:
-    def __init__(
-        self, stages: Stages, segment: OpenSegment, events: EventWriter, min_tokens: int | None
-    ) -> None:
-        self._stages, self._segment, self._events = stages, segment, events
-        self._guard = LoopGuard(min_tokens)
-        self._cut = SilenceCut(stages.config.silence)
-        self._made: list[int] = []  # also those that are cut
+    """Feeds a segment's text to the LM as it arrives, and passes the tokens on as they come."""
 
-    @property
-    def has_looped(self) -> bool:
-        return self._guard.has_looped
+    stages: Stages
+    renderer: Renderer | None  # None if no audio is wanted
+    reader: SegmentReader
+    events: EventWriter
+    segment: OpenSegment
+    layout: Interleaver
+    seed: int
 
-    async def run(self, request: LmRequest) -> list[int]:
-        """The request's speech tokens, as far as they do not loop."""
-        self._events.note_request()
-        track, start = self._segment.track, len(self._made)
-        request = track.with_urgency(request)
-        async with nullcontext() if request.is_live else self._stages.spare_lm:
-            if 0 < (count := track.tokens_before_pause()) < request.max_tokens:
-                await self._ask_lm(replace(request, max_tokens=count))
-                if len(made := self._made[start:]) < count or self.has_looped:
-                    return made
-                await track.pause()
-                request = request.after(made)
-            await self._ask_lm(request)
-        return self._made[start:]
+    async def run(self) -> None:
+        """Return when the segment has all of its text and all of its tokens."""
+        segment = self.segment
+        while segment.text is None or segment.reason is None:
+            if segment.text is None:
+                await self._read_text()
+            if request := self._next_request():
+                await self._generate(request)
+            elif segment.text is None:
+                await self._wait_for_text()
+            elif segment.reason is None:
+                segment.reason = FinishReason.LENGTH
 
-    async def _ask_lm(self, request: LmRequest) -> None:
-        with self._stages.lm_watch.request(len(request.prompt), self._made):
-            async with aclosing(self._stages.backend.generate(request)) as pieces:
+    async def _read_text(self) -> None:
+        segment = self.segment
+        reading = await self.reader.take()
+        segment.text = reading.end
+        self.layout.add_text(reading.ids, is_last=reading.end is not None)
+        if segment.clock:
+            sizes = [self.stages.tokenizer.num_bytes(token) for token in reading.ids]
+            segment.clock.add_text(sizes, reading.words)
+        segment.job.record_text(time.monotonic(), self.layout.speech_worth)
+        if self.renderer and segment.job.is_starting and segment.heard:
+            self.renderer.replan()  # its first chunk may have been waiting for this text
+
+    async def _wait_for_text(self) -> None:
+        """Meanwhile, other segments may have this one's place and its pages."""
+        self._set_waiting(True)
+        await self.reader.has_more()
+        self._set_waiting(False)
+
+    def _set_waiting(self, is_waiting: bool) -> None:
+        self.segment.job.set_waiting_for_text(time.monotonic(), is_waiting)
+        if self.renderer:
+            self.renderer.replan()
+
+    def _next_request(self, limit: int = MAX_SEGMENT_TOKENS) -> LmRequest | None:
+        segment = self.segment
+        if segment.reason is not None:
+            return None
+        urgency = self.renderer.urgency(segment) if self.renderer else NOT_URGENT
+        return self.layout.next_request(self.seed, segment.tokens, urgency=urgency, limit=limit)
+
+    async def _generate(self, request: LmRequest) -> None:
+        self.events.note_request()
+        count = self.renderer.tokens_before_yielding(self.segment) if self.renderer else 0
+        if self.renderer and 0 < count < request.max_tokens:
+            await self._ask_lm(self._next_request(limit=count))
+            if self.segment.reason is None:
+                await self.renderer.yield_device(self.segment)
+                await self._ask_lm(self._next_request())
+        else:
+            async with nullcontext() if request.is_live else self.stages.spare_lm:
+                await self._ask_lm(request)
+
+    async def _ask_lm(self, request: LmRequest | None) -> None:
+        assert request is not None
+        segment = self.segment
+        start = len(segment.tokens)
+        with self.stages.lm_watch.request(len(request.prompt), segment.tokens):
+            async with aclosing(self.stages.backend.generate(request)) as pieces:
                 async for piece in pieces:
-                    self._pass_on(self._guard.keep(self._made, piece))
-                    if self.has_looped:
+                    end = loop_end(segment.tokens, piece, segment.options.min_tokens)
+                    if end is not None:
+                        self._add_tokens(piece[: end - len(segment.tokens)], request, start)
+                        segment.reason = FinishReason.LOOP
                         return
+                    self._add_tokens(piece, request, start)
+        if len(segment.tokens) - start < request.max_tokens:
+            segment.reason = FinishReason.STOP
 
-    def _pass_on(self, tokens: list[int]) -> None:
-        self._made += tokens
-        if not (kept := self._cut.keep(tokens)):
+    def _add_tokens(self, tokens: list[int], request: LmRequest, request_start: int) -> None:
+        segment = self.segment
+        segment.tokens += tokens
+        heard = self.stages.config.silence.heard(segment.tokens, len(segment.tokens) - len(tokens))
+        if not heard:
             return
-        if clock := self._segment.clock:
-            clock.add_tokens(self._cut.kept[-len(kept) :])
-        self._segment.add_tokens(kept)
-        self._events.write_tokens(kept, self._segment.index)
+        segment.heard += heard
+        if segment.clock:
+            probe = request.probe  # there is none until the LM has read some of the text itself
+            peaks = [probe.peaks[at - request_start][0] if probe else 0 for at in heard]
+            segment.clock.add_tokens(peaks)
+        if self.renderer:
+            self.renderer.note_tokens(segment)
+        self.events.write_tokens([segment.tokens[at] for at in heard], segment.index)

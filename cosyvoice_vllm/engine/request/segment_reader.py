@@ -7,7 +7,8 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
 from cosyvoice_vllm.engine.request.utterance import Utterance
-from cosyvoice_vllm.text import Pause, SegmentEnd, TextEvent, TextStream, Tokenizer
+from cosyvoice_vllm.text import Pause, SegmentEnd, TextEvent, Tokenizer
+from cosyvoice_vllm.text.prompted_text import PromptedText
 from cosyvoice_vllm.text.words import WordFinder, WrittenWord
 
 # With `flush_after`, a listener who has less audio than this gets the next sentence however short
@@ -18,7 +19,7 @@ _SLOW_SENTENCE_SECONDS = 0.25
 
 @dataclass
 class Reading:
-    """The next part of the open segment."""
+    """The next part of the open segment's text, as tokens."""
 
     ids: list[int] = field(default_factory=list)
     words: list[WrittenWord] = field(default_factory=list)  # if their times are wanted
@@ -26,14 +27,20 @@ class Reading:
 
 
 class SegmentReader:
-    """Lives on the engine's loop, and does its text work on `threads`."""
+    """Reads an utterance's text as segments and pauses.
+
+    Its methods are for the event loop, and it normalises and tokenises on `threads`.
+    """
 
     def __init__(
-        self, utterance: Utterance, stream: TextStream, tokenizer: Tokenizer, threads: Executor
+        self, utterance: Utterance, stream: PromptedText, tokenizer: Tokenizer, threads: Executor
     ) -> None:
-        self.stream, self._threads = stream, threads
-        self._source, self._progress = utterance.input, utterance.progress
-        self._listener, self._flush_after = utterance.listener, utterance.options.flush_after
+        self.stream = stream
+        self._threads = threads
+        self._source = utterance.input
+        self._progress = utterance.progress
+        self._listener = utterance.listener
+        self._flush_after = utterance.options.flush_after
         self._tokens = tokenizer.stream()
         self._words = WordFinder() if utterance.options.word_times else None
         self._ready: deque[Reading | Pause] = deque()
@@ -51,13 +58,15 @@ class SegmentReader:
         return await self._has_arrived() and isinstance(self._ready[0], Pause)
 
     def take_pause(self) -> Pause | None:
-        if not isinstance(pause := self._ready[0], Pause):
+        """Take the next item if it is a pause. `has_more` must have been true."""
+        pause = self._ready[0]
+        if not isinstance(pause, Pause):
             return None
         self._ready.popleft()
         return pause
 
     async def take(self) -> Reading:
-        """All of the open segment that has arrived, and its end if that has too."""
+        """Take all of the open segment that has arrived, and its end if that has too."""
         whole = Reading()
         while whole.end is None and await self._has_arrived():
             part = self._ready.popleft()

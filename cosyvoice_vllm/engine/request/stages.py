@@ -1,4 +1,4 @@
-"""What all requests share."""
+"""The loaded stages, which all requests share."""
 
 import asyncio
 from collections.abc import Mapping
@@ -11,9 +11,8 @@ from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.options import Options, Output
 from cosyvoice_vllm.engine.health.stalls import LmWatch
-from cosyvoice_vllm.engine.rendering.no_audio import NoRenderer
+from cosyvoice_vllm.engine.loading import new_text_stream
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
-from cosyvoice_vllm.engine.request.prompted_text import new_text_stream
 from cosyvoice_vllm.engine.request.prompts import Prompts
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.utterance import Utterance
@@ -21,11 +20,14 @@ from cosyvoice_vllm.engine.text_threads import TextThreads
 from cosyvoice_vllm.engine.words.heads import HeadFinder
 from cosyvoice_vllm.lm.backend import Backend
 from cosyvoice_vllm.lm.versions import Versions
-from cosyvoice_vllm.text import TextStream, Tokenizer
+from cosyvoice_vllm.text import Tokenizer
+from cosyvoice_vllm.text.prompted_text import PromptedText
 
 
 @dataclass(frozen=True)
 class Stages:
+    """Everything that a request needs of the engine, from the tokenizer to the renderer."""
+
     folder: ModelFolder
     tokenizer: Tokenizer
     pronunciations: Mapping[str, str]
@@ -40,11 +42,13 @@ class Stages:
 
     @property
     def config(self) -> ModelConfig:
+        """The model's sizes and special tokens."""
         return self.folder.config
 
-    def renderer_for(self, options: Options) -> Renderer | NoRenderer:
+    def renderer_for(self, options: Options) -> Renderer | None:
+        """The renderer, or None for a request that wants only tokens."""
         if options.output == Output.TOKENS:
-            return NoRenderer()
+            return None
         if self.renderer is None:
             raise ConfigurationError(
                 "With --tokens-only there is no audio: ask for the output tokens, or a rollout."
@@ -52,7 +56,9 @@ class Stages:
         return self.renderer
 
     async def segment_reader(self, utterance: Utterance) -> SegmentReader:
-        options, lane = utterance.options, partial(self.text_threads.lane, utterance.priority)
+        """Open the reader of an utterance's text."""
+        options = utterance.options
+        lane = partial(self.text_threads.lane, utterance.priority)
         if self.pronunciations or options.pronunciations:  # too slow to compile for the loop
             loop = asyncio.get_running_loop()
             stream = await loop.run_in_executor(lane(), self.text_stream, options)
@@ -60,7 +66,8 @@ class Stages:
             stream = self.text_stream(options)
         return SegmentReader(utterance, stream, self.tokenizer, lane())
 
-    def text_stream(self, options: Options) -> TextStream:
+    def text_stream(self, options: Options) -> PromptedText:
+        """A text normaliser with a request's options, and the server's pronunciations."""
         return new_text_stream(
             self.folder.family,
             language=options.language,

@@ -1,17 +1,24 @@
 """The caller's handle on one utterance."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.events import Event, Finished
+from cosyvoice_vllm.core.events import (
+    AudioChunk,
+    Cancelled,
+    Event,
+    Finished,
+    PartialSegment,
+    Segment,
+)
 from cosyvoice_vllm.core.options import Options, Priority
 from cosyvoice_vllm.engine.calls import Call
 from cosyvoice_vllm.engine.loop import LoopThread
-from cosyvoice_vllm.engine.request.mailbox import Mailbox
-from cosyvoice_vllm.engine.request.progress import Progress
-from cosyvoice_vllm.engine.request.text_input import TextInput
+from cosyvoice_vllm.engine.request.queues import Mailbox, TextInput
+from cosyvoice_vllm.text import SegmentEnd, TextEvent, Words
 
 # With this much speech unread, the next segment does not start.
 MAX_UNREAD_SECONDS = 10.0
@@ -19,6 +26,61 @@ MAX_UNREAD_SECONDS = 10.0
 
 class Interrupted(Exception):
     """What the reader gets after `Utterance.interrupt`."""
+
+
+class Progress:
+    """How far the caller has read, in samples and in text, for the reply to a barge-in.
+
+    The text stage adds segments and the reader removes them, each on its own thread.
+    """
+
+    def __init__(self) -> None:
+        self._texts: dict[int, SegmentEnd] = {}  # of the segments that are not read to their end
+        self._num_characters = self._num_written = 0
+        self._draft = SegmentEnd("", 0, 0, "")
+        self._starts: dict[int, int] = {}  # the first sample of each that has begun
+        self._num_samples = self._num_read = 0
+
+    def record_text(self, num_characters: int, events: Iterable[TextEvent]) -> None:
+        """Note the text events that the next `num_characters` of the input gave."""
+        self._num_characters += num_characters
+        for event in events:
+            if isinstance(event, SegmentEnd):
+                self._texts[self._num_written] = event
+                self._num_written += 1
+                self._draft = SegmentEnd("", event.end, event.end, "")
+            elif isinstance(event, Words):
+                text = self._draft.text + event.text
+                self._draft = replace(self._draft, text=text, end=self._num_characters)
+                self._texts[self._num_written] = self._draft
+
+    def record_start(self, index: int, sample: int) -> None:
+        """Note the sample at which a segment begins."""
+        self._starts[index] = sample
+
+    def record_read(self, event: Event) -> None:
+        """Note that the caller has taken an event."""
+        if isinstance(event, AudioChunk):
+            self._num_samples = event.sample_end
+        elif isinstance(event, Segment):
+            self._texts.pop(event.index, None)
+            self._starts.pop(event.index, None)
+            self._num_read = event.index + 1
+
+    def as_cancelled(self) -> Cancelled:
+        """The event that tells a caller who cancels now what has been sent."""
+        text = self._texts.get(self._num_read)
+        start = self._starts.get(self._num_read, self._num_samples)
+        if text is None or self._num_samples <= start:
+            return Cancelled(num_samples=self._num_samples)
+        partial = PartialSegment(
+            index=self._num_read,
+            text=text.text,
+            text_start=text.start,
+            text_end=text.end,
+            sample_start=start,
+        )
+        return Cancelled(num_samples=self._num_samples, partial=partial)
 
 
 class Utterance(Call):
@@ -35,9 +97,9 @@ class Utterance(Call):
         text: str | None = None,
         may_be_silent: bool = False,
     ) -> None:
-        """Without `text`, the caller appends it and ends it."""
         super().__init__(loop, kind, Priority(options.priority), f"{options.priority} requests")
-        self.options, self.may_be_silent = options, may_be_silent
+        self.options = options
+        self.may_be_silent = may_be_silent
         self.progress = Progress()
         self.input = TextInput()
         self.has_room = asyncio.Event()
@@ -48,7 +110,8 @@ class Utterance(Call):
 
     @property
     def error(self) -> BaseException | None:
-        return ending if isinstance(ending := self.mailbox.ending, BaseException) else None
+        ending = self.mailbox.ending
+        return ending if isinstance(ending, BaseException) else None
 
     @property
     def is_over(self) -> bool:
@@ -63,6 +126,7 @@ class Utterance(Call):
             super().cancel(error)
 
     def append(self, text: str) -> None:
+        """Add text to an utterance that was opened without any."""
         self._loop.post(self.input.append, _checked(text))
 
     def flush(self) -> None:
@@ -70,6 +134,7 @@ class Utterance(Call):
         self._loop.post(self.input.flush)
 
     def end(self) -> None:
+        """Say that no more text will come."""
         self._loop.post(self.input.end)
 
     async def feed(self, pieces: AsyncIterable[str]) -> None:

@@ -26,34 +26,44 @@ _T = TypeVar("_T")
 
 
 class Training:
-    """Thread-safe. Cancelling a future stops its work. The calls that change the model block."""
+    """The engine's calls for training: rollouts, scores, adapters and new weights.
+
+    It is thread-safe. Cancelling a future stops its work. The calls that change the model block.
+    """
 
     def __init__(
         self, stages: Stages, settings: Settings, supervisor: Supervisor, loop: LoopThread
     ) -> None:
-        self._stages, self._settings = stages, settings
-        self._supervisor, self._loop = supervisor, loop
+        self._stages = stages
+        self._settings = settings
+        self._supervisor = supervisor
+        self._loop = loop
 
     def rollout(self, options: Options, text: str, n: int) -> Future[Rollout]:
+        """Start drawing `n` samples of speech tokens for a text."""
         sampling = partial(Sampling, self._stages, options, text)
         return self._call("rollout", lambda request_id: sampling(request_id).rollout(n))
 
     def score(
         self, options: Options, text: str, sequences: Sequence[Sequence[int]]
     ) -> Future[Rollout]:
+        """Start computing the log-probabilities of given speech tokens for a text."""
         sampling = partial(Sampling, self._stages, options, text)
         return self._call("score", lambda request_id: sampling(request_id).score(sequences))
 
     def distributions(
         self, options: Options, text: str, tokens: Sequence[int]
     ) -> Future[list[list[float]]]:
+        """Start computing the LM's whole distribution at each step of a given sequence."""
         sampling = partial(Sampling, self._stages, options, text)
         return self._call("score", lambda request_id: sampling(request_id).distributions(tokens))
 
     def adapters(self) -> list[str]:
+        """The names of the loaded adapters."""
         return self._stages.versions.adapter_names
 
     def load_adapter(self, name: str, path: str | os.PathLike[str]) -> None:
+        """Load a PEFT LoRA folder under a name."""
         if not (isinstance(name, str) and re.fullmatch(r"[\w./-]{1,128}", name)):
             raise InvalidRequestError(
                 "An adapter's name has 1 to 128 letters, digits, dots, dashes, slashes or "
@@ -66,9 +76,11 @@ class Training:
         _log.info("Loaded the adapter %s from %s", name, path)
 
     def unload_adapter(self, name: str) -> None:
+        """Withdraw an adapter from new requests."""
         self._call("admin", lambda _: self._stages.versions.unload_adapter(name)).result()
 
     def load_weights(self, path: str | os.PathLike[str], wait_seconds: float) -> int:
+        """Replace the LM's weights once open requests have ended, and return the new version."""
         if self._settings.quantization:
             raise ConfigurationError("Quantised weights cannot be replaced: restart the server.")
         if not 0 <= wait_seconds <= 3600:

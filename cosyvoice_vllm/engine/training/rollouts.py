@@ -2,21 +2,22 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from numbers import Integral
 
+from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import Interleaving, Options
 from cosyvoice_vllm.core.rollout import MAX_SAMPLES, Rollout, Sample
 from cosyvoice_vllm.core.seeds import derive_seed
-from cosyvoice_vllm.core.tokens import checked_segment
-from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, encode_text, resolve_mode
+from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, check_length, resolve_mode
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.lm.backend import LmRequest, Trace, speech_only
-from cosyvoice_vllm.lm.interleaver import Interleaver, LmPrompt
+from cosyvoice_vllm.engine.segment import checked_tokens
+from cosyvoice_vllm.lm.backend import LmRequest, Policy, Trace, speech_only
+from cosyvoice_vllm.lm.interleaver import Interleaver
 from cosyvoice_vllm.text import SegmentEnd
 
 _UNSPACED = ("zh", "yue", "ja")
@@ -24,7 +25,7 @@ _MAX_CHARACTERS = 16 * MAX_PROMPT_TEXT_TOKENS  # a longer text is refused before
 
 
 class Sampling:
-    """One call. However long the text is, the LM reads it as one segment."""
+    """One call for rollouts or scores. The LM reads its text as one segment, however long."""
 
     def __init__(self, stages: Stages, options: Options, text: str, request_id: str) -> None:
         if not isinstance(text, str):
@@ -33,55 +34,57 @@ class Sampling:
             raise InvalidRequestError(f"The text is longer than {_MAX_CHARACTERS:,} characters.")
         if options.interleaving == Interleaving.INTERLEAVE:
             raise InvalidRequestError("Rollouts and scores read the text whole, not interleaved.")
-        self._stages, self._options, self._text = stages, options, text
-        self._vocabulary, self._request_id = stages.config.lm.vocabulary, request_id
+        self._stages = stages
+        self._options = options
+        self._text = text
+        self._vocabulary = stages.config.lm.vocabulary
+        self._request_id = request_id
         self._seed = secrets.randbits(32) if options.seed is None else options.seed
 
     async def rollout(self, n: int) -> Rollout:
+        """Draw `n` samples of speech tokens, with their log-probabilities."""
         if not isinstance(n, Integral) or not 1 <= n <= MAX_SAMPLES:
             raise InvalidRequestError(f"n must be from 1 to {MAX_SAMPLES}, not {n!r}.")
-        return await self._run(await self._requests(n))
+        return await self._run([()] * n)
 
     async def score(self, sequences: Sequence[Sequence[int]]) -> Rollout:
-        return await self._run(await self._forcing(sequences))
+        """Give the log-probabilities of the caller's own sequences of speech tokens."""
+        return await self._run(self._with_end_tokens(sequences))
 
     async def distributions(self, tokens: Sequence[int]) -> list[list[float]]:
         """The log-probabilities of all outputs, before each token and after the last."""
-        (request,) = await self._forcing([tokens])
-        async with self._stages.versions.hold(self._options) as policy:
-            return (await self._stages.backend.trace(policy.apply(request), with_rows=True)).rows
+        (forced,) = self._with_end_tokens([tokens])
+        async with self._layout() as (layout, _):
+            request = layout.whole_request(self._seed, forced)
+            return (await self._stages.backend.trace(request, with_rows=True)).rows
 
-    async def _forcing(self, sequences: Sequence[Sequence[int]]) -> list[LmRequest]:
+    def _with_end_tokens(self, sequences: Sequence[Sequence[int]]) -> list[tuple[int, ...]]:
         if not 1 <= len(sequences) <= MAX_SAMPLES:
             raise InvalidRequestError(
                 f"From 1 to {MAX_SAMPLES} sequences can be scored at once, not {len(sequences)}."
             )
-        num_speech, eos = self._vocabulary.num_speech, self._vocabulary.eos
-        outputs = [(*checked_segment(tokens, num_speech, least=0), eos) for tokens in sequences]
-        (request,) = await self._requests(1)
-        return [replace(request, forced=forced, max_tokens=len(forced)) for forced in outputs]
+        num_speech = self._vocabulary.num_speech
+        eos = self._vocabulary.eos
+        return [(*checked_tokens(tokens, num_speech, least=0), eos) for tokens in sequences]
 
-    async def _requests(self, count: int) -> list[LmRequest]:
-        stages, options = self._stages, self._options
+    @asynccontextmanager
+    async def _layout(self) -> AsyncIterator[tuple[Interleaver, Policy]]:
+        """Lay out the prompt and the text, and hold the weights meanwhile."""
+        stages = self._stages
+        options = self._options
         voice = await stages.prompts.voice(options)
         prompt = await stages.prompts.lm_prompt(resolve_mode(options, voice), voice, options)
         reading = stages.text_threads.submit_behind(partial(self._read_text, prompt))
         ids, prompt = await asyncio.wrap_future(reading)
-        limits = options.min_tokens, options.max_tokens
-        requests = []
-        for index in range(count):
-            seed = derive_seed(self._seed, index)
-            interleaver = Interleaver(
-                stages.config.lm, prompt, Interleaving.SENTENCE, seed, *limits
+        async with stages.versions.hold(options) as policy:
+            mode = Interleaving.SENTENCE
+            layout = Interleaver(
+                stages.config.lm, prompt, mode, options.min_tokens, options.max_tokens, policy
             )
-            interleaver.add_text(ids)
-            interleaver.end_text()
-            request = interleaver.next_request()
-            assert request is not None
-            requests.append(request)
-        return requests
+            layout.add_text(ids, is_last=True)
+            yield layout, policy
 
-    def _read_text(self, prompt: LmPrompt) -> tuple[tuple[int, ...], LmPrompt]:
+    def _read_text(self, prompt: LmPrompt) -> tuple[list[int], LmPrompt]:
         """The text's ids, and the prompt as the text leaves it."""
         stream = self._stages.text_stream(self._options)
         text = "".join(
@@ -89,18 +92,21 @@ class Sampling:
             for event in (*stream.push(self._text), *stream.flush())
             if isinstance(event, SegmentEnd)
         )
-        if not (ids := encode_text(text.rstrip(), "text", self._stages.tokenizer)):
+        ids = self._stages.tokenizer.encode(text.rstrip())
+        check_length(ids, "text")
+        if not ids:
             raise NothingToSpeakError
         return ids, self._stages.prompts.with_opening(prompt, stream)
 
-    async def _run(self, requests: Sequence[LmRequest]) -> Rollout:
-        trace = self._trace
+    async def _run(self, outputs: Sequence[tuple[int, ...]]) -> Rollout:
+        """Run a request for each of `outputs`. An empty one is drawn, and any other is forced."""
         try:
-            async with (
-                self._stages.versions.hold(self._options) as policy,
-                asyncio.TaskGroup() as group,
-            ):
-                tasks = [group.create_task(trace(policy.apply(request))) for request in requests]
+            async with self._layout() as (layout, policy), asyncio.TaskGroup() as group:
+                requests = [
+                    layout.whole_request(derive_seed(self._seed, index), forced)
+                    for index, forced in enumerate(outputs)
+                ]
+                tasks = [group.create_task(self._trace(request)) for request in requests]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from errors.exceptions[0].__cause__
         ids = requests[0].prompt

@@ -1,12 +1,16 @@
-"""Gives one segment's words their times, as its text and its speech tokens come."""
+"""Gives one segment's words their times, and their places in the audio that is sent."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from cosyvoice_vllm.core.events import Word, WordTimes
 from cosyvoice_vllm.engine.words.timelines import AttentionPath, estimate_times
-from cosyvoice_vllm.lm.backend import LmRequest, Probe
+from cosyvoice_vllm.scheduler.jobs import Job
 from cosyvoice_vllm.text.words import WrittenWord
+
+_AHEAD_TOKENS = 3  # beyond the audio, so that a word on a chunk's edge is not late
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Head:
 
 
 class TimedWord(NamedTuple):
+    """A word with its start and end."""
+
     word: WrittenWord
     start: float  # in speech tokens of the segment
     end: float
@@ -25,47 +31,97 @@ class TimedWord(NamedTuple):
 
 
 class WordClock:
+    """Times a segment's words, as its text and its speech tokens come."""
+
     def __init__(self, head: Head | None) -> None:
         """Without a head, all times are estimates."""
-        self._head, self._path = head, AttentionPath(head.lag if head else 0)
-        self._peaks: list[list[int]] = []  # one for each token of the LM's
+        self._head = head
+        self._path = AttentionPath(head.lag if head else 0)
         self._waiting: list[WrittenWord] = []
         self._latest: tuple[float, float] | None = None  # the last word's end, as a place and time
         self._num_tokens = 0
-        self.is_complete = False
 
     def add_text(self, sizes: Sequence[int], words: Sequence[WrittenWord]) -> None:
-        """`sizes` are the bytes of the new text tokens."""
+        """Add text tokens, by their sizes in bytes, and the words that they complete."""
         self._path.add_text(sizes)
         self._waiting += words
 
-    def with_probe(self, request: LmRequest, text_positions: Sequence[int]) -> LmRequest:
-        if self._head is None or not text_positions:
-            return request
-        probe = Probe((self._head.index,), tuple(text_positions), self._peaks)
-        return replace(request, probe=probe)
-
-    def add_tokens(self, indices: Sequence[int]) -> None:
-        """These of the LM's tokens are the next to be heard."""
-        self._num_tokens += len(indices)
+    def add_tokens(self, peaks: Sequence[int]) -> None:
+        """Add the next speech tokens, each as the text token that the head attended to most."""
+        self._num_tokens += len(peaks)
         if self._head is not None:
-            self._path.add_peaks(self._peaks[index][0] for index in indices)
+            self._path.add_peaks(peaks)
 
-    def take(self, until: float) -> list[TimedWord]:
-        """The next words that begin before the time `until`, as far as their ends are known."""
+    def take(self, until: float, is_complete: bool) -> list[TimedWord]:
+        """Take the next words that begin before the time `until`, as far as their ends are known.
+
+        `is_complete` says that the segment has all its speech tokens.
+        """
         if not self._waiting or (self._latest and self._latest[1] >= until):
             return []
         places = [place for word in self._waiting for place in (word.spoken_start, word.spoken_end)]
-        if is_estimate := self._head is None or not self._path.is_trustworthy:
-            length = places[-1] if self.is_complete else None
+        is_estimate = self._head is None or not self._path.is_trustworthy
+        if is_estimate:
+            length = places[-1] if is_complete else None
             times = estimate_times(places, self._latest, length, self._num_tokens)
         else:
-            times = self._path.times(places, self.is_complete)
+            times = self._path.times(places, is_complete)
         timed = []
         for word, start, end in zip(self._waiting, times[::2], times[1::2], strict=False):
-            if (start := max(start, self._latest[1] if self._latest else 0)) >= until:
+            start = max(start, self._latest[1] if self._latest else 0)
+            if start >= until:
                 break
             timed.append(TimedWord(word, start, max(start, end), is_estimate))
             self._latest = word.spoken_end, timed[-1].end
         del self._waiting[: len(timed)]
         return timed
+
+
+class WordPlacer:
+    """Converts a segment's word times to sample positions, once its first audio is at hand.
+
+    Its arguments are in samples at the model's rate, and its results at the reply's.
+    """
+
+    def __init__(
+        self,
+        clock: WordClock,
+        job: Job,
+        origin: int,
+        first_sound: int,
+        token_samples: float,
+        to_reply_rate: Callable[[float], int],
+    ) -> None:
+        """`origin` is the sample of its first token, which trimming may have dropped."""
+        self._clock = clock
+        self._to_reply_rate = to_reply_rate
+        self._job = job
+        self._origin = origin
+        self._token_samples = token_samples
+        self._position = to_reply_rate(first_sound)
+
+    def take(self, end: int, is_last: bool) -> WordTimes | None:
+        """Take the new words that begin in the audio up to the sample `end`."""
+        until = (end - self._origin) / self._token_samples + _AHEAD_TOKENS
+        timed = self._clock.take(math.inf if is_last else until, self._job.is_complete)
+        words = []
+        for index, (word, first, last, is_estimate) in enumerate(timed):
+            start = max(self._sample(first), self._position)
+            self._position = max(self._sample(last), start + 1)
+            if is_last:  # each of the others keeps a sample at least
+                num_after = len(timed) - 1 - index
+                self._position = min(self._position, self._to_reply_rate(end) - num_after)
+            words.append(
+                Word(
+                    text=word.text,
+                    text_start=word.start,
+                    text_end=word.end,
+                    sample_start=max(0, min(start, self._position - 1)),
+                    sample_end=max(0, self._position),
+                    is_estimate=is_estimate,
+                )
+            )
+        return WordTimes(words=tuple(words)) if words else None
+
+    def _sample(self, time: float) -> int:
+        return self._to_reply_rate(self._origin + time * self._token_samples)

@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import accumulate
 
 import numpy as np
@@ -23,9 +23,10 @@ from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.engine.health.stalls import LmWatch
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.prompts import Prompts, resolve_mode
+from cosyvoice_vllm.engine.segment import OpenSegment
 from cosyvoice_vllm.engine.words.clock import Head
 from cosyvoice_vllm.engine.words.timelines import AttentionPath
-from cosyvoice_vllm.lm.backend import Backend, Probe
+from cosyvoice_vllm.lm.backend import Backend
 from cosyvoice_vllm.lm.interleaver import Interleaver
 from cosyvoice_vllm.scheduler.jobs import Listener
 from cosyvoice_vllm.text import Tokenizer
@@ -42,14 +43,16 @@ _PHRASES = (
 )
 _OPTIONS = Options(streaming=False, trim_silence=False)
 _MAX_TOKENS = 250
-_LEAST_AGREEMENT, _LEAST_COVERAGE = 0.75, 0.6
+_LEAST_AGREEMENT = 0.75
+_LEAST_COVERAGE = 0.6
 _LEAST_ONSETS = 3
-_MOST_LAG, _MOST_SPREAD = 0.3, 0.1  # seconds
+_MOST_LAG = 0.3
+_MOST_SPREAD = 0.1  # seconds
 
 
 @dataclass
 class HeadFinder:
-    """Lives on the engine's loop. It searches once for each version of the weights."""
+    """Finds the attention head for word times, once for each version of the weights."""
 
     config: ModelConfig
     tokenizer: Tokenizer
@@ -61,7 +64,7 @@ class HeadFinder:
     _searching: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def head(self, weights_version: int) -> Head | None:
-        """None if no head can be trusted. The weights must stay meanwhile."""
+        """The head, or None if none can be trusted. The caller must hold the weights meanwhile."""
         async with self._searching:
             if self.renderer is not None and weights_version not in self._found:
                 self._found = {weights_version: await self._search(self.renderer)}
@@ -73,10 +76,12 @@ class HeadFinder:
                 "Word times are estimates on vLLM's own worker. --lm-worker bursts aligns them"
             )
             return None
-        voice, ids = await self.prompts.voice(_OPTIONS), self.tokenizer.encode("".join(_PHRASES))
+        voice = await self.prompts.voice(_OPTIONS)
+        ids = self.tokenizer.encode("".join(_PHRASES))
         tokens, peaks = await self._generate(voice, ids)
         sizes = [self.tokenizer.num_bytes(token) for token in ids]
-        head, token_seconds = None, self.config.token_seconds
+        head = None
+        token_seconds = self.config.token_seconds
         if looks := await asyncio.to_thread(_phrase_times, peaks[: len(tokens)], sizes):
             onsets = sound_onsets(await _render(renderer, voice, tokens), self.config.sample_rate)
             head = choose_head(looks, onsets / token_seconds, token_seconds)
@@ -93,37 +98,37 @@ class HeadFinder:
         """The passage's speech tokens, and the peaks of every head."""
         config = self.config.lm
         prompt = await self.prompts.lm_prompt(resolve_mode(_OPTIONS, voice), voice, _OPTIONS)
-        layout = Interleaver(config, prompt, Interleaving.SENTENCE, 0, None, _MAX_TOKENS)
-        layout.add_text(ids)
-        layout.end_text()
-        request = layout.next_request()
-        assert request is not None
         heads = tuple(range(config.num_layers * config.num_heads))
-        probe = Probe(heads, tuple(layout.text_positions))
+        layout = Interleaver(config, prompt, Interleaving.SENTENCE, None, _MAX_TOKENS, heads=heads)
+        layout.add_text(ids, is_last=True)
+        request = layout.whole_request(seed=0)
         tokens: list[int] = []
         with self.lm_watch.request(len(request.prompt), tokens):
-            async with aclosing(self.backend.generate(replace(request, probe=probe))) as pieces:
+            async with aclosing(self.backend.generate(request)) as pieces:
                 async for piece in pieces:
                     tokens += piece
-        return tokens, probe.peaks
+        assert request.probe is not None
+        return tokens, request.probe.peaks
 
 
 async def _render(renderer: Renderer, voice: Voice, tokens: Sequence[int]) -> Samples:
-    listener, parts = Listener(False, time.monotonic()), []
+    segment = OpenSegment(Listener(False, time.monotonic()), voice, _OPTIONS)
+    segment.set_tokens(tokens)
+    parts = []
     try:
-        track = await renderer.add_track(listener, voice, _OPTIONS, 0)
-        track.feed(tokens)
-        track.complete()
-        while chunk := await track.next_chunk():
+        await renderer.admit(segment)
+        renderer.complete(segment)
+        while chunk := await segment.next_chunk():
             parts.append(chunk.samples)
     finally:
-        renderer.leave(listener)
+        renderer.leave(segment.listener)
     return np.concatenate(parts)
 
 
 def _phrase_times(peaks: Sequence[Sequence[int]], sizes: Sequence[int]) -> dict[int, list[float]]:
     """When each head that goes through the text in order reaches the phrases after the first."""
-    places, looks = list(accumulate(map(len, _PHRASES[:-1]))), {}
+    places = list(accumulate(map(len, _PHRASES[:-1])))
+    looks = {}
     for index, own in enumerate(zip(*peaks, strict=True)):
         path = AttentionPath()
         path.add_text(sizes)
@@ -136,7 +141,7 @@ def _phrase_times(peaks: Sequence[Sequence[int]], sizes: Sequence[int]) -> dict[
 def choose_head(
     looks: dict[int, list[float]], onsets: NDArray[np.float64], token_seconds: float
 ) -> Head | None:
-    """The one closest to the sound, if it is close at all. Times are in speech tokens."""
+    """The head whose looks best match the sound, if any is close. Times are in speech tokens."""
     if len(onsets) < _LEAST_ONSETS:
         return None
     fitting = []

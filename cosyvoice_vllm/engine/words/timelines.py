@@ -16,9 +16,10 @@ _SILENT_TOKENS = 5  # before a segment's first sound, and after its last
 
 
 class AttentionPath:
-    """A head that follows the text looks ever further on. Peaks that do not fit are left out.
+    """The way of one attention head through the text, as speech is generated.
 
-    What is left is the longest subsequence of its peaks that never goes back.
+    A head that follows the text looks ever further on. So the path is the longest subsequence of
+    its attention peaks that never goes back, and other peaks are left out.
     """
 
     def __init__(self, lag: float = 0.0) -> None:
@@ -43,14 +44,16 @@ class AttentionPath:
 
     @property
     def is_trustworthy(self) -> bool:
+        """Whether enough of the peaks lie on the path to time words by it."""
         return len(self._peaks) < _JUDGED_FROM or self.agreement >= _LEAST_AGREEMENT
 
     def add_text(self, sizes: Iterable[int]) -> None:
-        """The bytes of each new text token."""
+        """Add text tokens, by their sizes in bytes."""
         for size in sizes:
             self._places.append(self._places[-1] + size)
 
     def add_peaks(self, peaks: Iterable[int]) -> None:
+        """Add speech tokens, each as the text token that the head attended to most."""
         for peak in peaks:
             length = bisect_right(self._lowest, peak)
             self._before.append(self._last[length - 1] if length else -1)
@@ -60,10 +63,11 @@ class AttentionPath:
         self._arrivals = None
 
     def times(self, places: Sequence[float], is_complete: bool) -> list[float]:
-        """Of as many of the rising places as the speech so far tells."""
+        """The times of the ascending `places`, as far as the speech so far tells them."""
         visited, times = self._first_visits()
         if is_complete:
-            visited, times = [*visited, self._places[-1]], [*times, len(self._peaks)]
+            visited = [*visited, self._places[-1]]
+            times = [*times, len(self._peaks)]
         elif len(self._lowest) < _SETTLING_TOKENS:
             return []
         else:
@@ -73,7 +77,8 @@ class AttentionPath:
     def _first_visits(self) -> tuple[list[int], list[int]]:
         """The places on the path, and when it reaches each."""
         if self._arrivals is None:
-            first, time = {}, self._last[-1] if self._last else -1
+            first = {}
+            time = self._last[-1] if self._last else -1
             while time >= 0:
                 first[self._places[self._peaks[time]]] = time
                 time = self._before[time]
@@ -87,7 +92,7 @@ def estimate_times(
     end: float | None,
     num_tokens: int,
 ) -> list[float]:
-    """By the share of the letters, after the last place and time that are `known`.
+    """Estimate times by the share of the letters, after the place and time that are `known`.
 
     `end` is the text's length, once all its speech is made. Until then a usual pace stands in.
     """

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT, MAX_REQUESTS
 
@@ -24,7 +23,7 @@ _BURSTS = {
     "block_size": 32,
 }
 # The engine arguments that do not concern how the model is run, and so hold for our worker too.
-_ANY_WORKER = {
+FOR_ANY_WORKER = {
     *("max_model_len", "max_num_seqs", "max_num_batched_tokens", "scheduling_policy"),
     *("enable_prefix_caching", "kv_cache_memory_bytes", "gpu_memory_utilization"),
     *("logprobs_mode", "max_logprobs", "disable_log_stats", "seed"),
@@ -59,29 +58,6 @@ def engine_arguments(
 
 def has_bursts(arguments: Mapping[str, Any]) -> bool:
     return arguments.get("worker_cls") == _BURSTS["worker_cls"]
-
-
-def chooses_bursts(settings: Settings, device: torch.device) -> bool:
-    """Whether the LM runs on our worker. It has not been timed on a GPU, so there it is opt-in."""
-    cause = _needs_vllms_worker(settings)
-    if settings.lm_worker != "auto":
-        if settings.lm_worker == "bursts" and cause:
-            raise ConfigurationError(f"The LM worker bursts cannot run with {cause}.")
-        return settings.lm_worker == "bursts"
-    if cause and device.type == "cpu":
-        _log.info("The LM runs on vLLM's own worker, which is slower, because of %s", cause)
-    return device.type == "cpu" and not cause
-
-
-def _needs_vllms_worker(settings: Settings) -> str | None:
-    """Which setting our own worker cannot serve, if any."""
-    if settings.quantization:
-        return "quantised weights"
-    if settings.max_adapters:
-        return "adapters"
-    if others := settings.engine_args.keys() - _ANY_WORKER:
-        return f"the engine argument {min(others)}"
-    return None
 
 
 def setting_arguments(settings: Settings, with_bursts: bool) -> dict[str, Any]:

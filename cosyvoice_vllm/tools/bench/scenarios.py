@@ -78,9 +78,10 @@ class Scenarios:
             await asyncio.sleep(delay)
             while True:
                 trials.append(trial := await self._callers.run(self._standard()))
-                if trial.playback_ends_at >= start + delay + seconds:
+                ends_at = trial.runs_dry_at or trial.sent_at
+                if ends_at >= start + delay + seconds:
                     return
-                await asyncio.sleep(trial.playback_ends_at - time.perf_counter())
+                await asyncio.sleep(ends_at - time.perf_counter())
 
         await asyncio.gather(*(listen(_REQUEST_SECONDS * index / count) for index in range(count)))
         return summarise("listeners", count, trials, start, start + seconds)

@@ -1,7 +1,6 @@
 """One request, timed at the client."""
 
 import asyncio
-import math
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -16,6 +15,7 @@ from cosyvoice_vllm.audio.silence import FRAME_SECONDS, frame_levels
 from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.core.errors import EngineError, OverloadedError
 from cosyvoice_vllm.core.events import AudioChunk, Finished
+from cosyvoice_vllm.core.playback import Playback
 from cosyvoice_vllm.tools.seeded.words import FIRST_WORD, WORDS
 
 TEXT_TOKENS, SPEECH_TOKENS = 25, 200
@@ -54,13 +54,12 @@ async def _paced(words: Sequence[str], per_second: float) -> AsyncIterator[str]:
         yield word
 
 
-@dataclass
-class Trial:
-    """The listener starts playing at the first byte, and has no buffer but what has arrived."""
+@dataclass(eq=False)
+class Trial(Playback):
+    """What one request's listener got, and when."""
 
     sent_at: float
     arrivals: list[tuple[float, float]] = field(default_factory=list)  # when, and seconds of audio
-    playback_ends_at: float = -math.inf
     num_underruns: int = 0
     audible_after: float | None = None  # seconds until the listener hears a sound
     finished: Finished | None = None
@@ -80,11 +79,10 @@ class Trial:
 
     def record_audio(self, now: float, seconds: float, sound_at: float | None = None) -> None:
         """`sound_at` is how far into this audio its first sound lies, if it has one."""
-        self.num_underruns += bool(self.arrivals) and now > self.playback_ends_at
-        plays_at = max(now, self.playback_ends_at)
+        self.num_underruns += self.runs_dry_at is not None and now > self.runs_dry_at
+        plays_at = self.play(now, seconds)
         if self.audible_after is None and sound_at is not None:
             self.audible_after = plays_at + sound_at - self.sent_at
-        self.playback_ends_at = plays_at + seconds
         self.arrivals.append((now, seconds))
 
 
@@ -98,7 +96,7 @@ async def run_trial(send: Callable[[], AsyncSpeechStream]) -> Trial:
         trial.refused_after = time.perf_counter() - trial.sent_at
     except EngineError as error:
         trial.failure = str(error)
-    trial.playback_ends_at = time.perf_counter() + _RETRY_SECONDS
+    trial.runs_dry_at = time.perf_counter() + _RETRY_SECONDS
     await asyncio.sleep(_RETRY_SECONDS)
     return trial
 

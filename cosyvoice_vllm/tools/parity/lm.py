@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.core.options import Interleaving
-from cosyvoice_vllm.engine.request.prompts import split_ids
 from cosyvoice_vllm.lm.backend import LmRequest
-from cosyvoice_vllm.lm.interleaver import Interleaver, LmPrompt
+from cosyvoice_vllm.lm.interleaver import Interleaver
 from cosyvoice_vllm.lm.sampling import probabilities, recent_tokens
-from cosyvoice_vllm.lm.silence import SilenceCut
 from cosyvoice_vllm.tools.parity.gates import EXACT, LOGITS, PROBABILITIES, Comparison, compare
 from cosyvoice_vllm.tools.parity.golden import Golden
 from cosyvoice_vllm.tools.parity.subject import Subject
@@ -46,13 +45,12 @@ def _our_request(subject: Subject, case: Golden) -> LmRequest | None:
         return None
     prompt = LmPrompt()  # where there is no prompt text, the text holds any system prompt
     if ids := tuple(case["prompt_text_ids"].tolist()):
-        prompt = split_ids(ids, subject.tokenizer, subject.folder.family)
+        prompt = subject.folder.family.prompt_format.from_ids(ids, subject.tokenizer)
     prompt = replace(prompt, speech=tuple(case[speech].tolist()))
     mode = Interleaving.INTERLEAVE if is_example else Interleaving.SENTENCE
-    interleaver = Interleaver(subject.folder.config.lm, prompt, mode, seed=0)
-    interleaver.add_text(case["text_ids"].tolist())
-    interleaver.end_text()
-    return interleaver.next_request()
+    interleaver = Interleaver(subject.folder.config.lm, prompt, mode)
+    interleaver.add_text(case["text_ids"].tolist(), is_last=True)
+    return interleaver.next_request(seed=0)
 
 
 def _check_steps(subject: Subject, case: Golden, layout: list[int]) -> Iterator[Comparison]:
@@ -112,5 +110,5 @@ def check_silence(subject: Subject, path: Path) -> Iterator[Comparison]:
             yield compare(f"{path.name} {field}", np.array(ours), golden[field], EXACT)
     for index, case in enumerate(golden.get("cases", ())):
         if "sampled" in case and "kept" in case:
-            kept = SilenceCut(config).keep(case["sampled"])
+            kept = [case["sampled"][at] for at in config.heard(case["sampled"])]
             yield compare(f"{path.name} case {index}", kept, case["kept"], EXACT)

@@ -15,7 +15,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from cosyvoice_vllm.checkpoint.cache import cached_folder
 from cosyvoice_vllm.checkpoint.config import QWEN_FOLDER
 from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3, FAMILIES, Family
-from cosyvoice_vllm.core.system_prompt import SYSTEM_PROMPT
+from cosyvoice_vllm.checkpoint.prompt_format import SYSTEM_PROMPT
 from cosyvoice_vllm.tools.seeded import cosyvoice3, weights
 from cosyvoice_vllm.tools.seeded.words import FIRST_WORD, WORDS
 from cosyvoice_vllm.voices.spk2info import MODELS_KEY
@@ -76,7 +76,9 @@ def _write(family: Family, folder: Path) -> None:
 
 def _write_tokenizer(folder: Path, family: Family, num_text: int) -> None:
     words = [*(_SPACE + word for word in WORDS), FIRST_WORD]
-    if family.has_system_prompt:  # which then has as many tokens as in the official vocabulary
+    if (
+        family.prompt_format.system_prompt
+    ):  # which then has as many tokens as in the official vocabulary
         first, *others = SYSTEM_PROMPT.removesuffix(".").split()
         words += [first, *(_SPACE + word for word in others)]
     merges = {
@@ -88,7 +90,9 @@ def _write_tokenizer(folder: Path, family: Family, num_text: int) -> None:
         token: index for index, token in enumerate([*sorted(ByteLevel.alphabet()), *merges])
     }
     # CosyVoice3's goldens hold the delimiter's id, so its special tokens get their official ones.
-    first_special = num_text - _NUM_SPARE_IDS if family.has_system_prompt else len(vocabulary)
+    first_special = (
+        num_text - _NUM_SPARE_IDS if family.prompt_format.system_prompt else len(vocabulary)
+    )
     special = {
         first_special + index: {"content": f"<|{name}|>", "special": True}
         for index, name in enumerate(("endoftext", "im_start", "im_end"))

@@ -44,8 +44,8 @@ def test_a_late_chunk_is_an_underrun_unless_its_text_was_late(rig):
             utterance.flush()
             assert has_begun.wait(60)
             if not is_text_late:
-                (track,) = rig.engine._stages.renderer.scheduler.load.running
-                utterance.listener.runs_dry_at = track.has_text_since + 1e-6
+                (job,) = rig.engine._stages.renderer._scheduler.load.running
+                utterance.listener.runs_dry_at = job.has_text_since + 1e-6
         wait_until(lambda count=count: utterance.listener.seconds > 0.2 * count - 0.01)
         assert rig.metric("cosyvoice_underruns_total") - before == (not is_text_late)
     utterance.cancel()

@@ -77,7 +77,7 @@ def test_a_caller_who_stops_writing_holds_up_nobody_and_times_out(rig):
         over.wait()
 
     with rig.client.stream(pieces(), interleaving="sentence") as stalled:
-        scheduler = rig.engine._stages.renderer.scheduler
+        scheduler = rig.engine._stages.renderer._scheduler
         wait_until(lambda: any(job.is_waiting_for_text for job in list(scheduler.load.running)))
         assert rig.client.synthesize(SHORT).seconds > 0
         rig.skip(0)

@@ -50,7 +50,7 @@ def test_one_requests_failure_spares_the_others_in_its_batch(rig, monkeypatch, s
         first = rig.engine.decode(options, [[7] * 5])
         assert has_begun.wait(60)
         before, bad, after = (rig.engine.decode(options, [[7] * n]) for n in (20, 13, 20))
-        wait_until(lambda: len(rig.engine._stages.renderer.scheduler.load.running) == 4)
+        wait_until(lambda: len(rig.engine._stages.renderer._scheduler.load.running) == 4)
     with pytest.raises(EngineError, match=f"poison.*{bad.id}"):
         list(bad)
     assert Speech.from_events(first).seconds > 0

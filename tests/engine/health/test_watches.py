@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from cosyvoice_vllm.core.loops import LoopGuard
+from cosyvoice_vllm.core.loops import loop_end
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.engine.health.idleness import IdleWatch
 from cosyvoice_vllm.engine.health.stalls import FlowWatch, LmWatch
+from cosyvoice_vllm.engine.health.watchdog import IdleWatch
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.scheduler.costs import Costs
 
@@ -69,13 +69,10 @@ def test_a_listener_is_not_idle_while_what_was_read_still_plays():
 
 
 def kept(tokens, size, min_tokens=None):
-    guard, passed = LoopGuard(min_tokens), []
     for start in range(0, len(tokens), size):
-        passed += guard.keep(passed, tokens[start : start + size])
-        if guard.has_looped:
-            break
-    assert passed == tokens[: len(passed)]
-    return len(passed)
+        if end := loop_end(tokens[:start], tokens[start : start + size], min_tokens):
+            return end
+    return len(tokens)
 
 
 @pytest.mark.parametrize("size", [1, 5, 7, 15, 1000])

@@ -40,14 +40,15 @@ def test_the_layout_of_each_mode(tokenizer, case, options, num_flow_tokens):
     config, options = read_config(external("reference/model_files")).lm, Options(**options)
     mode = resolve_mode(options, VOICE)
     interleaver = Interleaver(
-        config, lm_prompt(mode, VOICE, options, tokenizer, FAMILIES[0]), Interleaving.AUTO, 0
+        config,
+        lm_prompt(mode, VOICE, options, tokenizer, FAMILIES[0].prompt_format),
+        Interleaving.AUTO,
     )
     (segment,) = split_text(str(LM[f"{case}.text"]))
-    interleaver.add_text(tokenizer.encode(segment.text))
-    interleaver.end_text()
+    interleaver.add_text(tokenizer.encode(segment.text), is_last=True)
     offsets = np.array([config.vocabulary.sos, config.vocabulary.text_offset, 0])
     expected = offsets[LM[f"{case}.input_table"]] + LM[f"{case}.input_id"]
-    assert interleaver.next_request().prompt == tuple(expected)
+    assert interleaver.whole_request(0).prompt == tuple(expected)
     assert len(flow_voice(mode, VOICE).tokens) == num_flow_tokens
 
 

@@ -4,7 +4,6 @@ import pytest
 from cosyvoice_vllm.engine.words.clock import Head, WordClock
 from cosyvoice_vllm.engine.words.heads import choose_head
 from cosyvoice_vllm.engine.words.timelines import AttentionPath
-from cosyvoice_vllm.lm.backend import LmRequest
 from cosyvoice_vllm.text.words import WrittenWord
 
 
@@ -28,25 +27,23 @@ def test_one_look_ahead_settles_nothing():
 def clock_after(peaks, head):
     clock = WordClock(head)
     clock.add_text([4] * 5, [WrittenWord("abc", at, at + 3, at, at + 4) for at in range(0, 20, 4)])
-    if probe := clock.with_probe(LmRequest((), 0, 0, 1), range(5)).probe:
-        probe.peaks.extend([peak] for peak in peaks)
-    clock.add_tokens(range(len(peaks)))
+    clock.add_tokens(peaks)
     return clock
 
 
 def test_words_leave_when_they_are_due_and_their_end_is_known():
     clock = clock_after(np.repeat(range(5), 8), Head(0, lag=1))
-    assert [timed[1:] for timed in clock.take(10)] == [(1, 9, False), (9, 17, False)]
-    assert len(clock.take(100)) == 2
-    clock.is_complete = True
-    assert [timed[1:3] for timed in clock.take(100)] == [(33, 41)]
+    assert [timed[1:] for timed in clock.take(10, False)] == [(1, 9, False), (9, 17, False)]
+    assert len(clock.take(100, False)) == 2
+    assert [timed[1:3] for timed in clock.take(100, True)] == [(33, 41)]
 
 
 @pytest.mark.parametrize("head", [None, Head(0, lag=0)])
 def test_without_a_head_or_when_it_strays_times_are_marked_as_estimates(head):
     clock = clock_after([4, 3, 2, 1, 0] * 8, head)
-    clock.is_complete = True
-    assert [timed[1:] for timed in clock.take(100)] == [(t, t + 6, True) for t in range(5, 35, 6)]
+    assert [timed[1:] for timed in clock.take(100, True)] == [
+        (t, t + 6, True) for t in range(5, 35, 6)
+    ]
 
 
 ONSETS = np.array([30.0, 62, 95, 130])

@@ -12,7 +12,7 @@ from websockets.sync.client import connect
 
 import cosyvoice_vllm as cv
 from cosyvoice_vllm.client import Client
-from cosyvoice_vllm.engine.request.text_input import MAX_PENDING_CHARACTERS
+from cosyvoice_vllm.engine.request.queues import MAX_PENDING_CHARACTERS
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 from cosyvoice_vllm.server.grpc.service import MAX_DECODE_TOKENS
 from cosyvoice_vllm.voices import VoiceStore, store

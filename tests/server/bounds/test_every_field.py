@@ -18,7 +18,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.engine.request.text_input import MAX_PENDING_CHARACTERS
+from cosyvoice_vllm.engine.request.queues import MAX_PENDING_CHARACTERS
 from cosyvoice_vllm.proto import legacy_pb2, tts_pb2
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
 from tests.server.access.keys import ADMIN_KEY

@@ -1,29 +1,25 @@
-"""A text that may begin with CosyVoice3's system prompt, as upstream's examples write it."""
+"""A text that may begin with a system prompt, as upstream's CosyVoice3 examples write it."""
 
 from typing import Any
 
-from cosyvoice_vllm.checkpoint.families import Family
-from cosyvoice_vllm.core.system_prompt import DELIMITER, SYSTEM_PROMPT
-from cosyvoice_vllm.text import TextEvent, TextStream
+from cosyvoice_vllm.checkpoint.prompt_format import DELIMITER
+from cosyvoice_vllm.text.events import TextEvent
+from cosyvoice_vllm.text.stream import TextStream
 
 _MAX_OPENING = 512  # characters, delimiter included
 
 
-def new_text_stream(family: Family, **options: Any) -> TextStream:
-    """For a model of that family. The options are `TextStream`'s."""
-    kind = PromptedText if family.has_system_prompt else TextStream
-    return kind(extended=family.has_extended_text, **options)
-
-
 class PromptedText(TextStream):
-    """Holds the text's beginning back for as long as it may be such an opening.
+    """A text stream that holds its beginning back for as long as that may be such an opening.
 
     An opening becomes white space of the same length, so positions in the text stay true.
     """
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, system_prompt: str, **options: Any) -> None:
+        """`system_prompt` is the model's, if it has one. The options are `TextStream`'s."""
         super().__init__(**options)
-        self._held: str | None = ""
+        self._system_prompt = system_prompt
+        self._held: str | None = "" if system_prompt else None
         self.opening = ""  # without its delimiter; it is known before the first event
 
     def push(self, text: str) -> list[TextEvent]:
@@ -32,12 +28,12 @@ class PromptedText(TextStream):
         self._held += text
         opening, delimiter, _ = self._held[:_MAX_OPENING].partition(DELIMITER)
         words = opening.lstrip()
-        if delimiter and words.startswith(SYSTEM_PROMPT):
+        if delimiter and words.startswith(self._system_prompt):
             self.opening = words
             length = len(opening) + len(delimiter)
             self._held = "\n".rjust(length) + self._held[length:]
-        elif len(self._held) < _MAX_OPENING and SYSTEM_PROMPT.startswith(
-            words[: len(SYSTEM_PROMPT)]
+        elif len(self._held) < _MAX_OPENING and self._system_prompt.startswith(
+            words[: len(self._system_prompt)]
         ):
             return []
         return self._release()
