@@ -37,6 +37,10 @@ class Card:
             if properties.major >= 9:
                 self.overlap = {"OVERLAP": True, "launch_pdl": True}
 
+    def has_tensor_cores(self, x: torch.Tensor) -> bool:
+        """Whether Triton multiplies `x` on tensor cores. Without them, large tiles spill."""
+        return x.itemsize == 2 and not self.is_turing
+
     def options(self, tile: Tile, stage_bytes: int, other_bytes: int = 0) -> dict[str, Any]:
         """A tile's launch options, with as many pipeline stages as the shared memory holds."""
         stages = max(1, min(tile.stages, (self._shared_bytes - other_bytes) // stage_bytes))

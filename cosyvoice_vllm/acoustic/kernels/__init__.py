@@ -142,7 +142,7 @@ class TritonOps(Ops):
     def grouped_mish(self, x: Tensor, layer: Linear, tails: Tensor, blocks: Blocks) -> Tensor:
         _, branches, tail, width = tails.shape
         length = len(x) // branches // len(blocks)
-        tile = tiles.FLOAT32 if x.itemsize == 4 else tiles.GROUPED
+        tile = tiles.GROUPED if self._card.has_tensor_cores(x) else tiles.SMALLEST
         columns = _padded(layer.num_inputs)
         out = torch.empty_like(x)
         grid = len(blocks) * cdiv(length, tile.rows), width // layer.num_inputs, branches
@@ -168,7 +168,8 @@ class TritonOps(Ops):
         self, qkv: Tensor, pages: Tensor, blocks: Blocks, relative: RelativePositions | None = None
     ) -> Tensor:
         _, branches, heads, _, length, size = pages.shape
-        tile = tiles.FLOAT32 if qkv.itemsize == 4 else choose_tile(tiles.ATTENTION, len(blocks))
+        has_tensor_cores = self._card.has_tensor_cores(qkv)
+        tile = choose_tile(tiles.ATTENTION, len(blocks)) if has_tensor_cores else tiles.SMALL
         table = None
         shift = None
         centre = 0
@@ -176,7 +177,7 @@ class TritonOps(Ops):
             table = relative.table
             shift = relative.shift
             centre = relative.table.shape[1] // 2
-            tile = Tile(32, 32 if qkv.itemsize == 4 else 64, 1, 4, 1)
+            tile = tiles.RELATIVE_ATTENTION if has_tensor_cores else tiles.SMALLEST
         out = qkv.new_empty(len(qkv), heads * size)
         attention_kernel[len(blocks) * cdiv(length, tile.rows), heads, branches](
             qkv,
@@ -205,7 +206,7 @@ class TritonOps(Ops):
         """Launch `conv_kernel`. `fused` are its arguments for what is to follow the product."""
         num_rows, num_inputs = x.shape
         num_outputs = layer.num_outputs
-        tile = tiles.FLOAT32 if x.itemsize == 4 else tile
+        tile = tile if self._card.has_tensor_cores(x) else tiles.SMALL
         columns = min(tile.columns, _padded(num_outputs))
         depth = min(tile.depth, _padded(num_inputs))
         out = x.new_empty(num_rows, num_outputs) if out is None else out

@@ -2,8 +2,9 @@
 
 from cosyvoice_vllm.gpu.kernels import Tile
 
-# Tensor cores do not multiply in float32, where only the result matters.
-FLOAT32 = Tile(32, 32, 32, 4, 1)
+# Without tensor cores, as in float32 or on a T4, a larger tile would not fit in the registers.
+SMALL = Tile(32, 32, 32, 4, 1)
+SMALLEST = Tile(16, 32, 32, 4, 1)  # for relative attention and the grouped convolution
 
 # For half precision, by the number of blocks in the batch. A small batch needs small tiles to
 # spread over the whole GPU. Each was the fastest of 10 to 22 candidates on an H100.
@@ -23,6 +24,7 @@ NORM_LINEAR = {
     64: Tile(64, 64, 8, 4, 2),
 }
 ATTENTION = {1: Tile(64, 64, 1, 4, 2), 10: Tile(64, 128, 1, 4, 2), 64: Tile(64, 64, 1, 4, 2)}
+RELATIVE_ATTENTION = Tile(32, 64, 1, 4, 1)
 # The vocoder's, by thousands of output values.
 CONV = {
     100: Tile(32, 32, 256, 4, 4),

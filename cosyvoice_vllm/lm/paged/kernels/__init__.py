@@ -22,8 +22,8 @@ from cosyvoice_vllm.lm.paged.kernels.layers import (
 from cosyvoice_vllm.lm.paged.ops import Batch, Ops
 
 _LEAST_DOT_SIZE = 16
-# Tensor cores do not multiply in float32, where only the result matters.
-_FLOAT32_TILE = Tile(16, 32, 32, 4, 1)
+# Without tensor cores, as in float32 or on a T4, a larger tile would not fit in the registers.
+_SMALL_TILE = Tile(16, 32, 32, 4, 1)
 # For half precision, by the number of inputs.
 PROJECTION_TILES = {
     32: Tile(16, 16, 128, 4, 4),
@@ -70,7 +70,7 @@ class TritonOps(Ops):
         out = torch.empty_like(queries)
         heads, size = cache.shape[3:]
         group = queries.shape[1] // (heads * size)
-        tile = _tile(_ATTEND_TILES, queries)
+        tile = self._tile(_ATTEND_TILES, queries)
         attend_kernel[len(queries), heads](
             queries,
             cache,
@@ -129,7 +129,7 @@ class TritonOps(Ops):
         *others: Any,
         **constants: int,
     ) -> None:
-        tile = _tile(table, x)
+        tile = self._tile(table, x)
         kernel[cdiv(len(x), tile.rows), cdiv(len(weight), tile.columns)](
             x,
             weight,
@@ -144,9 +144,8 @@ class TritonOps(Ops):
             **self._card.options(tile, (tile.rows + tile.columns) * tile.depth * x.itemsize),
         )
 
-
-def _tile(table: dict[int, Tile], x: Tensor) -> Tile:
-    return _FLOAT32_TILE if x.itemsize == 4 else choose_tile(table, len(x))
+    def _tile(self, table: dict[int, Tile], x: Tensor) -> Tile:
+        return choose_tile(table, len(x)) if self._card.has_tensor_cores(x) else _SMALL_TILE
 
 
 def _paging(cache: Tensor, batch: Batch) -> dict[str, int]:
