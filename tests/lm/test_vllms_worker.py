@@ -1,10 +1,17 @@
-"""vLLM's own worker, which is the default on a GPU, from text to audio."""
+"""vLLM's own worker, from text to audio.
+
+The CPU build has vLLM's older model runner, and so `HostSampler`. Only on a GPU do these tests
+reach Model Runner V2 and `DeviceSampler`, which tests/gpu/test_lm.py drives on a pretend device.
+"""
 
 import pytest
+import torch
 
 from cosyvoice_vllm import Synthesizer
 from tests.paths import DEMO
 from tests.speech_checks import SENTENCE, assert_make_the_same_speech
+
+pytestmark = [pytest.mark.gpu] if torch.cuda.is_available() else []
 
 
 @pytest.fixture(scope="module")

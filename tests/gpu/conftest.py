@@ -1,0 +1,25 @@
+import pytest
+import torch
+
+from cosyvoice_vllm.acoustic import flow, model
+from cosyvoice_vllm.acoustic.hift import source
+from cosyvoice_vllm.checkpoint.folder import open_folder
+from cosyvoice_vllm.engine import loading
+from tests.tiny import tiny_cosyvoice3
+
+
+@pytest.fixture(autouse=True)
+def few_and_small_graphs(monkeypatch):
+    """The pretend device takes each operation through Python, so it is given few of them."""
+    if torch.cuda.is_available():
+        pytest.skip("the tests marked gpu run this code on the real device")
+    monkeypatch.setattr(model, "_BLOCK_COUNTS", (3,))
+    monkeypatch.setattr(model, "_FRAME_COUNTS", (128, 256))
+    monkeypatch.setattr(flow, "_NUM_STEPS", 1)
+    monkeypatch.setattr(source, "_NOISE_FRAMES", 256)
+    monkeypatch.setattr(loading, "_max_blocks", lambda folder: 8)
+
+
+@pytest.fixture(scope="session")
+def folders(demo):
+    return {"cosyvoice2": demo, "cosyvoice3": open_folder(tiny_cosyvoice3())}
