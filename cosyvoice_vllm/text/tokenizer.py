@@ -5,10 +5,12 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
 import regex
+from tokenizers import decoders
 from tokenizers.models import BPE
 from tokenizers.pre_tokenizers import ByteLevel
 
@@ -28,6 +30,7 @@ _SURROGATE = Pattern(r"\p{Cs}")
 _LETTER = Pattern(r"\p{L}")
 _WIDE_LETTERS = Pattern(r"[\p{L}--\p{ASCII}]{2}", regex.V1)
 _BYTE_LEVEL = ByteLevel(add_prefix_space=False, use_regex=False)
+_DECODER = decoders.ByteLevel()
 
 
 class Tokenizer:
@@ -38,10 +41,11 @@ class Tokenizer:
         vocab = _read(folder / "vocab.json", _parse_vocab)
         merges = _read(folder / "merges.txt", lambda text: _parse_merges(text, vocab))
         self._special = _read(folder / "tokenizer_config.json", _parse_special)
+        self.added_tokens = _own(self._special)  # a fine-tune's, which are tags too
         self.size: int = max(*vocab.values(), *self._special.values()) + 1
-        tags: tuple[str, ...] = TAGS
+        tags: tuple[str, ...] = TAGS + self.added_tokens
         controls: tuple[str, ...] = CONTROL_TOKENS
-        added = (*controls, *tags)  # in the order of their ids
+        added = (*controls, *TAGS)  # in the order of their ids
         if extended:
             tags += PHONEME_TAGS
             controls += (_END_OF_SYSTEM,)
@@ -56,8 +60,10 @@ class Tokenizer:
         self._tag_prefixes = {_bare(tag[:end]) for tag in tags for end in range(1, len(tag))}
         # A combining stroke would turn a tag's final > into ≯, so even a whole one is not certain.
         self._tag_prefixes |= {tag for tag in tags if tag.endswith(">")}
-        self._num_bytes = {id_: len(token) for token, id_ in vocab.items()}
-        self._num_bytes |= {id_: len(token.encode()) for token, id_ in self._special.items()}
+        self._tag_initials = {_bare(tag)[:1] for tag in tags}
+        self._longest_tag = max(len(unicodedata.normalize("NFD", tag)) for tag in tags)
+        self._tokens = {id_: token for token, id_ in vocab.items()}
+        self._tokens |= {id_: _to_bytes(token) for token, id_ in self._special.items() if token}
         self._bpe = BPE(vocab, merges)
         # The merges that could join across the start of a non-ASCII character. UTF-8's lead
         # bytes stand for themselves in the byte-level alphabet.
@@ -78,7 +84,11 @@ class Tokenizer:
 
     def num_bytes(self, token_id: int) -> int:
         """The length of a token's text in UTF-8."""
-        return self._num_bytes[token_id]
+        return len(self._tokens[token_id])
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of these ids, leaving out any that this tokenizer lacks."""
+        return str(_DECODER.decode([self._tokens[id_] for id_ in ids if id_ in self._tokens]))
 
     def stream(self) -> "TokenStream":
         return TokenStream(self)
@@ -91,6 +101,18 @@ class Tokenizer:
             else:
                 ids.extend(token.id for token in self._bpe.tokenize(_to_bytes(piece)))
         return ids
+
+    def _settled_length(self, text: str) -> int:
+        """The length without final marks, which may be reordered, or what may become a tag."""
+        length = len(text)
+        while length and unicodedata.combining(text[length - 1]):
+            length -= 1
+        for start in range(max(0, length - self._longest_tag), length):
+            may_start = _bare(text[start])[:1] in self._tag_initials
+            if may_start and _bare(text[start:length]) in self._tag_prefixes:
+                tags = self._tag.finditer(text)
+                return next((tag.start() for tag in tags if tag.start() < start < tag.end()), start)
+        return length
 
     def _may_join(self, left: str, right: str) -> bool:
         """Whether a merge could cross from `left` into `right`, however `right` goes on."""
@@ -112,7 +134,7 @@ class TokenStream:
     def push(self, text: str, *, is_word_end: bool = False) -> list[int]:
         """`is_word_end` promises that the next character is no letter or combining mark."""
         held = _compose(self._held + text)
-        settled = _settled_length(held, self._tokenizer._tag_prefixes)
+        settled = self._tokenizer._settled_length(held)
         pieces = _split(held[:settled], self._tokenizer._tag)
         is_complete = is_word_end and settled == len(held) and _LETTER.match(held[-1:])
         if pieces and not is_complete:
@@ -120,7 +142,7 @@ class TokenStream:
             # A line break that is still to come would regroup all the white space before it.
             while last.isspace() and pieces and pieces[-1].isspace():
                 last = pieces.pop()
-            if cut := self._cut_inside(last):
+            if last not in self._tokenizer._special and (cut := self._cut_inside(last)):
                 pieces.append(last[:cut])
         self._held = held[sum(map(len, pieces)) :]
         return self._tokenizer._encode_pieces(pieces)
@@ -141,15 +163,17 @@ class TokenStream:
         return 0
 
 
-def _settled_length(text: str, tag_prefixes: set[str]) -> int:
-    """The length without final marks, which may be reordered, or what may become a tag."""
-    length = len(text)
-    while length and unicodedata.combining(text[length - 1]):
-        length -= 1
-    start = max(text.rfind("[", 0, length), text.rfind("<", 0, length))
-    return start if start >= 0 and _bare(text[start:length]) in tag_prefixes else length
+def read_added_tokens(folder: Path) -> tuple[str, ...]:
+    """The tokens that a fine-tune has added, from a CosyVoice-BlankEN folder."""
+    return _own(_read(folder / "tokenizer_config.json", _parse_special))
 
 
+def _own(tokens: Iterable[str]) -> tuple[str, ...]:
+    known = {"", *CONTROL_TOKENS, _END_OF_SYSTEM, *TAGS, *PHONEME_TAGS}
+    return tuple(token for token in tokens if token not in known)
+
+
+@lru_cache(maxsize=8192)
 def _bare(text: str) -> str:
     """Without its accents, which may still be arriving."""
     parts = unicodedata.normalize("NFD", text)
@@ -161,7 +185,7 @@ def _compose(text: str) -> str:
 
 
 def _any_of(tokens: Iterable[str]) -> Pattern:
-    return Pattern(f"({'|'.join(map(re.escape, tokens))})")
+    return Pattern(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True)))})")
 
 
 def _split(text: str, special: Pattern, prepare: Callable[[str], str] = str) -> list[str]:
