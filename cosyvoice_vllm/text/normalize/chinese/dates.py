@@ -94,6 +94,7 @@ def _time(match: Match) -> str | None:
 
 RULES: list[tuple[str, Replacement]] = [
     (rf"(?<={YEAR}[-/.]\d\d?[-/.]\d\d?|{_CLOCK}|\d[年月日号点]){DASH}(?=\d)", "到"),
+    (rf"(?<=月份? ?{DAY}){DASH}(?={DAY} ?[日号月])", "到"),
     (rf"(?<={_DATE_CUE}{MONTH_NUMBER}\.{DAY}){DASH}(?={MONTH_NUMBER}\.{DAY}{ENDS})", "到"),
     (
         rf"(?<={ALONE}{_SHORT_DATE}){DASH}(?={_SHORT_DATE}{ENDS}|至今)",
@@ -142,6 +143,7 @@ RULES: list[tuple[str, Replacement]] = [
         rf"{ALONE}(?:0\d(?= ?年)|[5-9]\d(?=年\d+月|年出?生)|\d[05](?=后))",
         lambda match: chinese_digits(match[0]),
     ),
+    (r"(?<=第 ?)0+(?=[1-9]\d{0,4} ?[章回节卷集话期部篇课讲页])", ""),
     (rf"{ALONE}0(?=[1-9] ?[月日号时点])(?<![尾编]号0)", ""),
     (rf"{ALONE}([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d))?(?!\d|:\d)(?:分(?!钟))?", _time),
 ]

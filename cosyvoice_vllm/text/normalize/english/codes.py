@@ -15,7 +15,12 @@ _CODE_CUE = (
     r"|digits|cvv|port|http|error|status|(?:order|account|tracking|phone|card|serial"
     r"|reference|confirmation|ticket|case"
     r"|booking|invoice|policy|routing) (?:number|no\.))(?: is| was| are)?[: #]{1,3}"
+    r"|(?i:\b(?:order|invoice|ticket|case|booking|account|tracking|confirmation)):? # ?"
     r"|\b(?:call|dial|text)(?: (?:us|me))?(?: (?:at|on))? )"
+)
+_DIVISIONS = (
+    "chapter|part|book|volume|section|episode|season|lesson|unit|module|act|scene|track|step|page"
+    "|day|week|level"
 )
 _LABEL_CUE = r"(?i:\b(?:room|flight|suite|apt\.?|apartment|gate|boeing|rtx|gtx) (?:[A-Z]{2} )?)"
 _STREET_KINDS = {"St": "Street", "Ave": "Avenue", "Rd": "Road", "Blvd": "Boulevard", "Ln": "Lane"}
@@ -95,6 +100,7 @@ TELEPHONES: list[tuple[str, Replacement]] = [
 ]
 
 RULES: list[tuple[str, Replacement]] = [
+    (rf"(?<=(?i:\b(?:{_DIVISIONS})) )0+(?=[1-9]\d{{0,2}}\b{ENDS})", ""),
     (r"\b[vV](?=\d+\.\d)|\bv(?=\d+\b)", "version "),
     (r"(?<=\d\.\d+\.\d+\.\d+|localhost):(\d{2,5})\b", lambda m: "port " + english_digits(m[1])),
     (

@@ -84,6 +84,9 @@ def _is_year(match: Match) -> bool:
 
 def _year_range(match: Match) -> str | None:
     first, last = int(match[1]), int(match[2])
+    if len(match[2]) == 1:  # 1852-3
+        is_range = last > first % 10 and "/" not in match[0]
+        return f"{english_pairs(first)} to {english_pairs(last)}" if is_range else None
     is_counting = is_before(_BEFORE_COUNTED, match) and not first % 50 + last % 50
     if is_counting or (last < 100 and last <= first % 100 and first % 100 != 99):
         return None
@@ -122,7 +125,7 @@ RULES: list[tuple[str, Replacement]] = [
     ),
     # More than one of a model, as in "two F-16s".
     (r"(?<=\b(?:[A-Z]\w{0,2}|[a-z])-)([1-9]\d{0,2})s\b", lambda match: _plural(int(match[1]))),
-    (rf"{ALONE}(?<!{CURRENCY})({YEAR})(?:{DASH}|/)({YEAR}|\d\d){ENDS}(?! ?{UNIT})", _year_range),
+    (rf"{ALONE}(?<!{CURRENCY})({YEAR})(?:{DASH}|/)({YEAR}|\d\d?){ENDS}(?! ?{UNIT})", _year_range),
     (
         rf"{ALONE}(?<!{CURRENCY} ?|(?<!\w)\.|divided by +){YEAR}{ENDS}"
         rf"(?! ?{UNIT}| ?[x×+=](?![a-z])| +divided by|[A-Za-z])",
