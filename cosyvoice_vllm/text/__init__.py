@@ -2,12 +2,21 @@
 
 from cosyvoice_vllm.text.events import Pause, SegmentEnd, TextEvent, Words
 from cosyvoice_vllm.text.normalize.grammar import warm_up
+from cosyvoice_vllm.text.omissions import Omission, OmissionWarnings
 from cosyvoice_vllm.text.pronunciations import read_pronunciations
-from cosyvoice_vllm.text.stream import TextStream, normalize_transcript, split_text
+from cosyvoice_vllm.text.stream import (
+    TextStream,
+    left_out,
+    normalize_transcript,
+    split_text,
+    without_tags,
+)
 from cosyvoice_vllm.text.tags import clean_instruction
 from cosyvoice_vllm.text.tokenizer import Tokenizer, TokenStream
 
 __all__ = [
+    "Omission",
+    "OmissionWarnings",
     "Pause",
     "SegmentEnd",
     "TextEvent",
@@ -16,8 +25,10 @@ __all__ = [
     "Tokenizer",
     "Words",
     "clean_instruction",
+    "left_out",
     "normalize_transcript",
     "read_pronunciations",
     "split_text",
     "warm_up",
+    "without_tags",
 ]

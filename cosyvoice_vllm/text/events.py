@@ -14,6 +14,7 @@ class Words:
     is_word_end: bool = False
     # Where in the input each character came from. That of an added one is empty.
     spans: tuple[Span, ...] = field(default=(), compare=False, repr=False)
+    voice: str | None = None  # as a <voice> tag names it. None is the request's own
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class SegmentEnd:
     start: int
     end: int
     language: str
+    voice: str | None = None
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,8 @@ _SIGNS = {
     ]
 }
 _LEAST_SIGNS = 2
+_ENGLISH_REGION = re.compile(r"en(?:[-_]latn)?[-_]([a-z]{2})(?![a-z])", re.IGNORECASE)
+_MONTH_FIRST_REGIONS = ("US", "CA", "PH", "PR")
 
 
 def parse_language(code: str | None) -> str | None:
@@ -71,6 +73,12 @@ def parse_language(code: str | None) -> str | None:
             f"Unknown language {str(code)[:20]!r}; use one of {', '.join(LANGUAGES)}, or auto."
         )
     return language
+
+
+def writes_day_first(code: str | None) -> bool:
+    """Whether a code such as `en-GB` names a region whose English dates begin with the day."""
+    region = _ENGLISH_REGION.match(str(code).strip())
+    return region is not None and region[1].upper() not in _MONTH_FIRST_REGIONS
 
 
 def detect_language(text: str, previous: str, *, extended: bool = False) -> str:

@@ -110,7 +110,9 @@ class Rewriter:
         source, shift = self._held, len(self._context)
         source.extend(more)
         text = self._context + source.text
-        result, done, position, stop = Spanned(), shift, shift, len(text)
+        result = Spanned(omissions=more.omissions)
+        done = position = shift
+        stop = len(text)
         while found := self._matcher.trigger.search(text, position):
             start = found.start()
             if not is_final and self._matcher.is_undecided(text, start):

@@ -1,17 +1,26 @@
 """Groups normalised text into bounded segments that end at natural boundaries."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import regex
 
 from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, is_unspaced, spoken_length
-from cosyvoice_vllm.text.events import Pause, SegmentEnd, TextEvent, Words
+from cosyvoice_vllm.text.events import SegmentEnd, TextEvent, Words
 from cosyvoice_vllm.text.language import detect_language
 from cosyvoice_vllm.text.normalize.reader import Piece
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.spanned import Span
-from cosyvoice_vllm.text.ssml import pause_of
-from cosyvoice_vllm.text.tags import PAUSE, RESTORE_TAGS, STAND_INS, TAGS
+from cosyvoice_vllm.text.ssml import FIRST_VOICE, pause_of
+from cosyvoice_vllm.text.tags import (
+    FIRST_OWN_TAG,
+    LAST_OWN_TAG,
+    PAUSE,
+    RESTORE_TAGS,
+    STAND_INS,
+    TAGS,
+    WORD_GAP,
+)
 
 # In units of `spoken_length`.
 SENTENCE_LENGTH = 60
@@ -29,6 +38,7 @@ _CLOSERS = "”’)）」』》" + STAND_INS["</strong>"] + STAND_INS["</laughte
 _CLOSING_QUOTES = "”’」』"
 _TRAILERS = _CLOSERS + "\"'"
 _SOUNDS = "".join(stand_in for tag, stand_in in STAND_INS.items() if tag[0] == "[")
+_SOUNDS += f"{FIRST_OWN_TAG}-{LAST_OWN_TAG}"
 _MODEL_TAGS = {STAND_INS[tag] for tag in TAGS}  # which are no words of the caller's
 _NOWHERE = (0, 0)
 _WIDE_FORMS = {",": "，", ".": "。"}
@@ -65,11 +75,28 @@ class _Segment:
     comma: str = ""
     comma_span: Span = _NOWHERE
     has_space: bool = False
+    is_space_kept: bool = False  # even between two characters of a script without spaces
     is_at_sentence_end: bool = False
 
 
 class Segmenter:
-    def __init__(self, language: str | None, *, normalize: bool, extended: bool) -> None:
+    """Turns the reader's pieces into the events of one stream."""
+
+    def __init__(
+        self,
+        language: str | None,
+        voices: Sequence[str | None],
+        own_tags: Mapping[str, str],
+        *,
+        normalize: bool,
+        extended: bool,
+    ) -> None:
+        """`voices` is the growing list of `Ssml`, and `own_tags` maps tags to their stand-ins."""
+        self._voices = voices
+        self._voice: str | None = None
+        self._restore = RESTORE_TAGS
+        if own_tags:
+            self._restore = RESTORE_TAGS | {ord(char): tag for tag, char in own_tags.items()}
         self._stated = language
         self._normalize, self._extended = normalize, extended
         self._segment: _Segment | None = None
@@ -99,7 +126,16 @@ class Segmenter:
 
     def _take(self, atom: str, span: Span, language: str | None, *, is_word: bool) -> None:
         if not is_word and (pause := pause_of(atom)):
-            self._break(pause)
+            self._close_any()
+            self._events.append(pause)
+            return
+        if atom >= FIRST_VOICE:
+            self._close_any()
+            self._voice = self._voices[ord(atom) - ord(FIRST_VOICE)]
+            return
+        if atom == WORD_GAP:
+            if self._segment:
+                self._segment.has_space = self._segment.is_space_kept = True
             return
         if self._segment and self._ends_before(self._segment, atom, is_word):
             self._close(self._segment)
@@ -119,10 +155,9 @@ class Segmenter:
         if self._ends_after(segment, atom):
             self._close(segment)
 
-    def _break(self, pause: Pause) -> None:
+    def _close_any(self) -> None:
         if self._segment:
             self._close(self._segment)
-        self._events.append(pause)
 
     def _ends_before(self, segment: _Segment, atom: str, is_word: bool) -> bool:
         if atom in " \n":
@@ -215,11 +250,13 @@ class Segmenter:
             self._write(segment, segment.comma, segment.comma_span)
         if space:
             self._write(segment, space, _NOWHERE)
-        self._write(segment, atom, _NOWHERE if atom in _MODEL_TAGS else span)
-        segment.comma, segment.has_space = "", False
+        is_tag = atom in _MODEL_TAGS or FIRST_OWN_TAG <= atom <= LAST_OWN_TAG
+        self._write(segment, atom, _NOWHERE if is_tag else span)
+        segment.comma = ""
+        segment.has_space = segment.is_space_kept = False
 
     def _keeps_space(self, segment: _Segment, atom: str) -> bool:
-        if not self._normalize:
+        if not self._normalize or segment.is_space_kept:
             return True
         if atom in _STOPS + ".)":  # left by a dropped emoji or mark
             return False
@@ -240,7 +277,7 @@ class Segmenter:
 
     def _write(self, segment: _Segment, text: str, span: Span) -> None:
         segment.text += text
-        segment.unsent_spans += [span] * len(text.translate(RESTORE_TAGS))
+        segment.unsent_spans += [span] * len(text.translate(self._restore))
         segment.length += spoken_length(text)
 
     def _language(self, segment: _Segment) -> str:
@@ -258,7 +295,8 @@ class Segmenter:
             )
             is_word_end = text[-1].isalpha() and (is_space_certain or bool(segment.comma))
             spans = tuple(segment.unsent_spans)
-            self._events.append(Words(text.translate(RESTORE_TAGS), is_word_end, spans))
+            text = text.translate(self._restore)
+            self._events.append(Words(text, is_word_end, spans, self._voice))
             segment.unsent_spans = []
             segment.num_sent = len(segment.text)
 
@@ -266,7 +304,7 @@ class Segmenter:
         self._punctuate(segment)
         self._send(segment)
         language = self._language(segment)
-        text = segment.text.translate(RESTORE_TAGS)
-        self._events.append(SegmentEnd(text, segment.start, segment.end, language))
+        text = segment.text.translate(self._restore)
+        self._events.append(SegmentEnd(text, segment.start, segment.end, language, self._voice))
         self._segment, self._previous_language, self._previous_end = None, language, segment.end
         self._least_sentence, self._least_clause = SENTENCE_LENGTH, CLAUSE_LENGTH

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from cosyvoice_vllm.text.omissions import Omission, Omit
 from cosyvoice_vllm.text.patterns import Match, Pattern
 
 Span = tuple[int, int]
@@ -14,8 +15,14 @@ Replacement = str | Callable[[Match], str | None]
 
 @dataclass(slots=True)
 class Spanned:
+    """A text, the span of the input that each character stands for, and what rules left out.
+
+    The omissions travel with the text through `extend` and `sub`. A slice has none.
+    """
+
     text: str = ""
     spans: list[Span] = field(default_factory=list)
+    omissions: tuple[Omission, ...] = ()
 
     @classmethod
     def at(cls, offset: int, text: str) -> Spanned:
@@ -27,14 +34,19 @@ class Spanned:
     def extend(self, other: Spanned) -> None:
         self.text += other.text
         self.spans += other.spans
+        self.omissions += other.omissions
 
     def replacing(self, start: int, end: int, text: str) -> Spanned:
         """`text` with the span of the characters that it stands for."""
-        return Spanned(text, [(self.spans[start][0], self.spans[end - 1][1])] * len(text))
+        span = (self.spans[start][0], self.spans[end - 1][1])
+        omissions = (text.over(*span),) if isinstance(text, Omit) else ()
+        return Spanned(str(text), [span] * len(text), omissions)
 
     def sub(self, pattern: Pattern, replacement: Replacement, context: str = "") -> Spanned:
         """Replace every match. Lookbehinds also see `context`, the text that came before."""
-        result, done, shift = Spanned(), 0, len(context)
+        result = Spanned(omissions=self.omissions)
+        done = 0
+        shift = len(context)
         for match in pattern.finditer(context + self.text, shift):
             text = replacement if isinstance(replacement, str) else replacement(match)
             if text is not None:

@@ -1,11 +1,14 @@
-"""The tags that change what is spoken: <break>, <sub>, <say-as> and <think>."""
+"""The tags that change what is spoken: <break>, <sub>, <say-as> and <voice>."""
 
 import html
+from collections import deque
 
 import regex
 
+from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.text.characters import clean
 from cosyvoice_vllm.text.events import Pause
+from cosyvoice_vllm.text.omissions import TAG, VOICE_TAG, Omit
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Spanned
 from cosyvoice_vllm.text.tags import PAUSE
@@ -20,14 +23,18 @@ _CORRECTED = {
     _UNREADABLE: Pause(0.5, 'A break\'s time is not like "300ms" or "2s", so it lasts 0.5 s.'),
 }
 
+# A change of voice is one such character too, which holds the voice's index in `Ssml.voices`.
+FIRST_VOICE = "\U00100000"
+MAX_VOICES = 100
+_MAX_DEPTH = 100  # of the open <voice> tags that are remembered
+
 _ATTRIBUTES = r"(?P<attributes>\s[^<>]{0,400})?"
 _ELEMENT = Pattern(
     rf"<(?P<name>break){_ATTRIBUTES}/?>"
-    rf"|<(?P<name>think(?:ing)?){_ATTRIBUTES}(?<!/)>"
+    rf"|<(?P<name>voice)(?P<attributes>\s[^<>]{{0,400}})(?<!/)>|<(?P<name>/voice) ?>"
     rf"|<(?P<name>sub|say-as)(?P<attributes>\s[^<>]{{0,400}})>(?P<content>[^<]{{1,400}})</(?P=name)>",
     regex.IGNORECASE,
 )
-_END_OF_THOUGHT = Pattern(r"</think(?:ing)?>", regex.IGNORECASE)
 _ATTRIBUTE = Pattern(r"""([\w-]+)\s*=\s*(?|["“”]([^"“”]*)["“”]|'([^']*)'|([^\s/]+))""")
 _TIME = Pattern(r"(\d{1,9}(?:\.\d*)?|\.\d+) ?(ms|s)$")
 _SPELLED = {"characters", "character", "spell-out", "verbatim", "letters", "digits", "number_digit"}
@@ -40,38 +47,36 @@ def pause_of(character: str) -> Pause | None:
 
 
 class Ssml:
-    """One stream's first stage. It holds back only what may yet become one of its tags."""
+    """Obeys one stream's tags. It holds back only what may yet become one of them."""
 
-    def __init__(self, *, normalize: bool) -> None:
+    def __init__(self, *, normalize: bool, voice_tags: bool) -> None:
         self._normalize = normalize
+        self._obeys_voice_tags = voice_tags
         self._held = Spanned()
-        self._is_thinking = False
+        self.voices: list[str | None] = [None]  # those named so far. None is the request's own
+        self._open_voices: deque[str | None] = deque(maxlen=_MAX_DEPTH)
 
     @property
     def is_holding(self) -> bool:
-        return bool(self._held.text) and not self._is_thinking
+        return bool(self._held.text)
 
     def push(self, more: Spanned, *, is_final: bool) -> Spanned:
-        source, result = self._held, Spanned()
+        source = self._held
         source.extend(more)
+        result = Spanned(omissions=more.omissions)
         done = start = 0
         while (start := source.text.find("<", start)) >= 0:
-            pattern = _END_OF_THOUGHT if self._is_thinking else _ELEMENT
-            match = pattern.match(source.text, start, partial=not is_final)
+            match = _ELEMENT.match(source.text, start, partial=not is_final)
             if match is None:
                 start += 1
                 continue
             if match.partial:
                 break
-            if self._is_thinking:
-                self._is_thinking = False
-            else:
-                result.extend(source[done:start])
-                result.extend(self._read(match, source))
+            result.extend(source[done:start])
+            result.extend(self._read(match, source))
             done = start = match.end()
         stop = len(source.text) if start < 0 else start
-        if not self._is_thinking:
-            result.extend(source[done:stop])
+        result.extend(source[done:stop])
         self._held = source[stop:]
         return result
 
@@ -79,22 +84,52 @@ class Ssml:
         name = match["name"].lower()
         found = _ATTRIBUTE.finditer(match["attributes"] or "")
         attributes = {pair[1].lower(): pair[2].strip() for pair in found}
-        if name.startswith("think"):
-            self._is_thinking = True
-            return source.replacing(*match.span(), "\n")
         if name == "break":
             milliseconds = _milliseconds(attributes)
             pause = f"\n{chr(_NO_PAUSE + milliseconds)} " if milliseconds else " "
-            return source.replacing(*match.span(), pause)
+            return source.replacing(*match.span(), Omit(TAG, pause))
+        if name.endswith("voice") and (change := self._change_voice(name, attributes)):
+            return source.replacing(*match.span(), change)
         if name == "sub" and "alias" in attributes:
-            return source.replacing(*match.span("content"), self._plain(attributes["alias"]))
+            return _saying(self._plain(attributes["alias"]), match, source)
         if name == "say-as" and attributes.get("interpret-as", "").lower() in _SPELLED:
-            spelled = _spell(self._plain(match["content"]))
-            return source.replacing(*match.span("content"), spelled)
+            return _saying(_spell(self._plain(match["content"])), match, source)
         return source[slice(*match.span())]
+
+    def _change_voice(self, tag: str, attributes: dict[str, str]) -> Omit | None:
+        """What stands for a <voice> or </voice> tag, or None if the voice stays the same."""
+        name = html.unescape(attributes.get("name", ""))
+        if not self._obeys_voice_tags:
+            return Omit(VOICE_TAG, " ") if name else None
+        before = self._voice
+        if tag == "voice":
+            self._open_voices.append(name or before)
+        elif self._open_voices:
+            self._open_voices.pop()
+        if self._voice == before:
+            return Omit(TAG, " ") if name else None
+        if self._voice not in self.voices:
+            if len(self.voices) > MAX_VOICES:
+                raise InvalidRequestError(f"The text names more than {MAX_VOICES} voices.")
+            self.voices.append(self._voice)
+        return Omit(TAG, f"\n{chr(ord(FIRST_VOICE) + self.voices.index(self._voice))}\n")
+
+    @property
+    def _voice(self) -> str | None:
+        return self._open_voices[-1] if self._open_voices else None
 
     def _plain(self, text: str) -> str:
         return clean(Spanned.at(0, html.unescape(text)), normalize=self._normalize).text
+
+
+def _saying(words: str, element: Match, source: Spanned) -> Spanned:
+    """An element's content replaced by `words`, without its tags."""
+    start, end = element.span("content")
+    said = words if words.strip() else Omit("empty alias", words, is_words=True)
+    result = source.replacing(element.start(), start, Omit(TAG))
+    result.extend(source.replacing(start, end, said))
+    result.extend(source.replacing(end, element.end(), Omit(TAG)))
+    return result
 
 
 def _milliseconds(attributes: dict[str, str]) -> int:

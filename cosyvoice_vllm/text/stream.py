@@ -1,42 +1,91 @@
 """The text pipeline: clean, obey SSML, keep tags, respell, drop markup, read numbers, segment."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, clean
 from cosyvoice_vllm.text.clauses import TAIL_LENGTH, ends_a_clause
 from cosyvoice_vllm.text.events import SegmentEnd, TextEvent
-from cosyvoice_vllm.text.language import parse_language
+from cosyvoice_vllm.text.katakana import Katakana
+from cosyvoice_vllm.text.language import parse_language, writes_day_first
 from cosyvoice_vllm.text.markup.terminal import COLOURS
-from cosyvoice_vllm.text.normalize.reader import Piece, Reader
+from cosyvoice_vllm.text.normalize.reader import Reader
+from cosyvoice_vllm.text.omissions import INSTRUCTION, UNSEEN, Omission, Omit
+from cosyvoice_vllm.text.opening import Opening
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.rewriter import Matcher, Rewriter
 from cosyvoice_vllm.text.segmenter import Segmenter
 from cosyvoice_vllm.text.spanned import Spanned
 from cosyvoice_vllm.text.ssml import Ssml
 from cosyvoice_vllm.text.stages import matchers
-from cosyvoice_vllm.text.tags import PAUSE, RESTORE_TAGS
+from cosyvoice_vllm.text.tags import PAUSE, RESTORE_TAGS, TAG_PATTERN, WORD_GAP, own_stand_ins
+from cosyvoice_vllm.text.thoughts import Thoughts
 
 # Bounds the working memory of one large push.
 _SLICE_LENGTH = 512
 _CHINESE_SPACE = Pattern(
     f"(?<=[{UNSPACED}{WIDE_PUNCTUATION}]) | (?=[{UNSPACED}{WIDE_PUNCTUATION}])"
 )
+_MAY_START_TAG = Pattern(r"[<＜\[\x1b]")
+_MODEL_TAG = Pattern(TAG_PATTERN)
+# Where a tag parted two words. A space stands for it, unless the words need none.
+_NEEDLESS_GAP = Pattern(
+    rf"(?<=^|[\s{UNSPACED}{WIDE_PUNCTUATION}])\0[\0 ]*| *\0[\0 ]*(?=$|[\n.,;:!?{WIDE_PUNCTUATION}])"
+)
+_GAP = Pattern(r"\0[\0 ]*")
 
 
-class _Spelling:
-    """The stages that turn what is written into what is said."""
+class _Markup:
+    """The stages that obey or drop what is written around the words."""
 
-    def __init__(self, stages: list[Matcher], reader: Reader) -> None:
-        self._rewriters, self._reader = [Rewriter(matcher) for matcher in stages], reader
+    def __init__(
+        self, stages: list[Matcher], ssml: Ssml, opening: Opening, normalize: bool
+    ) -> None:
+        self._opening = opening
+        self._thoughts = Thoughts()
+        self._colours = Rewriter(COLOURS)
+        self._normalize = normalize
+        self._ssml = ssml
+        self._rewriters = [Rewriter(matcher) for matcher in stages]
+        self._offset = 0
+        self._tail = ""  # of the text since the last flush
 
-    def push(self, text: Spanned, *, is_final: bool) -> list[Piece]:
+    @property
+    def is_at_clause_end(self) -> bool:
+        tail = self._tail + self._thoughts.flushable[-TAIL_LENGTH:] + self._opening.held
+        return bool(tail) and not self._ssml.is_holding and ends_a_clause("\n" + tail)
+
+    def push(self, text: str) -> Iterator[Spanned]:
+        self._offset += len(text)
+        for start in range(0, len(text), _SLICE_LENGTH):
+            yield from self._feed(text[start : start + _SLICE_LENGTH], False, False)
+
+    def flush(self, is_last: bool) -> Iterator[Spanned]:
+        yield from self._feed("", True, is_last)
+        yield self._rewrite(Spanned("\n", [(self._offset, self._offset)]), is_final=True)
+
+    def _feed(self, text: str, is_flushed: bool, is_last: bool) -> Iterator[Spanned]:
+        length, text = self._opening.push(text, is_flushed=is_flushed)
+        if length:
+            yield self._rewrite(self._thoughts.skip(length, Omit(INSTRUCTION, "\n")))
+        for part in self._thoughts.push(text, is_flushed=is_flushed, is_last=is_last):
+            yield self._rewrite(part)
+
+    def _rewrite(self, text: Spanned, *, is_final: bool = False) -> Spanned:
+        text = clean(self._colours.push(text, is_final=is_final), normalize=self._normalize)
+        text = self._ssml.push(text, is_final=is_final)
+        self._tail = "" if is_final else (self._tail + text.text)[-TAIL_LENGTH:]
         for rewriter in self._rewriters:
             text = rewriter.push(text, is_final=is_final)
-        return self._reader.push(text)
+        return text
 
 
 class TextStream:
-    """Turns one request's text into segments. How the text is cut into pushes never matters."""
+    """Turns one request's text into segments.
+
+    How the text is cut into pushes never matters, except that an opening instruction which begins
+    as few do is found only if the first push holds its delimiter.
+    """
 
     def __init__(
         self,
@@ -44,68 +93,113 @@ class TextStream:
         language: str | None = None,
         normalize: bool = True,
         pronunciations: Mapping[str, str] | None = None,
+        voice_tags: bool = True,
+        opening: bool = False,
         extended: bool = False,
+        added_tokens: Iterable[str] = (),
+        on_omission: Callable[[Omission], object] = lambda _: None,
     ) -> None:
-        """`extended` is for a model that has phoneme tags, and more European languages."""
-        language = parse_language(language)
-        self._normalize = normalize
-        self._colours = Rewriter(COLOURS)
-        self._ssml = Ssml(normalize=normalize)
-        self._spelling = _Spelling(
-            matchers(pronunciations, normalize=normalize, extended=extended),
-            Reader(language, normalize=normalize, extended=extended),
+        """The first four arguments are the request's options of those names.
+
+        With `opening`, the text may begin with an instruction and <|endofprompt|>. `extended` is
+        for CosyVoice3, which has phoneme tags and more European languages, and wants Japanese as
+        katakana. `added_tokens` are a fine-tune's own. `on_omission` is told of all that is left
+        out, though not in order.
+        """
+        stated = parse_language(language)
+        own_tags = own_stand_ins(added_tokens)
+        stages = matchers(pronunciations, own_tags, normalize=normalize, extended=extended)
+        ssml = Ssml(normalize=normalize, voice_tags=voice_tags)
+        self._opening = Opening(is_allowed=opening)
+        self._markup = _Markup(stages, ssml, self._opening, normalize)
+        self._reader = Reader(
+            stated, normalize=normalize, extended=extended, day_first=writes_day_first(language)
         )
-        self._segmenter = Segmenter(language, normalize=normalize, extended=extended)
-        self._offset = 0
-        self._tail = ""  # of the text since the last flush
+        self._katakana = Katakana(stated) if extended and normalize else None
+        self._segmenter = Segmenter(
+            stated, ssml.voices, own_tags, normalize=normalize, extended=extended
+        )
+        self._on_omission = on_omission
+
+    @property
+    def opening(self) -> str:
+        """The instruction that the text opened with, if any. It is known before the first event."""
+        return self._opening.words
 
     @property
     def is_at_clause_end(self) -> bool:
         """Whether a flush now would cut nothing that belongs together."""
-        return bool(self._tail) and not self._ssml.is_holding and ends_a_clause("\n" + self._tail)
+        return self._markup.is_at_clause_end
 
     def end_early(self, *, at_clause: bool) -> None:
         """End one segment at the next sentence's end however short it is, or at a clause's too."""
         self._segmenter.end_early(at_clause=at_clause)
 
     def push(self, text: str) -> list[TextEvent]:
+        return self._read(self._markup.push(text))
+
+    def flush(self, *, is_last: bool = True) -> list[TextEvent]:
+        """Speak what is pending and close the open segment. What follows starts a new line.
+
+        Unless the text ends here, an open <think> goes on waiting for its end.
+        """
+        return self._read(self._markup.flush(is_last)) + self._segmenter.push([], is_final=True)
+
+    def _read(self, parts: Iterable[Spanned]) -> list[TextEvent]:
         events = []
-        for start in range(0, len(text), _SLICE_LENGTH):
-            part = Spanned.at(self._offset, text[start : start + _SLICE_LENGTH])
-            self._offset += len(part.text)
-            events += self._run(part, is_final=False)
+        for part in parts:
+            pieces = self._reader.push(part)
+            if self._katakana:
+                pieces = self._katakana.push(pieces)
+            for text in (part, *(piece.text for piece in pieces)):
+                for omission in text.omissions:
+                    self._on_omission(omission)
+            events += self._segmenter.push(pieces, is_final=False)
         return events
 
-    def flush(self) -> list[TextEvent]:
-        """Speak what is pending and close the open segment. What follows starts a new line."""
-        return self._run(Spanned("\n", [(self._offset, self._offset)]), is_final=True)
 
-    def _run(self, text: Spanned, *, is_final: bool) -> list[TextEvent]:
-        text = clean(self._colours.push(text, is_final=is_final), normalize=self._normalize)
-        text = self._ssml.push(text, is_final=is_final)
-        self._tail = "" if is_final else (self._tail + text.text)[-TAIL_LENGTH:]
-        return self._segmenter.push(self._spelling.push(text, is_final=is_final), is_final=is_final)
-
-
-def split_text(
-    text: str,
-    *,
-    language: str | None = None,
-    normalize: bool = True,
-    pronunciations: Mapping[str, str] | None = None,
-    extended: bool = False,
-) -> list[SegmentEnd]:
-    stream = TextStream(
-        language=language, normalize=normalize, pronunciations=pronunciations, extended=extended
-    )
+def split_text(text: str, **options: Any) -> list[SegmentEnd]:
+    """The segments of a whole text. The options are `TextStream`'s."""
+    stream = TextStream(**options)
     return [event for event in stream.push(text) + stream.flush() if isinstance(event, SegmentEnd)]
 
 
-def normalize_transcript(text: str, *, extended: bool = False) -> str:
-    """A reference clip's transcript as one normalised line, with no punctuation added."""
-    stages = matchers(None, normalize=True, extended=extended)
-    spelling = _Spelling(stages, Reader(None, normalize=True, extended=extended))
+def left_out(text: str, **options: Any) -> list[Omission]:
+    """All that is not spoken of a whole text, in order. The options are `TextStream`'s."""
+    omissions: list[Omission] = []
+    split_text(text, **options, on_omission=omissions.append)
+    return sorted(omissions)
+
+
+def without_tags(text: str) -> str:
+    """A text as a subtitle or a title shows it: as written, less its tags and what they hide."""
+    if not _MAY_START_TAG.search(text):
+        return text
+    stages = matchers(None, {}, normalize=True, extended=False)
+    ssml = Ssml(normalize=True, voice_tags=False)
+    markup = _Markup(stages, ssml, Opening(is_allowed=True), normalize=True)
+    parts = (*markup.push(text), *markup.flush(is_last=True))
+    kept = []
+    done = 0
+    for omission in sorted(omission for part in parts for omission in part.omissions):
+        if omission.rule in UNSEEN:
+            kept += [text[done : omission.start], "\0" * omission.parts_words]
+            done = max(done, omission.end)
+    shown = _MODEL_TAG.sub("\0", "".join(kept) + text[done:])
+    return _GAP.sub(" ", _NEEDLESS_GAP.sub("", shown)).strip()
+
+
+def normalize_transcript(text: str, *, katakana: bool = False) -> str:
+    """A reference clip's transcript as one normalised line, with no punctuation added.
+
+    With `katakana`, Japanese is written as CosyVoice3 reads it.
+    """
     line = clean(Spanned.at(0, " ".join(text.split()) + "\n"), normalize=True)
-    spoken = "".join(piece.text.text for piece in spelling.push(line, is_final=True))
-    spoken = spoken.replace(PAUSE, ", ")
-    return _CHINESE_SPACE.sub("", " ".join(spoken.split())).translate(RESTORE_TAGS)
+    for matcher in matchers(None, {}, normalize=True, extended=False):
+        line = Rewriter(matcher).push(line, is_final=True)
+    pieces = Reader(None, normalize=True, extended=False).push(line)
+    if katakana:
+        pieces = Katakana(None).push(pieces)
+    spoken = "".join(piece.text.text for piece in pieces).replace(PAUSE, ", ")
+    spoken = _CHINESE_SPACE.sub("", " ".join(spoken.split()))
+    return spoken.replace(WORD_GAP, " ").translate(RESTORE_TAGS)

@@ -1,6 +1,7 @@
 """The model's special tokens: tags that users may write, and control tokens that they may not."""
 
 import re
+from collections.abc import Iterable
 
 END_OF_PROMPT = "<|endofprompt|>"
 CONTROL_TOKENS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", END_OF_PROMPT)
@@ -62,6 +63,18 @@ STAND_INS |= {tag: chr(0xE100 + index) for index, tag in enumerate(PHONEME_TAGS)
 RESTORE_TAGS = {ord(stand_in): tag for tag, stand_in in STAND_INS.items()}
 # A pause that does not end a clause, such as the one after the number of a list item.
 PAUSE = "\ue0ff"
+# A space between two Japanese words, which the model is to see.
+WORD_GAP = "\ue0fe"
+# The stand-ins for the tags that a fine-tuned model has added.
+FIRST_OWN_TAG = "\ue400"
+LAST_OWN_TAG = "\uf8ff"
+
+
+def own_stand_ins(added_tokens: Iterable[str]) -> dict[str, str]:
+    """The stand-ins of a fine-tune's added tokens that have the form of a tag, such as [happy]."""
+    tags = [tag for tag in added_tokens if tag[0] in "[<" and tag[-1] in "]>"]
+    characters = map(chr, range(ord(FIRST_OWN_TAG), ord(LAST_OWN_TAG) + 1))
+    return dict(zip((tag for tag in tags if tag not in STAND_INS), characters, strict=False))
 
 
 def clean_instruction(text: str) -> str:

@@ -10,8 +10,9 @@ import regex
 from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, spoken_length
 from cosyvoice_vllm.text.events import Words
 from cosyvoice_vllm.text.patterns import Pattern
+from cosyvoice_vllm.text.thoughts import MAX_THOUGHT_LENGTH
 
-_KEPT_CHARACTERS = 8192  # of the input: far more than the stages hold back
+_KEPT_CHARACTERS = MAX_THOUGHT_LENGTH + 8192  # of the input: far more than the stages hold back
 _OPENERS = r"\p{Ps}\p{Pi}"
 _WRITTEN_WORD = Pattern(
     rf"[{_OPENERS}]*(?:[{UNSPACED}][[\p{{P}}\p{{M}}]--[{_OPENERS}]]*|[^\s{UNSPACED}]+)", regex.V1

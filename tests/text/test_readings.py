@@ -65,3 +65,17 @@ def test_chinese_numbers_keep_their_value():
 
     for value in some_numbers():
         assert parse(chinese_cardinal(value)) == value
+
+
+@pytest.mark.parametrize(
+    ("language", "month", "day"),
+    [("en-GB", "April", "third"), ("en_AU", "April", "third"), ("en-US", "March", "fourth")],
+)
+@pytest.mark.parametrize("date", ["03/04/2025", "3-4-2025", "3/4/25", "3/4"])
+def test_the_region_says_whether_the_day_comes_first(language, month, day, date):
+    assert spoken(f"Due {date}", language=language).startswith(f"Due {month} {day}")
+
+
+@pytest.mark.parametrize("date", ["25/12/2025", "12/25/2025", "2025-12-25", "25.12.2025"])
+def test_a_date_with_one_meaning_keeps_it_in_every_region(date):
+    assert spoken(date, language="en-GB") == "December twenty fifth, twenty twenty five."

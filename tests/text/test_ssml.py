@@ -1,5 +1,6 @@
 import pytest
 
+from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.text import Pause, SegmentEnd, TextStream
 
 
@@ -30,7 +31,7 @@ def read(text, size, **options):
         ('<say-as interpret-as="cardinal">12</say-as>', ["twelve."]),
         ('<speak><prosody rate="slow">Hi</prosody> <x:y a="b">you</x:y></speak>', ["Hi you."]),
         ("<think>a < b, <b>so</b> <break/></think>\n\nYes.", ["Yes."]),
-        ("Well <think>" + "long " * 2000, ["Well."]),
+        ("<think>" + "long " * 2000, []),
         ("A\U000f0100 breakfast", ["A breakfast."]),
     ],
 )
@@ -47,3 +48,36 @@ def test_a_time_that_cannot_be_kept_gives_a_warning(time, seconds):
     (pause,) = TextStream().push(f'<break time="{time}"/>')
     assert pause.seconds == seconds
     assert f"{seconds} s" in pause.warning
+
+
+def cast(text, size, **options):
+    stream = TextStream(**options)
+    events = [e for at in range(0, len(text), size) for e in stream.push(text[at : at + size])]
+    return [(e.voice, e.text) for e in (*events, *stream.flush()) if isinstance(e, SegmentEnd)]
+
+
+@pytest.mark.parametrize("size", [1, 10**6])
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_voice_holds_until_its_tag_closes(size, normalize):
+    text = """Hi <voice name="a">one <VOICE NAME='中文女'>two</voice> three</voice>. Bye"""
+    assert cast(text, size, normalize=normalize) == [
+        (None, "Hi."),
+        ("a", "one."),
+        ("中文女", "two."),
+        ("a", "three."),
+        (None, "Bye."),
+    ]
+
+
+def test_a_voice_tag_without_a_name_changes_nothing():
+    text = '<voice name="a">One <voice gender="male">two</voice> three</voice></voice> four'
+    assert cast(text, 1) == [("a", "One two three."), (None, "four.")]
+
+
+def test_forbidden_voice_tags_lose_no_words():
+    assert cast('One <voice name="a">two</voice>.', 1, voice_tags=False) == [(None, "One two.")]
+
+
+def test_a_text_may_name_only_so_many_voices():
+    with pytest.raises(InvalidRequestError, match="more than 100 voices"):
+        cast("".join(f'<voice name="v{n}">a</voice>' for n in range(101)), 10**6)

@@ -43,7 +43,7 @@ def test_only_a_word_or_a_clause_with_digits_is_held(pushed, released):
     [
         LONG + "!",
         LONG + ". ",
-        LONG + "\n",
+        LONG + ":\n",
         f'"{LONG}?"',
         "春天到了，山坡上的野花一片一片地开放。",
         "他说：“山坡上的野花一片一片地开放了。”",

@@ -112,3 +112,27 @@ def test_a_damaged_file_is_named(tmp_path, name, content):
         (folder / name).write_bytes(content)
     with pytest.raises(ModelFolderError, match=name):
         Tokenizer(folder)
+
+
+def test_ids_are_decoded(tokenizer):
+    text = "Café 你好 [laughter]"
+    assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+def test_a_fine_tunes_added_tokens_stay_whole(tmp_path):
+    folder = shutil.copytree(DEMO_FOLDER, tmp_path / "tuned")
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    added = {"[happy]": 2031, "<|sad|>": 2032, "佢哋": 2033, "佢哋嘅": 2034}
+    config["added_tokens_decoder"] |= {str(id_): {"content": t} for t, id_ in added.items()}
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    tuned = Tokenizer(folder)
+    text = "[happy]Hi<|sad|> [other]，係佢哋嘅书，佢哋 smile"
+    options = {"added_tokens": tuned.added_tokens, "pronunciations": {"smile": "[happy]"}}
+    for parts in ([text], text):
+        stream = tuned.stream()
+        *words, end = streamed(parts, **options)
+        ids = [id_ for w in words for id_ in stream.push(w.text, is_word_end=w.is_word_end)]
+        ids += stream.end()
+        assert end.text.startswith("[happy]Hi<|sad|> other，")
+        assert ids == tuned.encode(end.text)
+        assert [id_ for id_ in ids if id_ > 2030] == [2031, 2032, 2034, 2033, 2031]

@@ -1,6 +1,7 @@
 """LaTeX, rewritten as the plain symbols that each language's rules read."""
 
 from cosyvoice_vllm.text.normalize.rules import FACTORIAL, JUXTAPOSED, compile_rules
+from cosyvoice_vllm.text.omissions import Omit
 from cosyvoice_vllm.text.patterns import Match
 from cosyvoice_vllm.text.rewriter import Inside, Rule, RuleMatcher
 from cosyvoice_vllm.text.spanned import Spanned
@@ -26,6 +27,7 @@ _STYLES = (
     rf"{_WORDS}|math[a-z]{{2,4}}|boldsymbol|boxed|displaystyle|left|right|[Bb]igg?[lr]?|q?quad"
     r"|limits|vec|overline|underline"
 )
+_LAYOUT = Omit("LaTeX", " ")
 _FRACTION = r"\\[cdt]?frac ?"
 # What stands between a pair of braces, with two more levels of them.
 _INNER = r"(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,80}\}){0,80}\}){0,120}"
@@ -42,7 +44,7 @@ _STEPS = compile_rules(
     [
         (r"^(?:\$\$?|\\[(\[])|(?:(?<!\\)\$\$?|\\[)\]])$", ""),
         (r"\\\\", ", "),
-        (r"\\(?:begin|end|label|tag|color)\{[^{}]*\}|(?<!\\)[&~|]|\n", " "),
+        (r"\\(?:begin|end|label|tag|color)\{[^{}]*\}|(?<!\\)[&~|]|\n", _LAYOUT),
         (r"(?<=\d)(?:\{,\}|,\\!|\\,)(?=\d{3})", ","),
         (r"\\[ ,;:!{}|]", " "),
         (r" ?\^ ?(?:\\circ|\{\\circ\}) ?", "°"),
@@ -57,7 +59,7 @@ _STEPS = compile_rules(
             lambda m: JUXTAPOSED + m[0],
         ),
         (r"\\sqrt ?(?:\[(\w+)\])? ?", lambda match: f" ^{match[1]}√" if match[1] else " √"),
-        (rf"{_FRACTION}|\\(?:{_STYLES})(?![A-Za-z])\.?|[_\[\]]", " "),
+        (rf"{_FRACTION}|\\(?:{_STYLES})(?![A-Za-z])\.?|[_\[\]]", _LAYOUT),
         (r"\\([A-Za-z]+)", _command),
         (r"\\", ""),
         (r"[*×]", " ⋅ "),

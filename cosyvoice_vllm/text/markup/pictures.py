@@ -3,11 +3,13 @@
 Those become ✓, ✗ and a number before ★, which each language's rules read.
 """
 
+from cosyvoice_vllm.text.omissions import Omit
 from cosyvoice_vllm.text.patterns import Match
 from cosyvoice_vllm.text.rewriter import Rule, RuleMatcher
 from cosyvoice_vllm.text.tags import PAUSE
 
 _EMOJI = r"\p{Extended_Pictographic}\p{Emoji_Modifier}\p{Regional_Indicator}\u2500-\u27bf"
+_PICTURE = Omit("emoji", " ")
 _TICK = "[✓✔✅☑]"
 _CROSS = "[✗✘❌❎✖✕☒]"
 # These give an answer only where they fill a cell.
@@ -33,13 +35,13 @@ def _rating(match: Match) -> str:
 
 
 _RULES = [
-    Rule(r"(?<= )[:;]-?[()DP]", "", r"[ \n]"),
+    Rule(r"(?<= )[:;]-?[()DP]", Omit("smiley"), r"[ \n]"),
     Rule(r"[➡➔➜]", "→"),
     Rule(f"{_CELL}[👍🟢√⭕]", " ✓", _CELL_END),
     Rule(f"{_CELL}[👎🔴🚫⛔☐⬜×]", " ✗", _CELL_END),
     Rule(r"(?<=\d ?)[✖✕]", "×", r" ?\d"),
-    Rule(f"{_TICK}|{_CROSS}", " ", rf"[ *]{{0,4}}{_VERDICT}(?:(?<=\p{{Han}})|\W)"),
-    Rule(rf"(?<={_VERDICT}[ *]{{0,4}})(?:{_TICK}|{_CROSS})", " "),
+    Rule(f"{_TICK}|{_CROSS}", _PICTURE, rf"[ *]{{0,4}}{_VERDICT}(?:(?<=\p{{Han}})|\W)"),
+    Rule(rf"(?<={_VERDICT}[ *]{{0,4}})(?:{_TICK}|{_CROSS})", _PICTURE),
     Rule(f"{_AS_VALUE}{_TICK}", f" ✓{PAUSE}", r"[ *]{0,4}\w"),
     Rule(f"{_AS_VALUE}{_TICK}", " ✓"),
     Rule(f"{_AFTER_ITEM}{_TICK}", f"{PAUSE}✓", r" ?[\n,;.|，。、]"),
@@ -49,6 +51,17 @@ _RULES = [
     Rule(rf"(?<=(?<![\d.])(?:\d|10)(?:\.\d\d?)? ?){_STAR}", "★", "[^★⭐☆]"),
     Rule(rf"({_AS_RATING}{_STAR}{{1,10}}|{_STAR}{{3,10}}|(?<=\w )★★)(½?)([☆✩]{{0,9}})", _rating),
     Rule(rf"({_STAR}{{1,9}})(½?)([☆✩]{{1,9}})", _rating),
-    Rule(f"[{_EMOJI}]", " "),
+    Rule(f"[{_EMOJI}]", _PICTURE),
 ]
 RULES = RuleMatcher(rf"[{_EMOJI}√×]|(?<= )[:;]", _RULES)
+
+# The circles and letters that are typed for the zero of a Chinese number, as in 二○○八年.
+_DIGIT = "[一二三四五六七八九〇零]"
+_ZERO = "[○◯OoΟО0]"
+ZEROS = RuleMatcher(
+    rf"{_ZERO}(?<={_DIGIT}{_ZERO}{{1,3}})",
+    [
+        Rule(_ZERO, "〇", rf"{_ZERO}{{0,2}}(?:{_DIGIT}|[年号室])"),
+        Rule(rf"[○◯](?<=(?:{_DIGIT}|[○◯]){{3}})", "〇"),
+    ],
+)

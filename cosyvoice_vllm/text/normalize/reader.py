@@ -43,7 +43,10 @@ class Piece(NamedTuple):
 class Reader:
     """Decides one character at a time, so the way that the text was cut cannot matter."""
 
-    def __init__(self, language: str | None, *, normalize: bool, extended: bool = False) -> None:
+    def __init__(
+        self, language: str | None, *, normalize: bool, extended: bool, day_first: bool = False
+    ) -> None:
+        self._rules = _RULES | {"en": english.DAY_FIRST_RULES} if day_first else _RULES
         self._extended = extended
         self._stated = language
         self._normalize = normalize
@@ -110,7 +113,7 @@ class Reader:
         self._sentence = (self._sentence + written)[-_MAX_CLAUSE:]
         if self._is_in_clause:
             language = self._sentence_language = self._language(self._sentence)
-            rules = european.rules(language) if language in EUROPEAN else _RULES[language]
+            rules = european.rules(language) if language in EUROPEAN else self._rules[language]
             for pattern, replacement in rules:
                 text = text.sub(pattern, replacement, self._context)
         self._pieces.append(Piece(text, language))

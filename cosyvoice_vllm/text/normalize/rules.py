@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from cosyvoice_vllm.text.normalize.units import UNIT
+from cosyvoice_vllm.text.omissions import Omit
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
 
@@ -86,7 +87,11 @@ _HEART = rf"(?!{_AFTER_COMPARED})</?3+(?: ?</?3+)*(?!{_BEFORE_COUNTED})"
 # Marks that show only in a whole word or clause: a heart, and what is left of a citation.
 UNSPOKEN: tuple[str, Replacement] = (
     rf"{_HEART}|(?:file)?cite(?:turn\d+[a-z]+\d+)+|:contentReference ?\{{index=\d+\}}",
-    " ",
+    lambda match: Omit("smiley" if match[0][0] == "<" else "note mark", " "),
 )
+_STANDS_FOR_WORD = Pattern(r"[\p{N}\p{Han}]")
 # What no rule could read is dropped, so that the model never has to guess at it.
-UNREAD: tuple[str, Replacement] = (rf"[\p{{S}}\p{{No}}\\_{{}}#@§{JUXTAPOSED}]+", " ")
+UNREAD: tuple[str, Replacement] = (
+    rf"[\p{{S}}\p{{No}}\\_{{}}#@§{JUXTAPOSED}]+",
+    lambda match: Omit("symbol", " ", is_words=bool(_STANDS_FOR_WORD.search(match[0]))),
+)

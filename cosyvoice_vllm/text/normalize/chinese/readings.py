@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from cosyvoice_vllm.text.normalize.addresses import ADDRESS, read_address
+from cosyvoice_vllm.text.normalize.addresses import ADDRESS, QUERY, read_address
 from cosyvoice_vllm.text.normalize.chinese import codes, dates
 from cosyvoice_vllm.text.normalize.chinese.cues import COUNTED, QUANTITY
 from cosyvoice_vllm.text.normalize.numerals import NUMBER, chinese_digits, chinese_number
@@ -64,11 +64,16 @@ def _power(exponent: str) -> str:
 
 
 _TERM = rf"√?(?:[A-Za-z\d.π{JUXTAPOSED}]++|\([^()]*\))"
+# In an equation, a hyphen with a variable on one side is a minus.
+_OPERAND = r"(?:(?<![A-Za-z]{2})[A-Za-z]|[)²³]|\d(?= ?- ?\d*[A-Za-z]))"
+_OPERAND_START = r"[\d(]|[A-Za-z]{1,2}(?![A-Za-z])"
+_FORMULA = r"[A-Za-z\d .()²³^+×⋅÷/减-]"
 _AMOUNT = rf"(?<amount>{NUMBER}(?: ?[万亿千]+)?)"
 
 RULES = compile_rules(
     [
         UNSPOKEN,
+        QUERY,
         (ADDRESS, lambda match: read_address(match[0], _ADDRESS_MARKS, chinese_digits)),
         (LONG_DIGITS, codes.digits),
         (r"(?<=\d)：(?=\d)", ":"),
@@ -84,6 +89,11 @@ RULES = compile_rules(
         (
             r"(?<=[\d)]) ?- ?(?=[\d(][\d. ()+×⋅÷/-]* ?(?:=|等于|是多少))"
             r"|(?<=(?<![A-Za-z])[a-z]) - (?=\d)",
+            "减",
+        ),
+        (
+            rf"(?<=(?<![A-Za-z])[a-z][²³]?)-(?=[\d(])|(?<={_OPERAND}) ?- ?(?={_OPERAND_START})"
+            rf"(?:(?={_FORMULA}*(?:[=<>≤≥≠]|等于))|(?<=[=<>≤≥≠]{_FORMULA}*))",
             "减",
         ),
         (r"(?<=\d) ?/ ?(?=[\d.]+ ?=)|(?<=\d) / (?=\d)", "除以"),

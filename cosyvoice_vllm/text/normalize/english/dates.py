@@ -27,6 +27,7 @@ _FULL_NAMES |= {day[:3].lower(): day for day in _WEEKDAYS}
 _SHORT_WEEKDAY = "Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun"
 _WEEKDAY = rf"(?:{'|'.join(_WEEKDAYS)}|{_SHORT_WEEKDAY}|Tu|Th)"
 WEEKDAY_RANGE = rf"\b({_SHORT_WEEKDAY})\.?[-–]({_SHORT_WEEKDAY})\b"
+_BEFORE_SHORT_DATE = rf"(?<=(?i:\b(?:on|due|until|dated) )|\b{_WEEKDAY}\.?,? \(?)"
 _CLOCK = r"(?:[01]?\d|2[0-4]):[0-5]\d"
 
 
@@ -89,6 +90,20 @@ def _duration(match: Match) -> str:
     return " and ".join(filter(None, [" ".join(parts[:-1]), *parts[-1:]])) or "zero seconds"
 
 
+def _month_first(match: Match) -> str:
+    day, mark, month = match.groups()
+    return f"{month}{mark}{day}"
+
+
+# Where the day is written first, these go before all other rules and put the month first.
+DAY_FIRST: list[tuple[str, Replacement]] = [
+    (
+        rf"(?<![\w/.:=-])({DAY})([-/])({MONTH_NUMBER})(?=\2(?:{YEAR}|(?<=/)\d\d){ENDS})",
+        _month_first,
+    ),
+    (rf"{_BEFORE_SHORT_DATE}({DAY})(/)({MONTH_NUMBER}){ENDS}(?! of\b)", _month_first),
+]
+
 DATES: list[tuple[str, Replacement]] = [
     (WEEKDAY_RANGE, lambda match: " to ".join(_FULL_NAMES[d[:3].lower()] for d in match.groups())),
     (
@@ -104,8 +119,7 @@ DATES: list[tuple[str, Replacement]] = [
     ),
     (rf"{ALONE}({DAY})([-/.])({DAY})\2({YEAR}|\d\d){ENDS}", _slashed_date),
     (
-        rf"(?<=(?i:\b(?:on|due|until|dated) )|\b{_WEEKDAY}\.?,? \(?)"
-        rf"({MONTH_NUMBER})/({DAY}){ENDS}(?! of\b)",
+        rf"{_BEFORE_SHORT_DATE}({MONTH_NUMBER})/({DAY}){ENDS}(?! of\b)",
         lambda match: f"{_MONTHS[int(match[1]) - 1]} {english_ordinal(int(match[2]))}",
     ),
     (

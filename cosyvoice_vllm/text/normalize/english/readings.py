@@ -2,7 +2,7 @@
 
 import unicodedata
 
-from cosyvoice_vllm.text.normalize.addresses import ADDRESS, read_address
+from cosyvoice_vllm.text.normalize.addresses import ADDRESS, QUERY, read_address
 from cosyvoice_vllm.text.normalize.english import (
     arithmetic,
     codes,
@@ -71,6 +71,7 @@ def _greek(match: Match) -> str:
 
 
 _RULES: list[tuple[str, Replacement]] = [
+    QUERY,
     (ADDRESS, lambda match: read_address(match[0], _ADDRESS_MARKS, english_digits)),
     (LONG_DIGITS, lambda match: english_digits(match[0])),
     (
@@ -130,3 +131,4 @@ RULES = compile_rules(
         UNREAD,
     ]
 )
+DAY_FIRST_RULES = compile_rules(dates.DAY_FIRST) + RULES

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from functools import cache
 
-from cosyvoice_vllm.text.normalize.addresses import ADDRESS, read_address
+from cosyvoice_vllm.text.normalize.addresses import ADDRESS, QUERY, read_address
 from cosyvoice_vllm.text.normalize.european import dates, numbers
 from cosyvoice_vllm.text.normalize.european.numbers import NUMBER
 from cosyvoice_vllm.text.normalize.european.words import (
@@ -81,6 +81,7 @@ class _Readings:
         unit = rf"(?<unit>{_any_of(UNITS[self._language])})"
         amount = rf"(?<number>{NUMBER})(?:[,.][-–]{{1,2}})?(?: ?(?<scale>{_any_of(self._scales)}))?"
         return [
+            QUERY,
             (ADDRESS, lambda match: read_address(match[0], words, self._digits)),
             (LONG_DIGITS, self._code),
             (VULGAR_FRACTION, lambda match: unicodedata.normalize("NFKC", match[0])),
