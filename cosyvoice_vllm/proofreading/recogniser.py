@@ -1,17 +1,15 @@
 """Speech recognition with a model from the Hugging Face hub, such as Whisper."""
 
-import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from cosyvoice_vllm.audio import Samples, resample
 from cosyvoice_vllm.core.environment import keep_private
-from cosyvoice_vllm.core.errors import ConfigurationError
+from cosyvoice_vllm.core.errors import ConfigurationError, UnavailableError
 from cosyvoice_vllm.core.extras import needs_server
 
 DEFAULT_ASR_MODEL = "openai/whisper-large-v3-turbo"
-BATCH_SIZE = 16
+_BATCH_SIZE = 16
 _WINDOW_SECONDS = 30  # what Whisper hears at once
 _LEAST_SECONDS = 0.05
 # No speech needs more text tokens than this. The cap ends a transcript that has begun to loop.
@@ -19,37 +17,12 @@ _TOKENS_PER_SECOND = 16
 _MAX_TOKENS = 440
 
 
-@dataclass(eq=False)
-class _Request:
-    samples: Samples
-    rate: int
-    language: str | None
-    transcript: str | None = None
-
-
 class Recogniser:
     """Turns speech into text, on the GPU if there is one. A language of None is detected."""
 
-    def __init__(self, model: str = DEFAULT_ASR_MODEL, device: str = "auto") -> None:
-        self.model = model
-        self._pipeline = _load(model, device)
-        self._waiting: list[_Request] = []
-        self._turn = asyncio.Lock()
-
-    async def hear(self, samples: Samples, rate: int, language: str | None) -> str:
-        """Transcribe one recording on another thread, in one batch with others that are waiting."""
-        request = _Request(samples, rate, language)
-        self._waiting.append(request)
-        async with self._turn:
-            while request.transcript is None:
-                alike = [w for w in self._waiting if (w.rate, w.language) == (rate, language)]
-                batch = alike[:BATCH_SIZE]
-                recordings = [waiting.samples for waiting in batch]
-                texts = await asyncio.to_thread(self.transcribe, recordings, rate, language)
-                for waiting, text in zip(batch, texts, strict=True):
-                    waiting.transcript = text
-                    self._waiting.remove(waiting)
-        return request.transcript
+    def __init__(self, model: str | None = None, device: str = "auto") -> None:
+        self.model = model or DEFAULT_ASR_MODEL
+        self._pipeline = _load(self.model, device)
 
     def transcribe(
         self, recordings: Sequence[Samples], rate: int, language: str | None
@@ -73,7 +46,10 @@ class Recogniser:
         model_rate = self._pipeline.feature_extractor.sampling_rate
         audio = [resample(samples, rate, model_rate) for samples in recordings]
         settings = self._settings(max(map(len, recordings)) / rate, language)
-        results = self._pipeline(audio, batch_size=BATCH_SIZE, **settings)
+        try:
+            results = self._pipeline(audio, batch_size=_BATCH_SIZE, **settings)
+        except (RuntimeError, ValueError) as error:  # such as a GPU's memory running out
+            raise UnavailableError(f"The recogniser {self.model} has failed: {error}") from error
         return [result["text"].strip() for result in results]
 
     def _settings(self, seconds: float, language: str | None) -> dict[str, Any]:
@@ -96,6 +72,8 @@ def _load(model: str, device: str) -> Any:
         import transformers
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if device == "cuda" and not torch.cuda.is_available():
+        raise ConfigurationError("The recogniser cannot use --device cuda: PyTorch finds no GPU.")
     if device == "auto":
         device = "cuda" if torch.cuda.is_available() else "cpu"
     dtype = "float16"
