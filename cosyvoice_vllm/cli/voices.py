@@ -5,12 +5,18 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from cosyvoice_vllm.audio import read_clip
 from cosyvoice_vllm.cli import access_flags, common
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
+from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.settings import DEFAULT_MODEL
+from cosyvoice_vllm.core.system_prompt import split_prompt
 from cosyvoice_vllm.core.voice_info import VoiceInfo
+from cosyvoice_vllm.proofreading.recogniser import DEFAULT_ASR_MODEL, Recogniser
+
+_SILENT_SECONDS = 30  # that a clip may have beside its speech
 
 
 def main() -> None:
@@ -19,7 +25,15 @@ def main() -> None:
     if args.model_dir and not args.voice_dir:
         parser.error("--model-dir needs --voice-dir")
     with common.command(parser.prog):
-        _print(_in_folder(args) if args.voice_dir else _on_server(args))
+        data = common.read_file(args.file) if "file" in args else b""
+        is_add = args.command == "add"
+        if is_add and args.transcribe:
+            args.transcript = _hear(data, args.asr_model)
+            if not args.transcript:
+                raise InvalidRequestError(f"No words were heard in {args.file}.")
+        _print(_in_folder(args, data) if args.voice_dir else _on_server(args, data))
+        if is_add and args.transcript.strip() and not (args.transcribe or args.no_check):
+            _check_transcript(args, data)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -43,7 +57,11 @@ def _parser() -> argparse.ArgumentParser:
     add = subcommand("add", "store the voice in a clip")
     add.add_argument("name", metavar="NAME")
     add.add_argument("file", type=Path, metavar="CLIP")
-    add.add_argument("--transcript", default="", metavar="T", help="what the clip says")
+    words = add.add_mutually_exclusive_group().add_argument
+    words("--transcript", default="", metavar="T", help="what the clip says")
+    words("--transcribe", action="store_true", help="let a speech recogniser write the transcript")
+    add.add_argument("--no-check", action="store_true", help="do not check the transcript")
+    add.add_argument("--asr-model", metavar="M", help=f"(default: {DEFAULT_ASR_MODEL})")
     subcommand("remove", "delete a stored voice").add_argument("name", metavar="NAME")
     imports = subcommand("import", "store the voices of a spk2info.pt file")
     imports.add_argument("file", type=Path, metavar="FILE")
@@ -52,20 +70,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _on_server(args: argparse.Namespace) -> list[VoiceInfo]:
+def _on_server(args: argparse.Namespace, data: bytes) -> list[VoiceInfo]:
     with Client(args.server, **access_flags.client_arguments(args)) as client:
         if args.command == "list":
             return client.voices()
         if args.command == "remove":
             client.remove_voice(args.name)
             return []
-        data = common.read_file(args.file)
         if args.command == "add":
             return [client.add_voice(args.name, data, args.transcript, replace=args.replace)]
         return client.import_voices(data, replace=args.replace)
 
 
-def _in_folder(args: argparse.Namespace) -> list[VoiceInfo]:
+def _in_folder(args: argparse.Namespace, data: bytes) -> list[VoiceInfo]:
     with needs_server():
         from cosyvoice_vllm.checkpoint.folder import open_folder
         from cosyvoice_vllm.engine.loading import load_voices
@@ -76,13 +93,39 @@ def _in_folder(args: argparse.Namespace) -> list[VoiceInfo]:
         return []
     if args.command == "list" and not args.model_dir:
         return VoiceStore(args.voice_dir).list()
-    data = b"" if args.command == "list" else common.read_file(args.file)
     library = load_voices(open_folder(args.model_dir or DEFAULT_MODEL), args.voice_dir)
     if args.command == "list":
         return library.list()
     if args.command == "add":
         return [library.add(args.name, data, args.transcript, replace=args.replace)]
     return library.import_spk2info(data, replace=args.replace)
+
+
+def _hear(data: bytes, model: str | None) -> str:
+    """The language is detected, so that a transcript in another one is found too."""
+    clip = read_clip(data, spare_seconds=_SILENT_SECONDS)
+    return Recogniser(model).transcribe([clip.samples], clip.sample_rate, None)[0]
+
+
+def _check_transcript(args: argparse.Namespace, data: bytes) -> None:
+    """Only warns, since the recogniser may be the one that is wrong."""
+    try:
+        with needs_server("[asr]"):
+            from cosyvoice_vllm.proofreading.comparison import compare
+            from cosyvoice_vllm.proofreading.sounds import language_of
+        heard = _hear(data, args.asr_model)
+    except CosyVoiceError as error:
+        print(f"The transcript was not checked against the clip. {error}", file=sys.stderr)
+        return
+    _, transcript = split_prompt(args.transcript)
+    comparison = compare(transcript, heard, language_of(transcript))
+    if comparison.differences:
+        print(
+            f"warning: {args.name}: the clip does not seem to say its transcript, which makes the "
+            f"model skip words: {comparison.describe()}. The recogniser heard: {heard}\n"
+            "If it is right, add the voice again with --replace.",
+            file=sys.stderr,
+        )
 
 
 def _print(voices: Iterable[VoiceInfo]) -> None:
