@@ -44,6 +44,9 @@ class Rows:
     def mark_done(self, row: Row) -> None:
         self._database.execute("UPDATE rows SET is_done = 1 WHERE name = ?", [_file_name(row.id)])
 
+    def is_done(self, row_id: str) -> bool:
+        return next(self._select("is_done AND name = ?", _file_name(row_id)), None) is not None
+
     def remaining(self) -> Iterator[Row]:
         return self._select("NOT is_done")
 

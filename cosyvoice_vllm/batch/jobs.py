@@ -33,9 +33,18 @@ class Job:
     audio_name: str | None
     tokens_name: str | None
 
-    def reading(self, engine_digest: str) -> str:
-        """A digest of all that decides how the row is read."""
-        return _digest((self.settings + engine_digest).encode())
+    @property
+    def file_names(self) -> list[str]:
+        return [name for name in (self.audio_name, self.tokens_name) if name]
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether segments can be read back from the row's files, and so replaced one by one."""
+        return self.audio_name is None or self.audio_name.endswith(".wav")
+
+    def reading(self, engine_digest: str | None) -> str | None:
+        """Return a digest of all that decides how a text is read, from the engine's part of it."""
+        return engine_digest and _digest((self.settings + engine_digest).encode())
 
 
 @dataclass
@@ -69,14 +78,21 @@ class Recipe:
             for name, value in described.items()
             if name not in _READ_OPTIONS and value != _DEFAULTS[name]
         }
+        audio_name, tokens_name = self.file_names(row)
         return Job(
             row=row,
             options=options,
             fingerprint=_digest(json.dumps(described, sort_keys=True).encode()),
             settings=_digest(json.dumps(settings, sort_keys=True).encode()),
-            audio_name=None if self.output == Output.TOKENS else f"{row.id}.{self.encoding}",
-            tokens_name=None if self.output == Output.AUDIO else row.id + TOKENS_SUFFIX,
+            audio_name=audio_name,
+            tokens_name=tokens_name,
         )
+
+    def file_names(self, row: Row) -> tuple[str | None, str | None]:
+        """Return the names of the row's audio file and token file, or None where it has none."""
+        audio = None if self.output == Output.TOKENS else f"{row.id}.{self.encoding}"
+        tokens = None if self.output == Output.AUDIO else row.id + TOKENS_SUFFIX
+        return audio, tokens
 
     def _options(self, row: Row) -> dict[str, Any]:
         options = {**self.defaults, "output": self.output}

@@ -1,6 +1,5 @@
 """Joins the rows' WAV files into one recording, and times its subtitles."""
 
-import wave
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -10,11 +9,12 @@ from cosyvoice_vllm.audio import Encoder, Samples, complete_file, default_rate, 
 from cosyvoice_vllm.audio.output.headers import wav_header
 from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.manifest import Entry, Manifest
-from cosyvoice_vllm.batch.results import is_silent
+from cosyvoice_vllm.batch.outputs import Place
+from cosyvoice_vllm.batch.results import is_silent, read_pcm
 from cosyvoice_vllm.batch.subtitle_files import open_subtitles
 from cosyvoice_vllm.core.encoding import Encoding
-from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
-from cosyvoice_vllm.core.files import open_atomically
+from cosyvoice_vllm.core.errors import NothingToSpeakError
+from cosyvoice_vllm.core.files import open_atomically, remove_unfinished
 
 _HEADER_BYTES = 44  # WAV's whole header, and more than FLAC needs to state its length
 
@@ -36,16 +36,22 @@ def join(rows: Rows, manifest: Manifest, pause: float, path: Path) -> None:
             file.write(complete_file(start, encoding, encoder.num_samples))
 
 
-def write_subtitles(rows: Rows, manifest: Manifest, pause: float, path: Path) -> None:
-    """One cue for each segment, with its text as the list wrote it."""
+def places_of(rows: Rows, manifest: Manifest, pause: float) -> Iterator[Place]:
+    """Yield where each segment lies in the joined recording."""
     rate = rate_of(rows, manifest)
     offset = 0.0
+    for entry, seconds in _with_pauses(rows, manifest, pause):
+        for index, segment in enumerate(entry["segments"]):
+            yield Place.of(entry, index, offset + segment["start"], offset + segment["end"])
+        offset += entry["seconds"] + round(seconds * rate) / rate
+
+
+def write_subtitles(places: Iterable[Place], path: Path) -> None:
+    """Write one cue for each segment, with its text as the list wrote it."""
+    remove_unfinished(path.parent)
     with open_subtitles(path) as subtitles:
-        for entry, seconds in _with_pauses(rows, manifest, pause):
-            for segment in entry["segments"]:
-                words = entry["text"][segment["text_start"] : segment["text_end"]].split()
-                subtitles.add(offset + segment["start"], offset + segment["end"], " ".join(words))
-            offset += entry["seconds"] + round(seconds * rate) / rate
+        for place in places:
+            subtitles.add(place.start, place.end, " ".join(place.text.split()))
 
 
 def rate_of(rows: Rows, manifest: Manifest) -> int:
@@ -59,16 +65,7 @@ def rate_of(rows: Rows, manifest: Manifest) -> int:
 def read_samples(entry: Entry, folder: Path, rate: int) -> Samples:
     if is_silent(entry):
         return np.zeros(0, np.float32)
-    path = folder / f"{entry['id']}.wav"
-    try:
-        with path.open("rb") as file, wave.open(file) as audio:
-            if audio.getparams()[:3] != (1, 2, rate):
-                raise wave.Error(f"it is not 16-bit mono at {rate} Hz, as the first row is")
-            return from_pcm(audio.readframes(audio.getnframes()), Encoding.PCM_S16)
-    except (wave.Error, EOFError) as error:
-        raise InvalidRequestError(
-            f"{path} cannot be joined: {error}. Delete it, and it will be made again."
-        ) from error
+    return from_pcm(read_pcm(entry, folder, rate), Encoding.PCM_S16)
 
 
 def _with_pauses(rows: Rows, manifest: Manifest, pause: float) -> Iterator[tuple[Entry, float]]:

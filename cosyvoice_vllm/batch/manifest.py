@@ -1,14 +1,15 @@
 """manifest.jsonl: what became of each row. docs/batch.md describes the format.
 
-During a run it is a journal in which an id's last line counts. It needs no fsync: a row's files
-are on disk before its line is written, so a lost line only means that the row is done again.
+During a run it is a journal in which an id's last line counts. A row's files get their names only
+after its line is written, so a killed run leaves no file that the manifest does not know.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -23,23 +24,32 @@ Entry = dict[str, Any]
 
 # What a later run reads of a finished row. A dictionary stands for a list of such records.
 _SPAN = {"start": int | float, "end": int | float, "text_start": int, "text_end": int}
+_SEGMENT = _SPAN | {
+    **{"text": str, "num_speech_tokens": int, "reason": str, "seed": int, "fault": str | None},
+    "rejected": {"seed": int, "fault": str | None},
+}
+_WORD = _SPAN | {"text": str, "sample_start": int, "sample_end": int, "is_estimate": bool}
 _FIELDS = {
     **{"id": str, "status": str, "text": str, "fingerprint": str, "num_bytes": int},
     **{"seed": int | None, "suspect": bool, "seconds": int | float, "sample_rate": int | None},
-    "segments": _SPAN,
+    "segments": _SEGMENT,
 }
 
 
 class Manifest:
-    def __init__(self, folder: Path, resources: ExitStack) -> None:
+    """A folder's entries by id. Reading changes nothing; to write, use `open_manifest`."""
+
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._path = folder / NAME
-        table = "entries (id TEXT UNIQUE, line BLOB, position INTEGER)"
-        self._index = resources.enter_context(closing(scratch_database(table)))
+        self._index = scratch_database("entries (id TEXT UNIQUE, line BLOB, position INTEGER)")
+        self._journal: BinaryIO | None = None
         if self._path.exists():
             self._load()
-        self._rewrite()  # drops half a line, to which the next would be glued
-        self._journal = resources.enter_context(self._path.open("ab"))
+
+    def __iter__(self) -> Iterator[Entry]:
+        query = "SELECT line FROM entries ORDER BY rowid"
+        return (json.loads(line) for (line,) in self._index.execute(query))
 
     def get(self, row_id: str) -> Entry | None:
         found = self._index.execute("SELECT line FROM entries WHERE id = ?", [row_id]).fetchone()
@@ -53,15 +63,33 @@ class Manifest:
     def add(self, entry: Entry) -> None:
         line = json.dumps({"format": FORMAT, **entry}, ensure_ascii=False)
         data = line.encode(errors="replace") + b"\n"
+        if self._journal is None:
+            self.folder.mkdir(exist_ok=True)
+            self._rewrite()  # drops half a line, to which the next would be glued
+            self._journal = self._path.open("ab")
         self._journal.write(data)
         self._journal.flush()
         self._remember(entry["id"], data)
 
+    def forget(self, row_id: str) -> None:
+        """Drop the id's line at the next `finish`."""
+        self._index.execute("DELETE FROM entries WHERE id = ?", [row_id])
+
     def finish(self, ids: Iterable[str]) -> None:
         """Leave one line for each id: these in order, then any from earlier lists."""
-        self._journal.close()
+        self._close_journal()
         self._index.executemany("UPDATE entries SET position = ? WHERE id = ?", enumerate(ids))
         self._rewrite()
+
+    def close(self) -> None:
+        self._index.close()
+        self._close_journal()
+
+    def _close_journal(self) -> None:
+        journal = self._journal
+        self._journal = None
+        if journal:
+            journal.close()
 
     def _remember(self, row_id: str, line: bytes) -> None:
         self._index.execute("REPLACE INTO entries (id, line) VALUES (?, ?)", (row_id, line))
@@ -105,7 +133,9 @@ def _damaged_field(entry: Entry) -> str | None:
         return None
     if not isinstance(result, dict):
         return "previous"
-    fields = _FIELDS | ({"words": _SPAN} if "words" in result else {})
+    if result.get("id") != entry["id"] or re.search(r"[/\\\0]", entry["id"]):
+        return "id"  # it names files that may be moved or deleted
+    fields = _FIELDS | ({"words": _WORD} if "words" in result else {})
     return next((name for name, kind in fields.items() if not _has(result, name, kind)), None)
 
 
@@ -122,7 +152,7 @@ def _has(record: object, name: str, kind: Any) -> bool:
 
 @contextmanager
 def open_manifest(folder: Path) -> Iterator[Manifest]:
-    """Creates the folder, and keeps other runs out of it."""
+    """Create the folder, and keep other runs out of it while the manifest is open."""
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as resources:
         try:
@@ -130,4 +160,5 @@ def open_manifest(folder: Path) -> Iterator[Manifest]:
         except Timeout:
             raise ConfigurationError(f"Another run is writing to {folder}.") from None
         remove_unfinished(folder)
-        yield Manifest(folder, resources)
+        resources.callback(remove_unfinished, folder)
+        yield resources.enter_context(closing(Manifest(folder)))

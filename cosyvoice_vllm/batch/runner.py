@@ -3,11 +3,10 @@
 import asyncio
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 from tqdm import tqdm
@@ -17,10 +16,13 @@ from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.jobs import Job, Recipe
 from cosyvoice_vllm.batch.manifest import Entry, Manifest
+from cosyvoice_vllm.batch.reuse import Fingerprint, sentence_readings
+from cosyvoice_vllm.batch.row_maker import RowMaker
 from cosyvoice_vllm.batch.rows import Row
-from cosyvoice_vllm.batch.takes import speak_row
+from cosyvoice_vllm.batch.takes import Span
 from cosyvoice_vllm.core.errors import (
     CosyVoiceError,
+    EngineError,
     InvalidRequestError,
     NothingToSpeakError,
     OverloadedError,
@@ -30,6 +32,7 @@ from cosyvoice_vllm.core.errors import (
 _CHECKS_IN_FLIGHT = 16
 _BUSY_SECONDS = 1.0  # between attempts while the server is full
 _BUSY_ATTEMPTS = 600
+_DEATH_SECONDS = 1.0  # within which an engine's watchdog finds that it has died
 
 
 class Speaker(Protocol):
@@ -43,7 +46,7 @@ class Speaker(Protocol):
 @dataclass
 class Tally:
     num_made: int = 0
-    num_kept: int = 0  # from an earlier run
+    num_kept: int = 0  # from an earlier run, under the same id or another
     num_failed: int = 0
     num_suspect: int = 0
     audio_seconds: float = 0.0
@@ -51,9 +54,10 @@ class Tally:
 
 
 class Runner:
-    """The constructor fails the rows that are wrong in themselves.
+    """Brings a folder up to date with its rows. Rows that are wrong in themselves fail at once.
 
     `unit` names a row. `samples` stand for all rows: if the engine refuses one, none is tried.
+    `retakes` gives, by row id, the spans of text that get a new reading.
     """
 
     def __init__(
@@ -63,6 +67,7 @@ class Runner:
         manifest: Manifest,
         unit: str = "row",
         samples: Sequence[Row] = (),
+        retakes: Mapping[str, Sequence[Span]] | None = None,
     ) -> None:
         self.unit = unit
         self.tally = Tally()
@@ -71,7 +76,7 @@ class Runner:
         self._samples = samples
         self._recipe = recipe
         self._manifest = manifest
-        protect_clips(rows, recipe, manifest.folder)
+        self._retakes = retakes or {}
         for row in rows:
             try:
                 recipe.job(row)
@@ -89,9 +94,12 @@ class Runner:
         self.has_begun = True
         # Finished rows are checked first, so that the time left follows from those to be made.
         await self._each(self._check, speaker, min(concurrency, _CHECKS_IN_FLIGHT), "Checking")
+        if not self.num_remaining:
+            return
         started_at = time.monotonic()
         try:
-            await self._each(self._make, speaker, concurrency, "Speaking")
+            with closing(RowMaker(self._recipe, self._manifest, self._unused())) as maker:
+                await self._each(partial(self._make, maker), speaker, concurrency, "Speaking")
         finally:
             self.tally.wall_seconds = time.monotonic() - started_at
 
@@ -99,8 +107,8 @@ class Runner:
         """For want of an engine, keep the rows that were made from the very same request."""
         for row in self._rows.remaining():
             job = self._recipe.job(row)
-            if entry := self._earlier(job):
-                self._keep_if_same(entry, job, None)
+            if entry := self._unchanged(job, None):
+                self._keep(entry, job)
 
     async def _each(
         self,
@@ -116,6 +124,8 @@ class Runner:
                 except UnavailableError:
                     raise
                 except CosyVoiceError as error:
+                    if isinstance(error, EngineError):
+                        await _require_life(speaker)
                     self._fail(row, error)
                 bar.update()
 
@@ -129,65 +139,60 @@ class Runner:
                 raise errors.exceptions[0] from None
 
     async def _check(self, job: Job, speaker: Speaker) -> None:
-        if entry := self._earlier(job):
-            self._keep_if_same(entry, job, await self._reading(job, speaker))
+        if self._earlier(job) is None:
+            return
+        fingerprint = _fingerprints(job, speaker)
+        if entry := self._unchanged(job, job.reading(await fingerprint(job.row.text))):
+            if "sentences" not in entry:
+                entry |= await sentence_readings(entry, job, fingerprint)
+            self._keep(entry, job)
 
-    async def _make(self, job: Job, speaker: Speaker) -> None:
-        reading = await self._reading(job, speaker)
-        try:
-            entry = await self._speak(job, speaker, reading)
-        except NothingToSpeakError:
-            if not self._recipe.allows_silence:
-                raise
-            entry = results.silence(job)
-        self._manifest.add(entry | {"reading": reading})
-        self.tally.num_made += 1
-        self.tally.audio_seconds += entry["seconds"]
+    async def _make(self, maker: RowMaker, job: Job, speaker: Speaker) -> None:
+        retakes = self._retakes.get(job.row.id, ())
+        fingerprint = _fingerprints(job, speaker)
+        entry, seconds = await maker.make(job, speaker.synthesize, fingerprint, retakes)
+        if seconds or results.is_silent(entry):
+            self.tally.num_made += 1
+        else:
+            self.tally.num_kept += 1
+        self.tally.audio_seconds += seconds
         if entry["suspect"]:
             self.tally.num_suspect += 1
             faults = sorted({segment["fault"] for segment in entry["segments"]} - {None})
             report(self._rows, job.row, f"The speech is suspect ({', '.join(faults)}).")
 
-    async def _speak(self, job: Job, speaker: Speaker, reading: str | None) -> Entry:
-        recipe = self._recipe
-        manifest = self._manifest
-        if not job.row.text:
-            raise NothingToSpeakError
-        options = job.options
-        earlier = self._earlier(job)
-        if earlier and results.is_same_reading(earlier, job, reading):  # only its times are new
-            options = options | {"seed": earlier["seed"]}
-        parts, finished = await speak_row(speaker.synthesize, job.row.text, options, recipe.retries)
-        if manifest.result(job.row.id):  # or a crash would leave the old line beside the new files
-            manifest.add(_failure(job.row, "The run ended while the files were being replaced."))
-        return await asyncio.to_thread(
-            results.save, job, parts, finished, manifest.folder, recipe.encoding
-        )
-
-    async def _reading(self, job: Job, speaker: Speaker) -> str | None:
-        if not job.row.text:
-            return None
-        try:
-            return job.reading(await speaker.fingerprint(job.row.text, **job.options))
-        except NothingToSpeakError:
-            return None
-
     def _earlier(self, job: Job) -> Entry | None:
-        """The entry of an earlier run, if its files are whole."""
+        """The entry of an earlier run, if its files are whole and no retake is asked for."""
         entry = self._manifest.result(job.row.id)
-        if entry and results.is_silent(entry):
+        if entry is None or job.row.id in self._retakes:
+            return None
+        if results.is_silent(entry):
             return entry if self._recipe.allows_silence else None
-        return entry if entry and results.has_files(entry, job, self._manifest.folder) else None
+        has_files = results.file_names(entry) == job.file_names
+        return entry if has_files and results.is_whole(entry, self._manifest.folder) else None
 
-    def _keep_if_same(self, entry: Entry, job: Job, reading: str | None) -> None:
-        if not results.is_same_reading(entry, job, reading) or results.lacks_words(entry, job):
-            return
-        entry = results.brought_up_to_date(entry, job, reading)
+    def _unchanged(self, job: Job, reading: str | None) -> Entry | None:
+        """The earlier entry, brought up to date, if the row would be read the same now."""
+        entry = self._earlier(job)
+        if not entry or not results.is_same_reading(entry, job, reading):
+            return None
+        if results.lacks_words(entry, job):
+            return None
+        return results.brought_up_to_date(entry, job, reading)
+
+    def _keep(self, entry: Entry, job: Job) -> None:
         if entry != self._manifest.get(job.row.id):
             self._manifest.add(entry)
         self._rows.mark_done(job.row)
         self.tally.num_kept += 1
         self.tally.num_suspect += entry["suspect"]
+
+    def _unused(self) -> Iterator[Entry]:
+        """The folder's finished entries that no row has kept."""
+        for line in self._manifest:
+            is_kept = line["status"] == "done" and self._rows.is_done(line["id"])
+            if not is_kept and (entry := self._manifest.result(line["id"])):
+                yield entry
 
     def _fail(self, row: Row, error: CosyVoiceError) -> None:
         previous = self._manifest.result(row.id)
@@ -216,22 +221,26 @@ def report(rows: Rows, row: Row, message: str) -> None:
         tqdm.write(f"{rows.path}, {row.place}: {message}", file=sys.stderr)
 
 
-def is_row_file(path: Path, rows: Rows, recipe: Recipe, folder: Path) -> bool:
-    return (
-        path.suffix.lower() == f".{recipe.encoding}"
-        and rows.find(path.stem) is not None
-        and path.parent.resolve() == folder.resolve()
-    )
+def _fingerprints(job: Job, speaker: Speaker) -> Fingerprint:
+    """Return a function that asks the engine, once for each text, how the job would read it."""
+    known: dict[str, str | None] = {"": None}
+
+    async def fingerprint(text: str) -> str | None:
+        if text not in known:
+            try:
+                known[text] = await speaker.fingerprint(text, **job.options)
+            except NothingToSpeakError:
+                known[text] = None
+        return known[text]
+
+    return fingerprint
 
 
-def protect_clips(rows: Rows, recipe: Recipe, folder: Path) -> None:
-    for row in rows:
-        clip = row.options.get("reference_audio", recipe.defaults.get("reference_audio"))
-        if clip and is_row_file(clip, rows, recipe, folder):
-            raise InvalidRequestError(
-                f"{rows.path}, {row.place}: The reference clip {clip} would be "
-                "overwritten by a row's audio. Use another --out-dir."
-            )
+async def _require_life(speaker: Speaker) -> None:
+    """Raise UnavailableError if the engine has died. Rows in flight then fail as a bad row does."""
+    await asyncio.sleep(_DEATH_SECONDS)
+    with suppress(InvalidRequestError, OverloadedError):
+        await speaker.fingerprint("Hello.")
 
 
 async def _patiently(attempt: Callable[[], Awaitable[object]]) -> object:

@@ -1,76 +1,167 @@
-"""Speaks one row, and then each suspect segment again by itself."""
+"""Speaks a row's text, and speaks single segments again: suspect ones, and those a user names."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.batch import suspects
 from cosyvoice_vllm.batch.alignment import retimed
-from cosyvoice_vllm.core.events import Finished, FinishReason, Segment, Word
+from cosyvoice_vllm.core.events import FinishReason, Segment, Word
 from cosyvoice_vllm.core.seeds import derive_seed
 
 Synthesize = Callable[..., Awaitable[Speech]]  # as `AsyncClient.synthesize`
+Span = tuple[int, int]  # of a row's text
 
 
 @dataclass(frozen=True)
 class Take:
-    """One reading of one segment."""
+    """One reading of one segment. Of a rejected one from an earlier run, only the seed is known."""
 
     seed: int
-    pcm: bytes
-    tokens: tuple[int, ...]  # empty if they were not asked for
-    num_speech_tokens: int
-    reason: FinishReason
-    words: tuple[Word, ...]  # of the row's text, with samples from the start of `pcm`
+    pcm: bytes = b""
+    tokens: tuple[int, ...] = ()  # empty if they were not asked for
+    num_speech_tokens: int = 0
+    reason: FinishReason = FinishReason.STOP
+    words: tuple[Word, ...] = ()  # of the row's text, with samples from the start of `pcm`
     fault: str | None = None
+    record: Mapping[str, Any] = field(default_factory=dict)  # the manifest's, of an earlier run
 
 
 @dataclass(frozen=True)
 class Part:
-    segment: Segment
+    """One segment of a row, with every take of it."""
+
+    text: str  # as the model read it
+    text_start: int
+    text_end: int
+    language: str | None  # None in manifests that did not record it
+    num_text_tokens: int
+    silence: int  # samples before it, from the text's breaks
     takes: list[Take]
     kept: Take
 
 
-def short_seed(seed: int, *path: int) -> int:
-    """32 bits, which JavaScript and spreadsheets keep exactly."""
-    return derive_seed(seed, *path) % 2**32
+_Spanned = TypeVar("_Spanned", Part, Word)
 
 
-async def speak_row(
-    synthesize: Synthesize, text: str, options: Mapping[str, Any], retries: int
-) -> tuple[list[Part], Finished]:
-    is_checked = suspects.is_checked(options)
-    options = {**options, "encoding": "pcm_s16", "priority": "batch", "streaming": False}
-    if is_checked and options["output"] == "audio":
-        options["output"] = "both"
-    speech = await synthesize(text, **options)
+@dataclass(frozen=True)
+class Recording:
+    """The speech of a row, or of a piece of its text."""
 
-    def judged(take: Take, segment: Segment) -> Take:
-        if not is_checked:
+    parts: list[Part]
+    silence: int  # samples after the last part
+    sample_rate: int
+    seed: int
+    warnings: tuple[str, ...]
+
+    def shifted(self, offset: int) -> Self:
+        """Return the same speech, for a text in which it begins `offset` characters later."""
+        parts = []
+        for part in self.parts:
+            kept = replace(part.kept, words=tuple(_shifted(w, offset) for w in part.kept.words))
+            takes = [kept if take is part.kept else take for take in part.takes]
+            parts.append(replace(_shifted(part, offset), takes=takes, kept=kept))
+        return replace(self, parts=parts)
+
+
+class Studio:
+    """Makes the takes of one row, with its options."""
+
+    def __init__(self, synthesize: Synthesize, options: Mapping[str, Any], retries: int) -> None:
+        self._synthesize = synthesize
+        self._retries = retries
+        self._is_checked = suspects.is_checked(options)
+        self._options = {**options, "encoding": "pcm_s16", "priority": "batch", "streaming": False}
+        if self._is_checked and options["output"] == "audio":
+            self._options["output"] = "both"
+
+    async def speak(self, text: str, **changes: Any) -> Recording:
+        """Speak a text, and then each suspect segment again by itself."""
+        speech = await self._synthesize(text, **self._options | changes)
+        finished = speech.finished
+        parts = []
+        end = 0
+        for segment in speech.segments:
+            take = self._judged(_take(speech, [segment]), segment.text)
+            part = Part(
+                text=segment.text,
+                text_start=segment.text_start,
+                text_end=segment.text_end,
+                language=segment.language,
+                num_text_tokens=segment.num_text_tokens,
+                silence=segment.sample_start - end,
+                takes=[],
+                kept=take,
+            )
+            parts.append(await self._settled(part, take, segment.index))
+            end = segment.sample_end
+        silence = finished.num_samples - end
+        return Recording(parts, silence, finished.sample_rate, finished.seed, finished.warnings)
+
+    async def retake(self, recording: Recording, spans: Sequence[Span]) -> Recording:
+        """Give a new reading to each segment that overlaps one of the spans."""
+        parts = list(recording.parts)
+        for index, part in enumerate(parts):
+            if any(start < part.text_end and part.text_start < end for start, end in spans):
+                take = await self._speak_again(part, part.takes, index)
+                parts[index] = await self._settled(part, take, index)
+        return replace(recording, parts=parts)
+
+    async def _settled(self, part: Part, first: Take, index: int) -> Part:
+        """Add `first` to the part's takes, retry while it is suspect, and keep the best new one."""
+        new = [first]
+        while new[-1].fault and len(new) <= self._retries:
+            new.append(await self._speak_again(part, part.takes + new, index))
+        return replace(part, takes=part.takes + new, kept=_best(new, part.text))
+
+    async def _speak_again(self, part: Part, earlier: Sequence[Take], index: int) -> Take:
+        """The seed follows from the number of earlier takes, so it is new even under --seed."""
+        changes: dict[str, Any] = {"seed": short_seed(earlier[0].seed, index, len(earlier))}
+        changes["pronunciations"] = {}  # the segment's text is respelled already
+        if part.language:
+            changes["language"] = part.language
+        speech = await self._synthesize(part.text, **self._options | changes)
+        take = _take(speech, speech.segments)
+        return self._judged(replace(take, words=retimed(part.kept.words, take.words)), part.text)
+
+    def _judged(self, take: Take, text: str) -> Take:
+        if not self._is_checked:
             return take
-        cap = options.get("max_tokens")
-        return replace(take, fault=suspects.fault_of(segment.text, take.tokens, take.reason, cap))
+        cap = self._options.get("max_tokens")
+        return replace(take, fault=suspects.fault_of(text, take.tokens, take.reason, cap))
 
-    parts = []
-    for segment in speech.segments:
-        takes = [judged(_take(speech, [segment]), segment)]
-        while takes[-1].fault and len(takes) <= retries:
-            seed = short_seed(speech.finished.seed, segment.index, len(takes))
-            # The segment's text is respelled already.
-            changes = {"seed": seed, "language": segment.language, "pronunciations": {}}
-            again = await synthesize(segment.text, **options | changes)
-            take = _take(again, again.segments)
-            take = replace(take, words=retimed(takes[0].words, take.words))
-            takes.append(judged(take, segment))
-        parts.append(Part(segment, takes, _best(takes, segment)))
-    return parts, speech.finished
+
+def concatenate(pieces: Sequence[Recording | float], has_audio: bool) -> Recording:
+    """Join recordings, of which there is at least one, and pauses in seconds."""
+    recordings = [piece for piece in pieces if isinstance(piece, Recording)]
+    parts: list[Part] = []
+    silence = 0
+    for piece in pieces:
+        if isinstance(piece, Recording):
+            for part in piece.parts:
+                parts.append(replace(part, silence=silence + part.silence))
+                silence = 0
+            silence += piece.silence
+        elif has_audio:
+            silence += round(piece * recordings[0].sample_rate)
+    warnings = tuple(dict.fromkeys(chain.from_iterable(own.warnings for own in recordings)))
+    return replace(recordings[0], parts=parts, silence=silence, warnings=warnings)
+
+
+def short_seed(seed: int, *path: int) -> int:
+    """Derive a seed of 32 bits, which JavaScript and spreadsheets keep exactly."""
+    return derive_seed(seed, *path) % 2**32
 
 
 def worst_reason(reasons: Sequence[FinishReason]) -> FinishReason:
     return max(reasons, key=lambda reason: reason != FinishReason.STOP, default=FinishReason.STOP)
+
+
+def _shifted(own: _Spanned, offset: int) -> _Spanned:
+    start = max(0, own.text_start + offset)
+    return replace(own, text_start=start, text_end=own.text_end + offset)
 
 
 def _take(speech: Speech, segments: Sequence[Segment]) -> Take:
@@ -95,8 +186,8 @@ def _take(speech: Speech, segments: Sequence[Segment]) -> Take:
     )
 
 
-def _best(takes: list[Take], segment: Segment) -> Take:
+def _best(takes: list[Take], text: str) -> Take:
     if not takes[-1].fault:
         return takes[-1]
-    expected = suspects.expected_seconds(segment.text) * suspects.TOKENS_PER_SECOND
+    expected = suspects.expected_seconds(text) * suspects.TOKENS_PER_SECOND
     return min(takes, key=lambda take: abs(take.num_speech_tokens - expected))

@@ -4,12 +4,13 @@ import argparse
 import sys
 from contextlib import ExitStack, closing
 
-from cosyvoice_vllm.batch import joining
+from cosyvoice_vllm.batch import joining, protection
 from cosyvoice_vllm.batch.checked_list import CheckedList
 from cosyvoice_vllm.batch.checks import RowCheck, check_codec
 from cosyvoice_vllm.batch.jobs import Recipe
-from cosyvoice_vllm.batch.manifest import NAME, open_manifest
-from cosyvoice_vllm.batch.runner import Runner, is_row_file, protect_clips, report
+from cosyvoice_vllm.batch.manifest import NAME, Manifest, open_manifest
+from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
+from cosyvoice_vllm.batch.runner import report
 from cosyvoice_vllm.cli import access_flags, batch_run, common, request_flags
 from cosyvoice_vllm.cli.batch_flags import parse_arguments
 from cosyvoice_vllm.client import Client
@@ -20,9 +21,8 @@ from cosyvoice_vllm.core.options import Output
 
 def main() -> None:
     args = parse_arguments(__doc__)
-    batch_run.unwind_on_signals()
     with (
-        common.command("cosyvoice-batch", failure_status=2),
+        batch_run.command("cosyvoice-batch"),
         closing(CheckedList(args.input, args.input_format, args.input_encoding)) as rows,
     ):
         recipe = _recipe(args)
@@ -48,16 +48,25 @@ def _recipe(args: argparse.Namespace) -> Recipe:
 
 def _check_targets(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> None:
     folder = args.out_dir
-    for path in filter(None, (args.join, args.srt)):
-        in_use = [args.input, args.reference_audio, args.pronunciations, folder and folder / NAME]
-        if folder and is_row_file(path, rows, recipe, folder):
-            in_use.append(path)
-        batch_run.check_target(path, in_use, folder)
+    targets = [path for path in (args.join, args.srt) if path]
+    in_use = [*batch_run.named_paths(args, but=targets), *protection.clips_of(rows)]
+    if folder:
+        in_use.append(folder / NAME)
+        protection.check_rows_spare([*in_use, *targets], rows, recipe, folder)
+    protection.check_targets(targets, in_use, folder)
+
+
+def _check_row_files(
+    args: argparse.Namespace, rows: CheckedList, recipe: Recipe, manifest: Manifest
+) -> None:
+    if not args.overwrite:
+        protection.refuse_unknown(protection.unknown_row_files(rows, recipe, manifest))
 
 
 def _print_rows(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> int:
     if args.out_dir:
-        protect_clips(rows, recipe, args.out_dir)
+        with closing(Manifest(args.out_dir)) as manifest:
+            _check_row_files(args, rows, recipe, manifest)
     num_failed = 0
     with ExitStack() as stack, common.printing():
         connection = access_flags.client_arguments(args)
@@ -76,18 +85,16 @@ def _print_rows(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> 
 
 def _run(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> int:
     with open_manifest(args.out_dir) as manifest:
-        runner = Runner(rows, recipe, manifest)
-        try:
-            batch_run.speak(args, runner)
-        finally:
-            manifest.finish(row.id for row in rows)
-            batch_run.summarise(runner)
+        _check_row_files(args, rows, recipe, manifest)
+        runner = batch_run.run_rows(args, rows, recipe, manifest, [args.join] if args.join else [])
         if args.join and runner.tally.num_failed:
             print(f"{args.join} was not written, since rows are missing.", file=sys.stderr)
         elif args.join:
-            joining.join(rows, manifest, args.pause, args.join)
+            with Outputs(args.out_dir).writing(FinishedFile(args.join, args.input.name)) as places:
+                joining.join(rows, manifest, args.pause, args.join)
+                places += joining.places_of(rows, manifest, args.pause)
             if args.srt:
-                joining.write_subtitles(rows, manifest, args.pause, args.srt)
+                joining.write_subtitles(places, args.srt)
     return runner.tally.num_failed
 
 

@@ -49,6 +49,16 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--actors", type=int, metavar="N", help="engines on Ray (default: one for each GPU)")
     add("--concurrency", type=int, metavar="N", help="texts in flight (default: 256 an engine)")
     add("--retries", type=int, default=2, metavar="N", help="of a suspect segment (default: 2)")
+    add(
+        "--retake",
+        action="append",
+        default=[],
+        metavar="WHERE",
+        help="speak a sentence again: its time in the finished file, such as 12:40, or some of "
+        "its words. May be repeated",
+    )
+    add("--prune", action="store_true", help="then delete the speech that this run does not use")
+    add("--overwrite", action="store_true", help="replace files that an earlier run did not make")
 
 
 def _add_row_flags(parser: argparse.ArgumentParser) -> None:

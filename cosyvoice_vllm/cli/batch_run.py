@@ -3,18 +3,28 @@
 import argparse
 import asyncio
 import logging
-import os
 import signal
-from collections.abc import Iterable
+import sqlite3
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cosyvoice_vllm.api.speech import Speech
+from cosyvoice_vllm.batch.archive import prune
+from cosyvoice_vllm.batch.checked_list import Rows
+from cosyvoice_vllm.batch.jobs import Recipe
+from cosyvoice_vllm.batch.manifest import Manifest
+from cosyvoice_vllm.batch.protection import clips_of
+from cosyvoice_vllm.batch.retakes import find_retake
+from cosyvoice_vllm.batch.rows import Row
 from cosyvoice_vllm.batch.runner import Runner
+from cosyvoice_vllm.batch.takes import Span
 from cosyvoice_vllm.cli import access_flags, common
 from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
-from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
+from cosyvoice_vllm.core.errors import ConfigurationError, CosyVoiceError
 from cosyvoice_vllm.core.extras import needs_ray
 
 if TYPE_CHECKING:
@@ -25,25 +35,55 @@ _log = logging.getLogger(__name__)
 _ROWS_PER_ENGINE = 256
 
 
-def unwind_on_signals() -> None:
-    """asyncio unwinds cleanly only on SIGINT, which a background job starts out ignoring."""
+@contextmanager
+def command(prog: str) -> Iterator[None]:
+    """Run a command that speaks rows. Any failure of the whole run is one line and status 2."""
+    # asyncio unwinds cleanly only on SIGINT, which a background job starts out ignoring.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with common.command(prog, failure_status=2):
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise ConfigurationError(f"A temporary file cannot be written: {error}.") from error
 
 
-def check_target(path: Path, in_use: Iterable[Path | None], new_folder: Path | None = None) -> None:
-    """Refuses a file that the run could not write at its end. The run creates `new_folder`."""
-    parent = path.absolute().parent
-    is_coming = new_folder is not None and new_folder.absolute().is_relative_to(parent)
-    if path.is_dir() or not (parent.is_dir() or is_coming):
-        raise InvalidRequestError(f"{path} cannot be written: it is a folder, or in a missing one.")
-    if parent.is_dir() and not os.access(parent, os.W_OK):
-        raise InvalidRequestError(f"{path} cannot be written: its folder is read-only.")
-    if path.resolve() in map(Path.resolve, filter(None, in_use)):
-        raise InvalidRequestError(f"{path} cannot be written: this run uses it for something else.")
+def named_paths(args: argparse.Namespace, but: Sequence[Path] = ()) -> list[Path]:
+    """Return every file and folder on the command line, but for the very objects in `but`."""
+    paths = (value for value in vars(args).values() if isinstance(value, Path))
+    return [path for path in paths if not any(path is other for other in but)]
 
 
-def speak(args: argparse.Namespace, runner: Runner) -> None:
+def run_rows(
+    args: argparse.Namespace,
+    rows: Rows,
+    recipe: Recipe,
+    manifest: Manifest,
+    files: Sequence[Path],
+    unit: str = "row",
+    samples: Sequence[Row] = (),
+) -> Runner:
+    """Bring the folder up to date. `files` are the finished recordings, for --retake's times."""
+    retakes: dict[str, list[Span]] = {}
+    for request in args.retake:
+        row, (start, end) = find_retake(request, rows, manifest, files)
+        retakes.setdefault(row.id, []).append((start, end))
+        _log.info("Retaking %s at %r", row.place, row.text[start:end][:80])
+    runner = Runner(rows, recipe, manifest, unit, samples, retakes)
+    try:
+        _speak_remaining(args, runner)
+    finally:
+        _summarise(runner)
+        manifest.finish(row.id for row in rows)
+    if args.prune and runner.tally.num_failed:
+        print(f"Nothing was pruned, since {unit}s have failed.", file=sys.stderr)
+    elif args.prune:
+        in_use = {path.resolve() for path in (*named_paths(args), *clips_of(rows))}
+        print(f"Unused takes deleted: {prune(manifest, rows, in_use)}.")
+    return runner
+
+
+def _speak_remaining(args: argparse.Namespace, runner: Runner) -> None:
     """A finished folder needs no engine, but only an engine can tell that it is outdated."""
     if not runner.num_remaining:
         return
@@ -57,13 +97,13 @@ def speak(args: argparse.Namespace, runner: Runner) -> None:
         _log.warning("A change of the model, its voices or its list was not looked for: %s", error)
 
 
-def summarise(runner: Runner) -> None:
+def _summarise(runner: Runner) -> None:
     tally = runner.tally
     print(
         f"{runner.unit.capitalize()}s: {tally.num_made} made, {tally.num_kept} kept, "
         f"{tally.num_failed} failed, {runner.num_remaining} left; {tally.num_suspect} suspect."
     )
-    if tally.num_made:
+    if tally.audio_seconds:
         print(
             f"{tally.audio_seconds:.1f} s of speech in {tally.wall_seconds:.1f} s: "
             f"{tally.audio_seconds / tally.wall_seconds:.1f}x real time."

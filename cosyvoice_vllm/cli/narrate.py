@@ -2,15 +2,14 @@
 
 import sys
 
-from cosyvoice_vllm.cli import batch_run, common
+from cosyvoice_vllm.cli import batch_run
 from cosyvoice_vllm.cli.narrate_flags import SUBTITLE_FORMATS, parse_arguments
 from cosyvoice_vllm.core.extras import needs_server
 
 
 def main() -> None:
     args = parse_arguments(__doc__)
-    batch_run.unwind_on_signals()
-    with common.command("cosyvoice-narrate", failure_status=2):
+    with batch_run.command("cosyvoice-narrate"):
         with needs_server("[text]"):
             from cosyvoice_vllm.cli.narrate_book import narrate
             from cosyvoice_vllm.cli.narrate_dub import dub

@@ -2,10 +2,12 @@
 
 import argparse
 import logging
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
+from cosyvoice_vllm.batch.protection import refuse_unknown
 from cosyvoice_vllm.cli import common, narrate_run
 from cosyvoice_vllm.cli.narrate_flags import PAUSES
 from cosyvoice_vllm.core.errors import InvalidRequestError
@@ -13,7 +15,9 @@ from cosyvoice_vllm.narration import audiobook, preview
 from cosyvoice_vllm.narration.audio_files import Labels, is_picture
 from cosyvoice_vllm.narration.books.parts import MAX_COVER_BYTES, Book
 from cosyvoice_vllm.narration.books.reading import read_book
+from cosyvoice_vllm.narration.chapter_files import ChapterFolder
 from cosyvoice_vllm.narration.script import Pauses, Script
+from cosyvoice_vllm.narration.sounds import Recordings
 from cosyvoice_vllm.text.language import parse_language
 
 _log = logging.getLogger(__name__)
@@ -34,9 +38,10 @@ def narrate(args: argparse.Namespace) -> bool:
     # Words are always timed, so that subtitles can be added later without speaking again.
     recipe = narrate_run.recipe_of(args, word_times=True, **_language_of(book))
     files = _files(args, book, scripts) if args.output else []
+    targets = [path for file in files for path in (file.path, file.subtitles) if path]
     if files:
-        targets = [path for file in files for path in (file.path, file.subtitles) if path]
         narrate_run.check_output(args, files[0].labels, targets)
+    folder = _chapter_folder(args, book, targets) if args.is_folder else None
     if args.dry_run:
         split = narrate_run.splitter(args, recipe)
         common.print_lines(preview.book_lines(book, scripts, split, args.speed or 1))
@@ -44,16 +49,47 @@ def narrate(args: argparse.Namespace) -> bool:
     if book.left_out:
         print(f"Left out: {'; '.join(book.left_out)}. --keep-matter reads them.")
     passages = (passage for script in scripts for passage in script)
-    with narrate_run.recorded(args, recipe, passages, "paragraph") as recordings:
+    paths = [file.path for file in files]
+    with narrate_run.recorded(args, recipe, passages, "paragraph", paths) as recordings:
         if recordings is None:
             return False
         files[0].path.parent.mkdir(parents=True, exist_ok=True)
+        if folder:
+            folder.record_recognised()
         for file in files:
-            seconds = audiobook.write_book(
-                file.scripts, recordings, file.labels, file.path, file.subtitles
-            )
-            print(f"Wrote {preview.clock(seconds)} to {file.path}")
+            _write(args, file, recordings)
+        if folder:
+            chapters = enumerate(book.chapters, 1)
+            stems = {audiobook.file_name(n, own.title, len(book.chapters)) for n, own in chapters}
+            for path in folder.remove_stale(targets, stems):
+                print(f"Removed the outdated {args.output / path.name}")
     return True
+
+
+def _chapter_folder(args: argparse.Namespace, book: Book, targets: list[Path]) -> ChapterFolder:
+    """The user named only the folder, so no file of theirs in it may be replaced."""
+    folder = ChapterFolder(args.output, Outputs(args.work_dir), args.input.name, book.details.title)
+    if not args.overwrite:
+        refuse_unknown(folder.unknown(targets))
+    return folder
+
+
+def _write(args: argparse.Namespace, file: _File, recordings: Recordings) -> None:
+    outputs = Outputs(args.work_dir)
+    chapter = file.scripts[0].number if args.is_folder else None
+    with ExitStack() as stack:
+        places = stack.enter_context(
+            outputs.writing(FinishedFile(file.path, args.input.name, chapter))
+        )
+        if file.subtitles:
+            stack.enter_context(
+                outputs.writing(FinishedFile(file.subtitles, args.input.name, chapter))
+            )
+        seconds, found = audiobook.write_book(
+            file.scripts, recordings, file.labels, file.path, file.subtitles
+        )
+        places += found
+    print(f"Wrote {preview.clock(seconds)} to {file.path}")
 
 
 def _read(args: argparse.Namespace) -> Book:
@@ -99,7 +135,8 @@ def _files(args: argparse.Namespace, book: Book, scripts: list[Script]) -> list[
         return [_File(scripts, audiobook.labels_of(book.details), args.output, args.subtitles)]
     files = []
     for script in scripts:
-        path = args.output / f"{audiobook.file_name(script, len(book.chapters))}.{args.ending}"
+        stem = audiobook.file_name(script.number, script.title, len(book.chapters))
+        path = args.output / f"{stem}.{args.ending}"
         subtitles = args.subtitles and path.with_suffix(args.subtitles.suffix)
         files.append(_File([script], audiobook.labels_of(book.details, script), path, subtitles))
     return files

@@ -3,6 +3,7 @@
 import argparse
 import sys
 
+from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
 from cosyvoice_vllm.cli import common, narrate_run
 from cosyvoice_vllm.narration import preview
 from cosyvoice_vllm.narration.audio_files import Labels
@@ -24,10 +25,12 @@ def dub(args: argparse.Namespace) -> bool:
         common.print_lines(preview.dub_lines(cues, split, args.speed or 1, max_speed))
         return True
     passages = (passage for cue in cues for passage in cue.passages)
-    with narrate_run.recorded(args, recipe, passages, "cue") as recordings:
+    with narrate_run.recorded(args, recipe, passages, "cue", [args.output]) as recordings:
         if recordings is None:
             return False
-        result = write_dub(cues, recordings, max_speed, args.output)
+        with Outputs(args.work_dir).writing(FinishedFile(args.output, args.input.name)) as places:
+            result = write_dub(cues, recordings, max_speed, args.output)
+            places += result.places
     for cue, seconds in result.overruns:
         place = cue.passages[0].description
         print(f"{args.input}, {place}: It runs {seconds:.2f} s into the next cue.", file=sys.stderr)

@@ -131,6 +131,9 @@ def _problems(args: argparse.Namespace) -> dict[str, object]:
         "the file for --subtitles must end in .srt or .vtt": (
             args.subtitles and args.subtitles.suffix.lower() not in (".srt", ".vtt")
         ),
+        "--prune would delete the other chapters' speech, so it cannot go with --chapters": (
+            args.prune and args.chapters
+        ),
         "--loudness must be from -40 to -14": not -40 <= args.loudness <= -14,
         "--max-speed must be from 1 to 2": not (args.max_speed is None or 1 <= args.max_speed <= 2),
         f"a pause must be from 0 to {_MAX_PAUSE_SECONDS} s": not all(

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,8 +10,8 @@ from typing import Any
 from cosyvoice_vllm.batch.checks import MODEL_RATE, check_clip, text_options
 from cosyvoice_vllm.batch.jobs import Recipe
 from cosyvoice_vllm.batch.joining import rate_of
-from cosyvoice_vllm.batch.manifest import open_manifest
-from cosyvoice_vllm.batch.runner import Runner
+from cosyvoice_vllm.batch.manifest import NAME, open_manifest
+from cosyvoice_vllm.batch.protection import check_targets
 from cosyvoice_vllm.cli import batch_run, request_flags
 from cosyvoice_vllm.narration.audio_files import Labels, check_format
 from cosyvoice_vllm.narration.passages import Passage, rows_of
@@ -33,12 +33,11 @@ def recipe_of(args: argparse.Namespace, **defaults: Any) -> Recipe:
     return recipe
 
 
-def check_output(args: argparse.Namespace, labels: Labels, targets: Iterable[Path]) -> None:
+def check_output(args: argparse.Namespace, labels: Labels, targets: Sequence[Path]) -> None:
     """Refuses now what would fail once all has been spoken."""
     check_format(args.ending, args.sample_rate or MODEL_RATE, labels)
-    in_use = [args.input, args.reference_audio, args.pronunciations, args.cover, args.work_dir]
-    for path in targets:
-        batch_run.check_target(path, in_use, args.output if args.is_folder else None)
+    in_use = [*batch_run.named_paths(args, but=targets), args.work_dir / NAME]
+    check_targets(targets, in_use, args.output if args.is_folder else None)
 
 
 def splitter(args: argparse.Namespace, recipe: Recipe) -> Split:
@@ -49,18 +48,17 @@ def splitter(args: argparse.Namespace, recipe: Recipe) -> Split:
 
 @contextmanager
 def recorded(
-    args: argparse.Namespace, recipe: Recipe, passages: Iterable[Passage], unit: str
+    args: argparse.Namespace,
+    recipe: Recipe,
+    passages: Iterable[Passage],
+    unit: str,
+    files: Sequence[Path],
 ) -> Iterator[Recordings | None]:
     """Speaks the passages that the work folder lacks. None means that some have failed."""
     with closing(rows_of(passages, args.input)) as rows, open_manifest(args.work_dir) as manifest:
         voices = {row.options.get("voice") for row in rows}
         samples = [Passage(_SAMPLE.text, "", voice).as_row() for voice in voices]
-        runner = Runner(rows, recipe, manifest, unit, samples)
-        try:
-            batch_run.speak(args, runner)
-        finally:
-            manifest.finish(row.id for row in rows)
-            batch_run.summarise(runner)
+        runner = batch_run.run_rows(args, rows, recipe, manifest, files, unit, samples)
         if runner.tally.num_failed:
             print(
                 f"{args.output} was not written, since {unit}s are missing. All others are kept "

@@ -50,15 +50,17 @@ def decode_lines(file: IO[bytes], name: str, encoding: str | None = None) -> Ite
     try:
         with io.TextIOWrapper(file, chosen, "surrogateescape") as lines:
             for number, raw_line in enumerate(lines, 1):
-                line, count = _UNDECODED.subn("", raw_line)
+                line, count = _UNDECODED.subn("\ufffd", raw_line)
                 num_broken += count
-                num_sound += len(line) - len(line.encode("ascii", "ignore"))
+                num_sound += len(line) - len(line.encode("ascii", "ignore")) - count
                 if count and not (encoding and num_sound >= _SOUND_PER_BROKEN * num_broken):
                     raise ConfigurationError(
                         f"{name}, line {number}: This is not {chosen} text. {_ADVICE}"
                     )
                 if count:
-                    _log.warning("%s, line %d: A broken character is left out.", name, number)
+                    _log.warning(
+                        "%s, line %d: A character is broken, and cannot be spoken.", name, number
+                    )
                 yield _DEBRIS.sub("", line.removesuffix("\n"))
     except UnicodeError as error:
         raise ConfigurationError(f"{name} is not {chosen} text. {_ADVICE}") from error

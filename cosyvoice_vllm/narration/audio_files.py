@@ -107,6 +107,18 @@ def check_format(ending: str, rate: int, labels: Labels) -> None:
         raise ConfigurationError(f"This PyAV cannot write {ending}: {error}") from error
 
 
+def read_tags(path: Path) -> dict[str, str]:
+    """Return the tags of a file in one of our formats. Any other file has none."""
+    if path.suffix[1:] not in _FORMATS:
+        return {}
+    try:
+        with av.open(str(path), metadata_errors="replace") as file:
+            tags = [file.metadata, *(stream.metadata for stream in file.streams.audio)]
+    except av.FFmpegError:
+        return {}
+    return {name.lower(): text for own in tags for name, text in own.items()}
+
+
 def is_picture(data: bytes) -> bool:
     """Whether it is a JPEG or PNG file, which are what players show."""
     if not (kind := _kind_of(data)):

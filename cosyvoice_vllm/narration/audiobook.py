@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from cosyvoice_vllm.batch.outputs import Place
 from cosyvoice_vllm.batch.runner import progress_bar
 from cosyvoice_vllm.batch.subtitle_files import open_subtitles
 from cosyvoice_vllm.batch.wrapping import ends_sentence
@@ -31,14 +32,14 @@ def labels_of(details: Details, chapter: Script | None = None) -> Labels:
     return Labels(tags, details.cover)
 
 
-def file_name(script: Script, num_chapters: int) -> str:
-    """Without an ending. The names sort in the book's order."""
-    title = " ".join(_NOT_IN_FILE_NAMES.sub(" ", script.title).split())[:_MAX_NAME_LENGTH]
+def file_name(number: int, title: str, num_chapters: int) -> str:
+    """Return a chapter's file name without an ending. The names sort in the book's order."""
+    title = " ".join(_NOT_IN_FILE_NAMES.sub(" ", title).split())[:_MAX_NAME_LENGTH]
     try:
         os.fsencode(title)
     except UnicodeError:  # this locale cannot name such a file
         title = ""
-    return f"{script.number:0{max(2, len(str(num_chapters)))}} {title}".rstrip(". ")
+    return f"{number:0{max(2, len(str(num_chapters)))}} {title}".rstrip(". ")
 
 
 def write_book(
@@ -47,8 +48,8 @@ def write_book(
     labels: Labels,
     path: Path,
     subtitles: Path | None,
-) -> float:
-    """Writes these chapters as one file, and returns its seconds."""
+) -> tuple[float, list[Place]]:
+    """Write these chapters as one file. Return its seconds, and where each segment lies in it."""
     rate = recordings.rate
     with ExitStack() as stack:
         captions = Captions(stack.enter_context(open_subtitles(subtitles))) if subtitles else None
@@ -59,7 +60,7 @@ def write_book(
         marks = [(script.title, reel.add_chapter(script, bar.update)) for script in scripts]
         length = reel.finish()
         audio.mark_chapters(marks)
-    return length / rate
+    return length / rate, reel.places
 
 
 class _Reel:
@@ -73,6 +74,7 @@ class _Reel:
         self._rate = recordings.rate
         self._captions = captions
         self._pauses = pauses
+        self.places: list[Place] = []
         self._end = 0  # of the last sound
         self._pause = 0.0  # that is due after it
         self._asked = 0.0  # by the text's own <break> tags, which replace that pause
@@ -112,6 +114,7 @@ class _Reel:
             start = self._end + round(self._take_pause() * self._rate)
             self._mixer.add(sound, start)
             self._end = start + sound.length
+            self.places.append(Place.of(entry, index, start / self._rate, self._end / self._rate))
             if self._captions and words:
                 shift = (start - sound.start - sound.offset) / self._rate
                 self._captions.add(words[index], shift, start / self._rate, self._end / self._rate)

@@ -10,6 +10,7 @@ import av
 import numpy as np
 
 from cosyvoice_vllm.audio import Samples
+from cosyvoice_vllm.batch.outputs import Place
 from cosyvoice_vllm.batch.runner import progress_bar
 from cosyvoice_vllm.narration.audio_files import Labels, open_audio
 from cosyvoice_vllm.narration.cues import Cue
@@ -25,6 +26,7 @@ class Dub:
     seconds: float
     num_sped_up: int
     overruns: list[tuple[Cue, float]]  # with the seconds by which each runs into the next
+    places: list[Place]
 
 
 def with_room(cues: Sequence[Cue]) -> Iterator[tuple[Cue, float]]:
@@ -39,13 +41,15 @@ def write_dub(cues: Sequence[Cue], recordings: Recordings, max_speed: float, pat
     rate = recordings.rate
     num_sped_up = 0
     overruns = []
+    places: list[Place] = []
     with (
         open_audio(path, rate, Labels()) as audio,
         progress_bar("Writing", len(cues), "cue") as bar,
     ):
         mixer = Mixer(audio.write, rate)
         for cue, room in with_room(cues):
-            sound = _speech_of(cue, recordings)
+            sound, own_places = _speech_of(cue, recordings)
+            natural_length = sound.length
             if sound.length / rate > room and max_speed > 1:
                 needed = sound.length / rate / max(room - _GAP_SECONDS, _GAP_SECONDS)
                 sound = recordings.trimmed(_faster(sound.samples, rate, min(needed, max_speed)))
@@ -53,22 +57,32 @@ def write_dub(cues: Sequence[Cue], recordings: Recordings, max_speed: float, pat
             if sound.length / rate > room:
                 overruns.append((cue, sound.length / rate - room))
             mixer.add(sound, round(cue.start * rate))
+            scale = sound.length / max(natural_length, 1)
+            places += (
+                own._replace(start=cue.start + own.start * scale, end=cue.start + own.end * scale)
+                for own in own_places
+            )
             bar.update()
         length = mixer.finish(max(1, round(max(cue.end for cue in cues) * rate)))
-    return Dub(length / rate, num_sped_up, overruns)
+    return Dub(length / rate, num_sped_up, overruns, places)
 
 
-def _speech_of(cue: Cue, recordings: Recordings) -> Sound:
+def _speech_of(cue: Cue, recordings: Recordings) -> tuple[Sound, list[Place]]:
+    """The cue's segments as one sound, and their places, counted from its audible start."""
+    places = []
     pieces: list[Samples] = []
     mixer = Mixer(pieces.append, recordings.rate)
     gap = round(_TURN_SECONDS * recordings.rate)
     position = gap
     for passage in cue.passages:
-        for sound in recordings.sounds(recordings.entry(passage)):
+        entry = recordings.entry(passage)
+        for index, sound in enumerate(recordings.sounds(entry)):
             mixer.add(sound, position)
+            start = (position - gap) / recordings.rate
+            places.append(Place.of(entry, index, start, start + sound.length / recordings.rate))
             position += sound.length + gap
     mixer.finish(position)
-    return recordings.trimmed(np.concatenate(pieces))
+    return recordings.trimmed(np.concatenate(pieces)), places
 
 
 def _faster(samples: Samples, rate: int, speed: float) -> Samples:

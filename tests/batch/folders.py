@@ -4,9 +4,12 @@ import json
 import subprocess
 import sys
 import wave
+from pathlib import Path
 
 from tests.paths import DEMO
 
+# Made by release afa3331 on the stand-in engine, with --seed 5 and --sample-rate 8000.
+RELEASE = Path(__file__).parent / "release_afa3331"
 COMMAND = [sys.executable, "-m", "cosyvoice_vllm.cli.batch"]
 ON_CPU = ["--model-dir", DEMO, "--backend", "torch", "--device", "cpu", "--memory-gib", "1"]
 WHOLE_SEGMENT = "The morning train was very late again today, so all of us walked back home."

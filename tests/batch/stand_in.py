@@ -1,4 +1,4 @@
-"""An engine that says each word as a tone, with silence around a text and a level of its own."""
+"""An engine that says each word as a tone, with silence around a segment and a level of its own."""
 
 import re
 import signal
@@ -65,11 +65,8 @@ class StandIn:
 def speech_of(text, voice=None, seed=1, sample_rate=RATE, word_times=False, **options):
     if not re.search(r"\w", text):
         raise NothingToSpeakError
-    chance = zlib.crc32(text.encode())
     size = round(WORD_SECONDS * sample_rate)
-    tone = np.sin(2 * np.pi * PITCHES.get(voice, 300) / sample_rate * np.arange(size))
-    tone *= (0.05 + chance % 7 / 20) * options.get("volume", 1)
-    silence = np.zeros(round((0.15 + chance % 5 / 20) * sample_rate))
+    wave = np.sin(2 * np.pi * PITCHES.get(voice, 300) / sample_rate * np.arange(size))
     pieces = []
     segments = []
     words = []
@@ -78,6 +75,9 @@ def speech_of(text, voice=None, seed=1, sample_rate=RATE, word_times=False, **op
     text = re.sub(_BREAK, lambda tag: "|" * len(tag[0]), text)
     text = re.sub(r"</?sub[^>]*>", lambda tag: " " * len(tag[0]), text)
     for index, part in enumerate(re.finditer(r"[^|]+", text)):
+        chance = zlib.crc32(part[0].strip().encode())
+        tone = wave * (0.05 + chance % 7 / 20) * options.get("volume", 1)
+        silence = np.zeros(round((0.15 + chance % 5 / 20) * sample_rate))
         pieces.append(np.zeros(breaks.get(part.start(), 0) * sample_rate // 1000))
         position += len(pieces[-1])
         start = position
@@ -111,7 +111,7 @@ def speech_of(text, voice=None, seed=1, sample_rate=RATE, word_times=False, **op
 def _segment(index, part, start, end, num_tokens):
     return Segment(
         index=index,
-        text=part[0],
+        text=part[0].strip(),
         language="en",
         text_start=part.start(),
         text_end=part.end(),

@@ -116,7 +116,7 @@ def test_word_times_follow_a_segment_that_was_spoken_again(run, engine):
         ("$12", twelve.sample_start, dollars.sample_end),
         ("now.", now.sample_start, now.sample_end),
     ]
-    lead = speech_of("Pay $12 now.|Thank you.", word_times=True).words[0].sample_start
+    lead = speech_of("Thank you.", word_times=True).words[0].sample_start
     assert (words[3]["text"], words[3]["sample_start"]) == ("Thank", len(again.data) // 2 + lead)
 
 

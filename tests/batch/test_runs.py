@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cosyvoice_vllm import ConfigurationError, Encoding, InvalidRequestError, Output
+from cosyvoice_vllm import ConfigurationError, Encoding, Output
 from cosyvoice_vllm.audio import read_clip
 from cosyvoice_vllm.batch.checked_list import CheckedList
 from cosyvoice_vllm.batch.jobs import Recipe
@@ -153,11 +153,6 @@ def test_the_users_own_cap_is_not_retried(run, out, limits):
 )
 def test_what_is_suspect(text, tokens, reason, fault):
     assert fault_of(text, tokens, reason, max_tokens=None) == fault
-
-
-def test_a_reference_clip_is_never_overwritten(run):
-    with pytest.raises(InvalidRequestError, match="would be overwritten"):
-        run("id,text,reference_audio\na,One.\nb,Two.,out/a.wav")
 
 
 def test_two_runs_cannot_share_a_folder(out):

@@ -63,8 +63,8 @@ def test_a_broken_character_needs_the_flag_and_is_then_reported(read, caplog):
     data = sound * 3 + sound[:7] + b"\n" + sound * 3
     with pytest.raises(ConfigurationError, match="--input-encoding"):
         read(data)
-    assert read(data, "gb18030").splitlines()[3] == "天还没"
-    assert "line 4: A broken character" in caplog.text
+    assert read(data, "gb18030").splitlines()[3] == "天还没\ufffd"
+    assert "line 4: A character is broken" in caplog.text
 
 
 def test_a_stated_encoding_settles_it_but_does_not_garble_unicode(read, caplog):
