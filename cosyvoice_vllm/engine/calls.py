@@ -1,15 +1,16 @@
 """A request as the supervisor sees it, and the kind that has one result and no stream."""
 
 import asyncio
+import secrets
 import time
 from abc import ABC, abstractmethod
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import UnavailableError
 from cosyvoice_vllm.core.options import Priority
-from cosyvoice_vllm.engine.health.request_log import new_request_id
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.scheduler.jobs import Listener
 
@@ -19,14 +20,18 @@ _T = TypeVar("_T")
 class Call(ABC):
     """A request in flight, with its id and its task. Any thread may cancel it."""
 
-    def __init__(self, loop: LoopThread, kind: str, priority: Priority, group: str) -> None:
-        """`kind` is for the log. Each `group` has a limit on its open calls, which names it."""
+    def __init__(
+        self, loop: LoopThread, kind: str, priority: Priority, group: str, caller: Caller
+    ) -> None:
+        """`kind` is for the log. A caller may have only so many open calls of each `group`."""
         self._loop = loop
         self.kind = kind
         self.priority = priority
         self.group = group
-        self.id = new_request_id()
-        self.listener = Listener(priority == Priority.LIVE, time.monotonic())
+        self.id = secrets.token_hex(8)
+        self.listener = Listener(priority == Priority.LIVE, time.monotonic(), caller)
+        self.caller = caller
+        self.num_characters = 0  # of text that the caller has sent
         self.task: asyncio.Task[Any] | None = None
         self.is_cancelled = False
 
@@ -56,8 +61,8 @@ class UnaryCall(Call, Generic[_T]):
     Cancelling its future stops it.
     """
 
-    def __init__(self, loop: LoopThread, kind: str) -> None:
-        super().__init__(loop, kind, Priority.BATCH, "rollouts and scores")
+    def __init__(self, loop: LoopThread, kind: str, caller: Caller = DEFAULT_CALLER) -> None:
+        super().__init__(loop, kind, Priority.BATCH, "rollouts and scores", caller)
         self.future: Future[_T] = Future()
         self.future.add_done_callback(lambda future: self.cancel() if future.cancelled() else None)
 

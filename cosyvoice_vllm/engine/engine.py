@@ -13,6 +13,7 @@ from prometheus_client import generate_latest
 
 from cosyvoice_vllm import text as text_rules
 from cosyvoice_vllm.checkpoint.folder import ModelFolder, open_folder
+from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import InvalidRequestError, UnavailableError
 from cosyvoice_vllm.core.info import EngineInfo
 from cosyvoice_vllm.core.options import Options
@@ -78,34 +79,50 @@ class Engine:
         return STOPPED if self._is_closed else self._supervisor.not_ready
 
     def speak(
-        self, options: Options, text: str | None = None, *, may_be_silent: bool = False
+        self,
+        options: Options,
+        text: str | None = None,
+        *,
+        may_be_silent: bool = False,
+        caller: Caller = DEFAULT_CALLER,
     ) -> Utterance:
         """Start speaking, and return the utterance's handle.
 
         To stream text, omit `text` and call the handle's `append` and `end`. With
         `may_be_silent`, text that holds nothing to speak is no error, and gives no speech.
         """
-        utterance = Utterance(self._loop, "speak", options, text, may_be_silent)
+        utterance = Utterance(self._loop, "speak", options, text, may_be_silent, caller)
         self._supervisor.submit(utterance, lambda: Pipeline(self._stages, utterance).speak())
         return utterance
 
-    def decode(self, options: Options, segments: Sequence[Sequence[int]]) -> Utterance:
+    def decode(
+        self,
+        options: Options,
+        segments: Sequence[Sequence[int]],
+        *,
+        caller: Caller = DEFAULT_CALLER,
+    ) -> Utterance:
         """Start turning the caller's speech tokens into audio."""
         tokens = self._checked_tokens(segments)
-        utterance = Utterance(self._loop, "decode", options)
+        utterance = Utterance(self._loop, "decode", options, caller=caller)
         self._supervisor.submit(utterance, lambda: Pipeline(self._stages, utterance).decode(tokens))
         return utterance
 
-    def convert(self, options: Options, clip: bytes) -> Utterance:
+    def convert(
+        self, options: Options, clip: bytes, *, caller: Caller = DEFAULT_CALLER
+    ) -> Utterance:
         """Start saying what a recording says, in the voice that the options give."""
-        utterance = Utterance(self._loop, "convert", options)
+        utterance = Utterance(self._loop, "convert", options, caller=caller)
         self._supervisor.submit(utterance, lambda: Pipeline(self._stages, utterance).convert(clip))
         return utterance
 
-    def fingerprint(self, options: Options, text: str) -> Future[str]:
+    def fingerprint(
+        self, options: Options, text: str, *, caller: Caller = DEFAULT_CALLER
+    ) -> Future[str]:
         """Start computing a digest that changes whenever the request would be read otherwise."""
-        call = UnaryCall[str](self._loop, "fingerprint")
-        utterance = Utterance(self._loop, call.kind, replace(options, priority=call.priority), text)
+        call = UnaryCall[str](self._loop, "fingerprint", caller)
+        options = replace(options, priority=call.priority)
+        utterance = Utterance(self._loop, call.kind, options, text, caller=caller)
         self._supervisor.submit(call, lambda: self._fingerprints.of(utterance))
         return call.future
 

@@ -25,7 +25,7 @@ class Fingerprints:
         async with stages.versions.hold(options) as policy:
             if policy.adapter or policy.weights_version:
                 digest.update(repr((self._run, policy.adapter, policy.weights_version)).encode())
-        voice = await stages.prompts.voice(options)
+        voice = await stages.prompts.voice(options, utterance.caller)
         prompt = await stages.prompts.lm_prompt(resolve_mode(options, voice), voice, options)
         reader = await stages.segment_reader(utterance)
         while await reader.has_more():

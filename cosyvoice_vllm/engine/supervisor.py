@@ -26,7 +26,7 @@ from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
 
-MAX_OPEN_CALLS = 4096  # in each group, whatever they wait for
+MAX_OPEN_CALLS = 4096  # of each caller in each group, whatever they wait for
 STOPPED = "The engine has stopped."
 
 _log = logging.getLogger(__name__)
@@ -45,7 +45,8 @@ class Supervisor:
         self._limits = limits
         self._metrics = metrics
         self._open: set[Call] = set()
-        self._counts: Counter[str] = Counter()  # of the running ones, by group
+        self._counts: Counter[tuple[str, str]] = Counter()  # running calls, by caller and group
+        self._num_live = 0
         self._tasks: list[asyncio.Task[str | None]] = []
         self._closed_because: str | None = None
         self._idle = IdleWatch(limits.idle_timeout)
@@ -131,7 +132,7 @@ class Supervisor:
             self._idle.add(call)
         call.task = asyncio.create_task(run())
         call.task.add_done_callback(partial(self._end, call))
-        if self._counts[call.group] > MAX_OPEN_CALLS:
+        if self._counts[call.caller.name, call.group] > MAX_OPEN_CALLS:
             message = f"The server is full: {MAX_OPEN_CALLS} {call.group} are open."
             call.deliver(OverloadedError(message))
         if call.error is not None:
@@ -142,16 +143,17 @@ class Supervisor:
         call.task = None
         outcome = self._outcome(call, task)
         reason = reason_of(call.error or outcome)
-        self._metrics.count(reason, call.priority)
+        self._metrics.count(call, reason)
         if self._limits != IN_PROCESS:
-            log_request(call.id, call.listener, call.kind, call.priority, reason)
+            log_request(call, reason)
         self._open.discard(call)
         call.deliver(outcome)
 
     def _count(self, call: Call, change: int) -> None:
-        self._counts[call.group] += change
+        self._counts[call.caller.name, call.group] += change
         if call.priority == Priority.LIVE:
-            self._stages.text_threads.has_listeners = self._counts[call.group] > 0
+            self._num_live += change
+            self._stages.text_threads.has_listeners = self._num_live > 0
 
     def _outcome(self, call: Call, task: asyncio.Task[Any]) -> object:
         """The result or the error for the caller. Either tells the watchdog something."""

@@ -1,7 +1,9 @@
 """Admission control: which waiting segments may start, and which new streams are refused."""
 
+import itertools
 import math
-from collections.abc import Collection, Iterable
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from statistics import median
 
@@ -54,6 +56,8 @@ class Admission:
         self.preparing: set[Listener] = set()  # live streams whose clip is being read
         self._lm_costs = lm_costs or Costs()  # of one step, by the number of segments in it
         self._awaits_wave = False
+        self._turns: dict[str, int] = {}  # when each caller last had a job admitted
+        self._turn_numbers = itertools.count(1)
 
     def leave(self, listener: Listener) -> None:
         """Forget a stream that has ended."""
@@ -75,30 +79,42 @@ class Admission:
         return max(1, int(min(bounds)))
 
     def check(self, listener: Listener, load: Load) -> None:
-        """Refuse a new live stream if there is neither a place for it nor room to wait for one."""
+        """Refuse a new live stream if there is neither a place for it nor room to wait for one.
+
+        A queue that others have filled still takes a caller's equal share of it.
+        """
         if not listener.is_live or listener in self._started:
             return
         capacity = self.capacity(load)
         queue = self._limits.max_queue
         if queue is None:
             queue = max(self._least_queue, QUEUE_PER_STREAM * capacity)
+        caller = listener.caller
+        own_capacity = min(capacity, caller.max_streams or capacity)
         num_known = len(self._started) + len(self.preparing) + len(load.waiting) + len(load.running)
-        if num_known < capacity + queue:  # it counts some twice, but costs nothing for each
+        if num_known < own_capacity + queue:  # it counts some twice, but costs nothing for each
             return
+        placed = self._placed(load)
         waiting = (job.listener for job in load.waiting if job.listener.is_live)
-        others = self._placed(load).union(waiting, self.preparing) - {listener}
-        if len(others) >= capacity + queue:
-            raise OverloadedError(
-                f"The server is full: it speaks {capacity} live streams at once, and {queue} more "
-                "may wait. Try again shortly, or use the priority batch."
-            )
+        others = placed.union(waiting, self.preparing) - {listener}
+        own = {other for other in others if other.caller.name == caller.name}
+        num_callers = len({caller.name, *(other.caller.name for other in others)})
+        has_own_share = num_callers > 1 and len(own - placed) < queue / num_callers
+        if len(own) >= own_capacity + queue:
+            capacity = own_capacity
+        elif len(others) < capacity + queue or has_own_share:
+            return
+        raise OverloadedError(
+            f"The server is full: it speaks {capacity} live streams at once, and {queue} more "
+            "may wait. Try again shortly, or use the priority batch."
+        )
 
     def admit(self, load: Load) -> list[Job]:
         """Choose the jobs that start now.
 
-        Later segments of started streams go first, then others by deadline until one does not fit.
-        An idle engine always takes one. A stream that waits for its text is not busy, since it
-        costs no time and can be evicted.
+        Later segments of started streams go first, then others in fair order until one does not
+        fit. An idle engine always takes one. A stream that waits for its text is not busy, since
+        it costs no time and can be evicted.
         """
         admitted = [job for job in load.waiting if job.listener in self._started]
         busy = {j.listener: j for j in (*load.running, *admitted) if not j.is_waiting_for_text}
@@ -122,17 +138,39 @@ class Admission:
             return not is_live_busy or len(placed) < capacity
 
         others = (job for job in load.waiting if job.listener not in self._started)
-        for job in sorted(others, key=lambda job: job.urgency):
+        for job in self._in_fair_order(others, placed.union(busy)):
             if not fits(job):
                 break
             admitted.append(job)
             busy[job.listener] = job
+            self._turns[job.listener.caller.name] = next(self._turn_numbers)
             if job.listener.is_live:
                 is_live_busy = True
                 has_listener = has_listener or job.runs_early
                 placed.add(job.listener)
                 self._started.add(job.listener)
         return admitted
+
+    def _in_fair_order(self, jobs: Iterable[Job], active: set[Listener]) -> Iterator[Job]:
+        """Yield live jobs and then batch jobs, on the assumption that each one is admitted.
+
+        The next is the oldest job of the caller who has the fewest `active` streams, and callers
+        with equally many take turns. Jobs beyond their caller's `max_streams` are left out.
+        """
+        queues: defaultdict[tuple[bool, str], deque[Job]] = defaultdict(deque)
+        for job in sorted(jobs, key=lambda job: job.urgency):
+            queues[not job.listener.is_live, job.listener.caller.name].append(job)
+        counts = Counter((not listener.is_live, listener.caller.name) for listener in active)
+        while queues:
+            key = min(queues, key=lambda key: (key[0], counts[key], self._turns.get(key[1], 0)))
+            job = queues[key].popleft()
+            if not queues[key]:
+                del queues[key]
+            if job.listener in active:
+                yield job
+            elif counts[key] < (job.listener.caller.max_streams or math.inf):
+                counts[key] += 1
+                yield job
 
     def _placed(self, load: Load) -> set[Listener]:
         """The live streams that are being worked on, or soon will be again."""

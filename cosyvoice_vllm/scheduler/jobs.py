@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.playback import Playback
 from cosyvoice_vllm.scheduler.pages import SharedPrompt
 
@@ -36,6 +37,7 @@ class Listener(Playback):
 
     is_live: bool
     opened_at: float
+    caller: Caller = DEFAULT_CALLER
     first_audio: float | None = None  # seconds after it was opened
     seconds: float = 0.0  # of audio so far
     num_underruns: int = 0

@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import dataclass, field
 
+from cosyvoice_vllm.core.caller import DEFAULT_CALLER
 from cosyvoice_vllm.core.settings import IN_PROCESS
 from cosyvoice_vllm.scheduler.admission import Admission
 from cosyvoice_vllm.scheduler.jobs import Grid, Job, Listener
@@ -66,8 +67,19 @@ class Simulation:
         self.streams, self.batches, self.contents = {}, [], {}
         self._token_seconds, self._block_seconds = token_seconds, block_seconds
 
-    def open(self, length=200, voice="a", prompt=87, live=True, streaming=True, listener=None):
-        job = Job(listener or Listener(live, self.now), voice, prompt, streaming, held_back=0.16)
+    def open(
+        self,
+        length=200,
+        voice="a",
+        prompt=87,
+        live=True,
+        streaming=True,
+        listener=None,
+        caller=DEFAULT_CALLER,
+    ):
+        job = Job(
+            listener or Listener(live, self.now, caller), voice, prompt, streaming, held_back=0.16
+        )
         self.num_offered += 1
         self.scheduler.add(job)
         self.streams[job] = Stream(job, length)

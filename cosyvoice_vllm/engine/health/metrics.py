@@ -4,6 +4,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import Priority
+from cosyvoice_vllm.engine.calls import Call
 
 CANCELLED = "cancelled"
 INVALID = "invalid"
@@ -46,6 +47,9 @@ class Metrics:
         self.refused = counter("refused_requests", "Requests refused for overload", "priority")
         self.underruns = counter("underruns", "Chunks made after their listener had run dry")
         self.audio = counter("audio_seconds", "Audio made")
+        self.caller_requests = counter("caller_requests", "A caller's ended requests", "caller")
+        self.caller_characters = counter("caller_characters", "Their text", "caller")
+        self.caller_audio = counter("caller_audio_seconds", "Their audio", "caller")
         self.first_audio = histogram(
             "first_audio_seconds", "From opening a live stream to its first audio", _SECONDS
         )
@@ -57,9 +61,13 @@ class Metrics:
         for priority in Priority:
             self.refused.labels(priority)
 
-    def count(self, reason: str, priority: str) -> None:
+    def count(self, call: Call, reason: str) -> None:
         """Count a request that has ended."""
         if reason == REFUSED:
-            self.refused.labels(priority).inc()
-        else:
-            self.finished.labels(reason).inc()
+            self.refused.labels(call.priority).inc()
+            return
+        self.finished.labels(reason).inc()
+        name = call.caller.name
+        self.caller_requests.labels(name).inc()
+        self.caller_characters.labels(name).inc(call.num_characters)
+        self.caller_audio.labels(name).inc(call.listener.seconds)

@@ -1,13 +1,13 @@
 """The request log: one line for each request, with none of its text and no voice name."""
 
 import logging
-import secrets
 import time
+from urllib.parse import quote
 
 from cosyvoice_vllm.core import errors
 from cosyvoice_vllm.core.events import Finished, FinishReason
+from cosyvoice_vllm.engine.calls import Call
 from cosyvoice_vllm.engine.health import metrics
-from cosyvoice_vllm.scheduler.jobs import Listener
 
 _log = logging.getLogger("cosyvoice_vllm.requests")
 _REASONS = {
@@ -18,11 +18,6 @@ _REASONS = {
     errors.EngineError: metrics.ERROR,
     errors.VoiceStoreError: metrics.ERROR,
 }
-
-
-def new_request_id() -> str:
-    """A random id, by which a caller's reply and the log line can be matched."""
-    return secrets.token_hex(8)
 
 
 def reported_error(error: BaseException, request_id: str) -> errors.CosyVoiceError:
@@ -45,19 +40,29 @@ def reason_of(ending: object) -> str:
     return next(reasons, metrics.CANCELLED)
 
 
-def log_request(request_id: str, listener: Listener, kind: str, priority: str, reason: str) -> None:
+def log_request(call: Call, reason: str) -> None:
     """Write the line for a request that has ended."""
-    first_audio = listener.first_audio
-    _log.log(
-        logging.ERROR if reason == metrics.ERROR else logging.INFO,
-        "request=%s kind=%s priority=%s reason=%s seconds=%.3f first_audio=%s audio_seconds=%.2f "
-        "underruns=%d",
-        request_id,
-        kind,
-        priority,
-        reason,
-        time.monotonic() - listener.opened_at,
-        "-" if first_audio is None else f"{first_audio:.3f}",
-        listener.seconds,
-        listener.num_underruns,
+    listener = call.listener
+    fields = {
+        "request": call.id,
+        "kind": call.kind,
+        "priority": call.priority,
+        "reason": reason,
+        "seconds": f"{time.monotonic() - listener.opened_at:.3f}",
+        "first_audio": "-" if listener.first_audio is None else f"{listener.first_audio:.3f}",
+        "audio_seconds": f"{listener.seconds:.2f}",
+        "underruns": listener.num_underruns,
+        "caller": _one_word(call.caller.name),
+        "characters": call.num_characters,
+        "trace": _one_word(call.caller.trace) or "-",
+    }
+    line = " ".join(f"{name}={value}" for name, value in fields.items())
+    _log.log(logging.ERROR if reason == metrics.ERROR else logging.INFO, "%s", line)
+
+
+def _one_word(text: str) -> str:
+    """Percent-encode what could pass for another field or another line."""
+    return "".join(
+        character if character.isalnum() else quote(character, safe=":/", errors="replace")
+        for character in text
     )

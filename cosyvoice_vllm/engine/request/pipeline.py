@@ -85,7 +85,7 @@ class Pipeline:
 
     async def _voice(self) -> Voice:
         with self._queue_slot():
-            return await self._stages.prompts.voice(self._options)
+            return await self._stages.prompts.voice(self._options, self._utterance.caller)
 
     def _queue_slot(self) -> AbstractContextManager[None]:
         if self._renderer is None:

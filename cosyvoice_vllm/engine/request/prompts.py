@@ -9,6 +9,7 @@ from typing import TypeVar
 from cachetools import LRUCache
 
 from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt, PromptFormat
+from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.options import Mode, Options
 from cosyvoice_vllm.core.voice import Voice
@@ -99,7 +100,7 @@ class Prompts:
         self._text_threads = text_threads
         self._zero_shot: LRUCache[object, LmPrompt] = LRUCache(_KEPT_TRANSCRIPTS)
 
-    async def voice(self, options: Options) -> Voice:
+    async def voice(self, options: Options, caller: Caller = DEFAULT_CALLER) -> Voice:
         """The voice that a request names, or the one in its reference clip."""
         clip = options.reference_audio
         if clip is not None:

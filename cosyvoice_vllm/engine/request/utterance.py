@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import (
     AudioChunk,
@@ -96,8 +97,11 @@ class Utterance(Call):
         options: Options,
         text: str | None = None,
         may_be_silent: bool = False,
+        caller: Caller = DEFAULT_CALLER,
     ) -> None:
-        super().__init__(loop, kind, Priority(options.priority), f"{options.priority} requests")
+        super().__init__(
+            loop, kind, Priority(options.priority), f"{options.priority} requests", caller
+        )
         self.options = options
         self.may_be_silent = may_be_silent
         self.progress = Progress()
@@ -105,7 +109,7 @@ class Utterance(Call):
         self.has_room = asyncio.Event()
         self.mailbox = Mailbox(MAX_UNREAD_SECONDS, partial(loop.post, self.has_room.set))
         if text is not None:  # the loop has not seen the input yet, so it need not be woken
-            self.input.append(_checked(text))
+            self.input.append(self._counted(text))
             self.input.end()
 
     @property
@@ -127,7 +131,7 @@ class Utterance(Call):
 
     def append(self, text: str) -> None:
         """Add text to an utterance that was opened without any."""
-        self._loop.post(self.input.append, _checked(text))
+        self._loop.post(self.input.append, self._counted(text))
 
     def flush(self) -> None:
         """Speak the text so far without waiting for more."""
@@ -163,8 +167,8 @@ class Utterance(Call):
             yield event
         yield event
 
-
-def _checked(text: str) -> str:
-    if not isinstance(text, str):
-        raise InvalidRequestError(f"Text must be str, not {type(text).__name__}.")
-    return text
+    def _counted(self, text: str) -> str:
+        if not isinstance(text, str):
+            raise InvalidRequestError(f"Text must be str, not {type(text).__name__}.")
+        self.num_characters += len(text)
+        return text

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 from cosyvoice_vllm.checkpoint.adapter import read_adapter
 from cosyvoice_vllm.checkpoint.lm_weights import read_replacement
+from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError, ModelFolderError
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.core.rollout import Rollout
 from cosyvoice_vllm.core.settings import Settings
-from cosyvoice_vllm.engine.calls import UnaryCall
+from cosyvoice_vllm.engine.calls import Call, UnaryCall
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.supervisor import Supervisor
@@ -39,24 +40,31 @@ class Training:
         self._supervisor = supervisor
         self._loop = loop
 
-    def rollout(self, options: Options, text: str, n: int) -> Future[Rollout]:
+    def rollout(
+        self, options: Options, text: str, n: int, *, caller: Caller = DEFAULT_CALLER
+    ) -> Future[Rollout]:
         """Start drawing `n` samples of speech tokens for a text."""
         sampling = partial(Sampling, self._stages, options, text)
-        return self._call("rollout", lambda request_id: sampling(request_id).rollout(n))
+        return self._call("rollout", lambda call: sampling(call).rollout(n), caller)
 
     def score(
-        self, options: Options, text: str, sequences: Sequence[Sequence[int]]
+        self,
+        options: Options,
+        text: str,
+        sequences: Sequence[Sequence[int]],
+        *,
+        caller: Caller = DEFAULT_CALLER,
     ) -> Future[Rollout]:
         """Start computing the log-probabilities of given speech tokens for a text."""
         sampling = partial(Sampling, self._stages, options, text)
-        return self._call("score", lambda request_id: sampling(request_id).score(sequences))
+        return self._call("score", lambda call: sampling(call).score(sequences), caller)
 
     def distributions(
         self, options: Options, text: str, tokens: Sequence[int]
     ) -> Future[list[list[float]]]:
         """Start computing the LM's whole distribution at each step of a given sequence."""
         sampling = partial(Sampling, self._stages, options, text)
-        return self._call("score", lambda request_id: sampling(request_id).distributions(tokens))
+        return self._call("score", lambda call: sampling(call).distributions(tokens))
 
     def adapters(self) -> list[str]:
         """The names of the loaded adapters."""
@@ -92,10 +100,11 @@ class Training:
         _log.info("Loaded version %d of the LM's weights from %s", version, path)
         return version
 
-    def _call(self, kind: str, work: Callable[[str], Awaitable[_T]]) -> Future[_T]:
-        """`work` is given the request's id."""
-        call = UnaryCall[_T](self._loop, kind)
-        self._supervisor.submit(call, partial(work, call.id))
+    def _call(
+        self, kind: str, work: Callable[[Call], Awaitable[_T]], caller: Caller = DEFAULT_CALLER
+    ) -> Future[_T]:
+        call = UnaryCall[_T](self._loop, kind, caller)
+        self._supervisor.submit(call, partial(work, call))
         return call.future
 
 

@@ -13,6 +13,7 @@ from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import Interleaving, Options
 from cosyvoice_vllm.core.rollout import MAX_SAMPLES, Rollout, Sample
 from cosyvoice_vllm.core.seeds import derive_seed
+from cosyvoice_vllm.engine.calls import Call
 from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, check_length, resolve_mode
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.segment import checked_tokens
@@ -27,7 +28,7 @@ _MAX_CHARACTERS = 16 * MAX_PROMPT_TEXT_TOKENS  # a longer text is refused before
 class Sampling:
     """One call for rollouts or scores. The LM reads its text as one segment, however long."""
 
-    def __init__(self, stages: Stages, options: Options, text: str, request_id: str) -> None:
+    def __init__(self, stages: Stages, options: Options, text: str, call: Call) -> None:
         if not isinstance(text, str):
             raise InvalidRequestError(f"Text must be str, not {type(text).__name__}.")
         if len(text) > _MAX_CHARACTERS:
@@ -38,7 +39,8 @@ class Sampling:
         self._options = options
         self._text = text
         self._vocabulary = stages.config.lm.vocabulary
-        self._request_id = request_id
+        self._call = call
+        call.num_characters = len(text)
         self._seed = secrets.randbits(32) if options.seed is None else options.seed
 
     async def rollout(self, n: int) -> Rollout:
@@ -72,7 +74,7 @@ class Sampling:
         """Lay out the prompt and the text, and hold the weights meanwhile."""
         stages = self._stages
         options = self._options
-        voice = await stages.prompts.voice(options)
+        voice = await stages.prompts.voice(options, self._call.caller)
         prompt = await stages.prompts.lm_prompt(resolve_mode(options, voice), voice, options)
         reading = stages.text_threads.submit_behind(partial(self._read_text, prompt))
         ids, prompt = await asyncio.wrap_future(reading)
@@ -117,7 +119,7 @@ class Sampling:
             prompt_tokens=ids[task_at + 1 :],
             seed=self._seed,
             weights_version=policy.weights_version,
-            request_id=self._request_id,
+            request_id=self._call.id,
         )
 
     async def _trace(self, request: LmRequest) -> Trace:

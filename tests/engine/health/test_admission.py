@@ -5,6 +5,7 @@ from contextlib import suppress
 import pytest
 
 from cosyvoice_vllm import ConfigurationError, OverloadedError
+from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.settings import LEAST_GPU_QUEUE, LEAST_QUEUE, Limits
 from cosyvoice_vllm.scheduler.admission import Admission
 from tests.scheduler.simulation import GRID, H100, warmed_up
@@ -117,3 +118,44 @@ def test_the_tenth_request_gets_the_chunks_of_the_first():
 def test_unusable_limits_are_named(bad):
     with pytest.raises(ConfigurationError, match=next(iter(bad))):
         Limits(**bad)
+
+
+NORTH, SOUTH = Caller("north"), Caller("south")
+
+
+@pytest.mark.parametrize("capacity", [1, 4])
+@pytest.mark.parametrize("live", [True, False])
+def test_beside_a_caller_at_three_times_capacity_another_gets_the_next_free_place(capacity, live):
+    speeds = {} if live else {"block_seconds": 1 / capacity - 0.02}
+    simulation = warmed_up(Limits(max_streams=capacity), **speeds)
+    crowd = offer(simulation, 3 * capacity, caller=NORTH, live=live)
+    simulation.run(0.2)
+    asked_at = simulation.now
+    other = simulation.open(caller=SOUTH, live=live)
+    simulation.run()
+    assert other.admitted_at == min(
+        s.admitted_at for s in (other, *crowd) if s.admitted_at >= asked_at
+    )
+    assert other.admitted_at < max(stream.admitted_at for stream in crowd)
+
+
+def test_a_queue_that_one_caller_has_filled_still_takes_anothers_share():
+    simulation = warmed_up(Limits(max_streams=2, max_queue=6))
+    assert len(offer(simulation, 20, caller=NORTH)) == 8
+    assert len(offer(simulation, 20, caller=SOUTH)) == 3
+    assert not offer(simulation, 1, caller=NORTH)
+
+
+@pytest.mark.parametrize("live", [True, False])
+def test_a_callers_own_limit_holds_it_back_and_nobody_else(live):
+    simulation = warmed_up(Limits(max_streams=4))
+    first, second = offer(simulation, 2, caller=Caller("north", max_streams=1), live=live)
+    other = simulation.open(caller=SOUTH, live=live)
+    simulation.run()
+    assert first.admitted_at == other.admitted_at < first.finished_at <= second.admitted_at
+
+
+def test_without_a_queue_a_caller_is_refused_at_its_own_limit():
+    simulation = warmed_up(Limits(max_streams=4, max_queue=0))
+    assert len(offer(simulation, 4, caller=Caller("north", max_streams=1))) == 1
+    assert len(offer(simulation, 4, caller=SOUTH)) == 3
