@@ -1,5 +1,6 @@
 """Explains an import that fails because only the client is installed."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -11,9 +12,10 @@ def needs_server(extras: str = "[gpu] or [cpu]") -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        in_wsl = ' The server runs in WSL: see "Windows" in docs/install.md.'
         raise ConfigurationError(
             f"This needs {error.name}, which the base install leaves out: install "
-            f"cosyvoice-vllm with the extra {extras}."
+            f"cosyvoice-vllm with the extra {extras}.{in_wsl if sys.platform == 'win32' else ''}"
         ) from error
 
 

@@ -18,3 +18,9 @@ class EngineInfo:
     num_pages: int  # of the flow cache
     num_pages_in_use: int  # by open utterances and their voices
     version: str = VERSION  # of cosyvoice-vllm, where the engine runs
+    vocoder_dtype: str = ""
+    lm_worker: str = ""  # this and the arrangement are empty for the torch backend
+    arrangement: str = ""
+    has_plain_ops: bool = False  # the flow and the vocoder use none of our kernels or graphs
+    clip_device: str = ""  # cuda or cpu; empty if the model takes no clips
+    fallbacks: tuple[str, ...] = ()  # each safer choice that the start-up verification took

@@ -45,6 +45,7 @@ class Hardware:
     has_vllms_worker: bool = False
     vocoder_dtype: torch.dtype | None = None  # where it is not the flow's
     is_in_one_process: bool = False  # the flow and the vocoder join the LM in vLLM's
+    has_plain_ops: bool = False  # the flow and the vocoder use none of our kernels or graphs
 
     @property
     def is_gpu(self) -> bool:
@@ -58,8 +59,25 @@ class Hardware:
 
     @property
     def pacing(self) -> Pacing:
-        """The scheduler's time constants, which depend on whether LM and flow take turns."""
-        return OVERLAPPED if self.is_in_one_process else Pacing()
+        """The scheduler's time constants.
+
+        The flow gives up its rests only beside our worker, since vLLM's cannot be throttled.
+        """
+        return OVERLAPPED if self.is_in_one_process and not self.has_vllms_worker else Pacing()
+
+    @property
+    def lm_worker(self) -> str:
+        """The worker, as its setting names it. The torch backend has none."""
+        if self.backend != "vllm":
+            return ""
+        return "vllm" if self.has_vllms_worker else "bursts"
+
+    @property
+    def arrangement(self) -> str:
+        """The arrangement, as its setting names it. The torch backend has none."""
+        if self.backend != "vllm":
+            return ""
+        return "one-context" if self.is_in_one_process else "two-contexts"
 
     @property
     def least_queue(self) -> int:
@@ -142,6 +160,11 @@ def choose_hardware(settings: Settings) -> Hardware:
         vocoder_dtype=vocoder_dtype,
         is_in_one_process=settings.arrangement == "one-context",
     )
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    """Spell a precision as the settings do."""
+    return str(dtype).removeprefix("torch.")
 
 
 def chooses_bursts(settings: Settings, device: torch.device) -> bool:

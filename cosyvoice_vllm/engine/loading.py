@@ -65,7 +65,14 @@ def load_acoustic(folder: ModelFolder, hardware: Hardware) -> AcousticModel:
     """Load the flow and the vocoder in this process. They still need their `start`."""
     dtype = hardware.acoustic_dtype
     max_blocks = _max_blocks(folder)
-    return AcousticModel(folder, hardware.device, dtype, max_blocks, hardware.vocoder_dtype)
+    return AcousticModel(
+        folder,
+        hardware.device,
+        dtype,
+        max_blocks,
+        hardware.vocoder_dtype,
+        plain=hardware.has_plain_ops,
+    )
 
 
 def load_acoustic_beside(
@@ -79,7 +86,13 @@ def load_acoustic_beside(
 
     dtype = hardware.acoustic_dtype
     return RemoteModel(
-        start_thread, folder, hardware.device, dtype, _max_blocks(folder), hardware.vocoder_dtype
+        start_thread,
+        folder,
+        hardware.device,
+        dtype,
+        _max_blocks(folder),
+        hardware.vocoder_dtype,
+        plain=hardware.has_plain_ops,
     )
 
 

@@ -526,7 +526,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class EngineInfo(_message.Message):
-    __slots__ = ("model", "backend", "device", "lm_dtype", "acoustic_dtype", "sample_rate", "num_utterances", "num_lm_requests", "num_pages", "num_pages_in_use", "version")
+    __slots__ = ("model", "backend", "device", "lm_dtype", "acoustic_dtype", "sample_rate", "num_utterances", "num_lm_requests", "num_pages", "num_pages_in_use", "version", "vocoder_dtype", "lm_worker", "arrangement", "has_plain_ops", "clip_device", "fallbacks")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     BACKEND_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
@@ -538,6 +538,12 @@ class EngineInfo(_message.Message):
     NUM_PAGES_FIELD_NUMBER: _ClassVar[int]
     NUM_PAGES_IN_USE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    VOCODER_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    LM_WORKER_FIELD_NUMBER: _ClassVar[int]
+    ARRANGEMENT_FIELD_NUMBER: _ClassVar[int]
+    HAS_PLAIN_OPS_FIELD_NUMBER: _ClassVar[int]
+    CLIP_DEVICE_FIELD_NUMBER: _ClassVar[int]
+    FALLBACKS_FIELD_NUMBER: _ClassVar[int]
     model: str
     backend: str
     device: str
@@ -549,4 +555,10 @@ class EngineInfo(_message.Message):
     num_pages: int
     num_pages_in_use: int
     version: str
-    def __init__(self, model: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., lm_dtype: _Optional[str] = ..., acoustic_dtype: _Optional[str] = ..., sample_rate: _Optional[int] = ..., num_utterances: _Optional[int] = ..., num_lm_requests: _Optional[int] = ..., num_pages: _Optional[int] = ..., num_pages_in_use: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+    vocoder_dtype: str
+    lm_worker: str
+    arrangement: str
+    has_plain_ops: bool
+    clip_device: str
+    fallbacks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., backend: _Optional[str] = ..., device: _Optional[str] = ..., lm_dtype: _Optional[str] = ..., acoustic_dtype: _Optional[str] = ..., sample_rate: _Optional[int] = ..., num_utterances: _Optional[int] = ..., num_lm_requests: _Optional[int] = ..., num_pages: _Optional[int] = ..., num_pages_in_use: _Optional[int] = ..., version: _Optional[str] = ..., vocoder_dtype: _Optional[str] = ..., lm_worker: _Optional[str] = ..., arrangement: _Optional[str] = ..., has_plain_ops: bool = ..., clip_device: _Optional[str] = ..., fallbacks: _Optional[_Iterable[str]] = ...) -> None: ...

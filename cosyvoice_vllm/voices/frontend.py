@@ -57,6 +57,13 @@ class Frontend:
     def takes_clips(self) -> bool:
         return self._tokenizer.path.exists() and self._speaker.path.exists()
 
+    @property
+    def device(self) -> str:
+        """Where the speech tokenizer runs: cuda or cpu, or nothing if the folder takes no clips."""
+        if not self.takes_clips:
+            return ""
+        return "cuda" if self._tokenizer.is_on_cuda else "cpu"
+
     def warm_up(self) -> None:
         for model, num_inputs in ((self._tokenizer, 2), (self._speaker, 1)):
             if model.path.exists():

@@ -97,6 +97,15 @@ class VoiceLibrary:
     def has_store(self) -> bool:
         return self._store is not None
 
+    @property
+    def clip_device(self) -> str:
+        """Where clips are tokenised: cuda or cpu, or nothing if the model takes none."""
+        return self._frontend.device
+
+    def prepare_test_clip(self) -> None:
+        """Run a bundled clip through both ONNX models, to show that they work."""
+        self._frontend.make_voice(*bundled_clip(DEFAULT_NAME))
+
     def warm_up(self) -> None:
         """Do now what would delay the first request with a clip or a stored voice."""
         self._frontend.warm_up()

@@ -63,3 +63,17 @@ def test_quantised_layers_get_half_precision_on_a_cpu_and_the_flow_does_not(monk
     monkeypatch.setattr(hardware, "get_cpu_capability", lambda: "AVX512")
     chosen = choose_hardware(Settings(device="cpu", quantization="awq"))
     assert (chosen.lm_dtype, chosen.acoustic_dtype) == (torch.bfloat16, torch.float32)
+
+
+@pytest.mark.parametrize("has_vllms_worker", [False, True])
+def test_in_one_context_the_flow_rests_unless_the_lm_can_be_throttled(has_vllms_worker):
+    pacing = Hardware(
+        torch.device("cuda"),
+        "vllm",
+        torch.bfloat16,
+        torch.float16,
+        20 * GIB,
+        has_vllms_worker,
+        is_in_one_process=True,
+    ).pacing
+    assert (pacing.rest > 0, pacing.slowest_token > 0) == (has_vllms_worker, not has_vllms_worker)

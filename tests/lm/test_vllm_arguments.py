@@ -1,4 +1,5 @@
 import logging
+from unittest import mock
 
 import pytest
 import torch
@@ -10,13 +11,31 @@ from cosyvoice_vllm.lm.vllm_backend.arguments import (
     engine_arguments,
     setting_arguments,
     warn_of_hazards,
+    with_overrides,
 )
+
+
+def arguments_for(major, model):
+    with mock.patch("torch.cuda.get_device_properties", return_value=mock.Mock(major=major)):
+        return engine_arguments(model, torch.device("cuda"), torch.bfloat16, 2**30)
+
+
+def test_a_b200_needs_no_nvcc_unless_the_operator_chooses_its_attention(tmp_path):
+    registry = pytest.importorskip("vllm.v1.attention.backends.registry")
+    ours = arguments_for(10, tmp_path)
+    assert ours["attention_backend"] == registry.AttentionBackendEnum.TRITON_ATTN.name
+    assert "attention_backend" not in arguments_for(12, tmp_path)
+    assert "attention_backend" not in with_overrides(ours, {"attention_config": {}})
+    assert (
+        with_overrides(ours, {"attention_backend": "FLASH_ATTN"})["attention_backend"]
+        == "FLASH_ATTN"
+    )
 
 
 @pytest.mark.parametrize("mode", [None, "FULL_DECODE_ONLY", "FULL"])
 def test_only_full_graphs_of_mixed_batches_are_warned_of(mode, tmp_path, caplog):
     config = pytest.importorskip("vllm.config")
-    ours = engine_arguments(tmp_path, torch.device("cuda"), torch.bfloat16, 2**30)
+    ours = arguments_for(9, tmp_path)
     overrides = {"cudagraph_mode": mode} if mode else {}
     warn_of_hazards(config.CompilationConfig(**{**ours["compilation_config"], **overrides}))
     assert ("not finite" in caplog.text) == (mode == "FULL")

@@ -4,6 +4,7 @@ import ctypes
 import importlib.metadata
 import logging
 import os
+import platform
 import shutil
 import sysconfig
 from dataclasses import dataclass
@@ -64,12 +65,16 @@ def _why_no_gpu(is_demanded: bool) -> Finding:
             f"PyTorch finds no GPU, since there is no NVIDIA driver: install NVIDIA's {wanted}, "
             "or start the container with --gpus all."
         )
+        if "microsoft" in platform.release().lower():
+            text += ' Under WSL, install it in Windows: see "Windows" in docs/install.md.'
         return Finding("GPU", text, is_demanded)
     if supported[0] < needed:
         text = (
             f"The NVIDIA driver supports CUDA {supported[0]}.{supported[1]}, and PyTorch needs "
             f"CUDA {needed}: install NVIDIA's {wanted}."
         )
+        if supported[0] == 12:
+            text += ' To keep this driver, see "A CUDA 12 driver" in docs/install.md.'
         return Finding("GPU", text, True)
     text = (
         "PyTorch finds no GPU, though there is a driver: see nvidia-smi and CUDA_VISIBLE_DEVICES."
@@ -87,10 +92,18 @@ def _driver_cuda() -> tuple[int, int] | None:
     return (version.value // 1000, version.value % 1000 // 10) if version.value else None
 
 
-def _card() -> Finding:
+def describe_card() -> str:
+    """Name the GPU, its memory and compute capability, and the CUDA that its driver supports."""
     card = torch.cuda.get_device_properties(0)
     name = f"{card.name}, {card.total_memory / 2**30:.1f} GiB"
     name += f", compute capability {card.major}.{card.minor}"
+    cuda = _driver_cuda()
+    return name if cuda is None else f"{name}, driver for CUDA {cuda[0]}.{cuda[1]}"
+
+
+def _card() -> Finding:
+    card = torch.cuda.get_device_properties(0)
+    name = describe_card()
     if (card.major, card.minor) < _LEAST_CAPABILITY:
         return Finding("GPU", f"The GPU ({name}) is too old: it must have 7.5, as a T4 does.", True)
     return Finding("GPU", name)

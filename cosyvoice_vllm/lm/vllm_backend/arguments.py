@@ -53,7 +53,21 @@ def engine_arguments(
     }
     if device.type == "cpu":
         return {**arguments, "enforce_eager": True}
+    if torch.cuda.get_device_properties(device).major == 10:
+        # On a B200 or B300, vLLM would take FlashInfer, which compiles its kernels with nvcc.
+        arguments["attention_backend"] = "TRITON_ATTN"
     return {**arguments, "compilation_config": {"cudagraph_capture_sizes": _GRAPH_SIZES}}
+
+
+def with_overrides(arguments: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge the operator's arguments in. They win, but for the cap on log-probabilities.
+
+    That cap concerns only our own requests, and the start-up verification asks for whole rows.
+    """
+    merged = {**arguments, **overrides, "max_logprobs": -1}
+    if "attention_config" in overrides and "attention_backend" not in overrides:
+        merged.pop("attention_backend", None)  # vLLM refuses a backend that is named twice
+    return merged
 
 
 def has_bursts(arguments: Mapping[str, Any]) -> bool:

@@ -25,6 +25,7 @@ from cosyvoice_vllm.lm.vllm_backend.arguments import (
     engine_environment,
     has_bursts,
     warn_of_hazards,
+    with_overrides,
 )
 from cosyvoice_vllm.lm.vllm_backend.engine_process import EndsWithParent
 from cosyvoice_vllm.lm.vllm_backend.updates import Updates
@@ -54,7 +55,7 @@ class VllmBackend:
         self._vocabulary = folder.config.lm.vocabulary
         self._ids = itertools.count()
         model = convert_awq(folder) if quantization == "awq" else convert_for_vllm(folder)
-        arguments = {**engine_arguments(model, device, dtype, cache_bytes), **overrides}
+        arguments = with_overrides(engine_arguments(model, device, dtype, cache_bytes), overrides)
         self.can_probe = self._has_bursts = has_bursts(arguments)
         with engine_environment(device, num_threads, self._has_bursts):
             self._engine = _start(arguments)
@@ -80,7 +81,7 @@ class VllmBackend:
                     yield tokens
 
     async def trace(self, request: LmRequest, with_rows: bool = False) -> Trace:
-        """Generate with log-probabilities. `with_rows` needs the engine arguments REPORT_ROWS."""
+        """Generate with log-probabilities. `with_rows` gives those of all outputs."""
         mode = self._engine.model_config.logprobs_mode
         if mode != "raw_logprobs":
             raise ConfigurationError(f"With logprobs_mode={mode}, vLLM has no log-probabilities.")
@@ -194,6 +195,4 @@ def _start(arguments: Mapping[str, Any]) -> Any:
 
 
 # Engine arguments under which vLLM reports raw logits, for comparing it with a reference.
-REPORT_LOGITS = {"logprobs_mode": "raw_logits", "max_logprobs": -1}
-# The same for the log-probabilities of all outputs.
-REPORT_ROWS = {"max_logprobs": -1}
+REPORT_LOGITS = {"logprobs_mode": "raw_logits"}

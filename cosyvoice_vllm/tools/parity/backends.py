@@ -17,7 +17,6 @@ from cosyvoice_vllm.core.rollout import Rollout, Sample
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.hardware import choose_hardware
-from cosyvoice_vllm.lm.vllm_backend.backend import REPORT_ROWS
 from cosyvoice_vllm.tools.parity.gates import EXACT, LOGITS, Comparison, compare
 from cosyvoice_vllm.tools.parity.listener import Listener
 
@@ -37,8 +36,7 @@ class Question:
 
 def compare_backends(settings: Settings, question: Question) -> Iterator[Comparison | str]:
     """`settings` are vLLM's. The reference runs unquantised, in float32."""
-    engine_args = {**settings.engine_args, **REPORT_ROWS}
-    served = replace(settings, backend="vllm", tokens_only=True, engine_args=engine_args)
+    served = replace(settings, backend="vllm", tokens_only=True)
     choose_hardware(served)  # refuses what cannot run, before anything is loaded
     listener = None if question.asr_model is None else Listener(question.asr_model)
     exact = replace(served, backend="torch", dtype="float32", engine_args={}, quantization=None)

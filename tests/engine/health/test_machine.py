@@ -51,7 +51,7 @@ def said(**settings):
 @pytest.mark.parametrize(
     ("spoil", "cure"),
     [
-        (lambda host: setattr(host, "driver", (12, 8)), "CUDA 12.8.*driver 580"),
+        (lambda host: setattr(host, "driver", (12, 8)), "CUDA 12.8.*driver 580.*A CUDA 12 driver"),
         (lambda host: host.compiler.unlink(), "apt install gcc"),
         (lambda host: host.header.unlink(), r"apt install python3\.\d+-dev"),
         (lambda host: setattr(host.card, "major", 6), "too old"),
@@ -121,3 +121,9 @@ def test_the_command_prints_its_findings_and_exits():
     assert (sound.returncode, small.returncode) == (0, 1)
     assert sound.stdout.splitlines()[-1].startswith("ok    Live streams: the memory allows about")
     assert small.stdout.splitlines()[-1].startswith("FAULT Live streams: A memory budget of 0.1")
+
+
+def test_under_wsl_a_missing_driver_points_to_windows(host, monkeypatch):
+    host.driver = None
+    monkeypatch.setattr(machine.platform, "release", lambda: "6.6.87.2-microsoft-standard-WSL2")
+    assert 'see "Windows" in docs/install.md' in said(device="cuda")["GPU"].text
