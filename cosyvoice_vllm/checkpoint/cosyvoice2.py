@@ -1,15 +1,19 @@
 """CosyVoice2's configuration, special ids and LM tables."""
 
-from pathlib import Path
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cosyvoice_vllm.checkpoint import sections
 from cosyvoice_vllm.checkpoint.config import FlowConfig, LmConfig, ModelConfig, Vocabulary
 from cosyvoice_vllm.checkpoint.hyperparameters import Hyperparameters
 from cosyvoice_vllm.checkpoint.sections import ESTIMATOR
-from cosyvoice_vllm.checkpoint.weights import Weights
+
+if TYPE_CHECKING:  # a dry run reads this module where torch is not installed
+    from torch import Tensor
+
+    from cosyvoice_vllm.checkpoint.weights import Weights
 
 YAML_FILE = "cosyvoice2.yaml"
 # Until April 2025 the file had CosyVoice 1's name, and these two values were in upstream's code.
@@ -32,11 +36,11 @@ def vocabulary(num_speech: int, num_text: int) -> Vocabulary:
 
 
 def read_lm_tables(weights: Weights, config: LmConfig) -> tuple[Tensor, Tensor, Tensor]:
-    num_outputs, width, gap = (
-        config.vocabulary.num_outputs,
-        config.width,
-        torch.zeros(1, config.width),
-    )
+    import torch
+
+    num_outputs = config.vocabulary.num_outputs
+    width = config.width
+    gap = torch.zeros(1, width)
     inputs = [
         weights.take("speech_embedding.weight", num_outputs, width),
         weights.take("llm.model.model.embed_tokens.weight", config.vocabulary.num_text, width),

@@ -1,9 +1,9 @@
 """CosyVoice3's configuration, special ids and LM tables."""
 
-from pathlib import Path
+from __future__ import annotations
 
-import torch
-from torch import Tensor
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cosyvoice_vllm.checkpoint import sections
 from cosyvoice_vllm.checkpoint.config import (
@@ -15,7 +15,11 @@ from cosyvoice_vllm.checkpoint.config import (
 )
 from cosyvoice_vllm.checkpoint.hyperparameters import Hyperparameters
 from cosyvoice_vllm.checkpoint.sections import ESTIMATOR
-from cosyvoice_vllm.checkpoint.weights import Weights
+
+if TYPE_CHECKING:  # a dry run reads this module where torch is not installed
+    from torch import Tensor
+
+    from cosyvoice_vllm.checkpoint.weights import Weights
 
 YAML_FILE = "cosyvoice3.yaml"
 SILENCE = SilenceConfig(frozenset({1, 2, 28, 29, 55, 248, 494, 2241, 2242, 2322, 2323}), max_run=5)
@@ -34,6 +38,8 @@ def vocabulary(num_speech: int, num_text: int) -> Vocabulary:
 
 def read_lm_tables(weights: Weights, config: LmConfig) -> tuple[Tensor, Tensor, Tensor]:
     """The head has no bias, so it gets one of zeros."""
+    import torch
+
     shape = config.vocabulary.num_outputs, config.width
     speech = weights.take("speech_embedding.weight", *shape)
     text_shape = config.vocabulary.num_text, config.width

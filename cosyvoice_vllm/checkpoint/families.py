@@ -1,15 +1,20 @@
 """What differs between the generations of CosyVoice. A new one is a row here, and two modules."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-
-from torch import Tensor
+from typing import TYPE_CHECKING
 
 from cosyvoice_vllm.checkpoint import cosyvoice2, cosyvoice3
 from cosyvoice_vllm.checkpoint.config import LmConfig, ModelConfig
 from cosyvoice_vllm.checkpoint.prompt_format import PromptFormat, SystemPromptFormat
-from cosyvoice_vllm.checkpoint.weights import Weights
+
+if TYPE_CHECKING:  # a dry run reads this module where torch is not installed
+    from torch import Tensor
+
+    from cosyvoice_vllm.checkpoint.weights import Weights
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,20 @@ def open_folder(model_dir: str | os.PathLike[str], llm_file: str = DEFAULT_LLM_F
     return ModelFolder(path.resolve(), family, family.read_config(path), llm_file)
 
 
+def identify(model_dir: str) -> Family:
+    """The family of a folder or of an official id. It needs no weights, and downloads nothing."""
+    path = Path(model_dir).expanduser()
+    if path.exists() or not is_repository_id(model_dir):
+        return _family_of(path)
+    for family in FAMILIES:  # ModelScope has the same names under other owners
+        if model_dir.lower().endswith(family.repository.lower().removeprefix("funaudiollm")):
+            return family
+    raise ModelFolderError(
+        f"{model_dir} is no folder, and a dry run downloads nothing. Give a folder, or "
+        f"{' or '.join(family.repository for family in FAMILIES)}."
+    )
+
+
 def is_repository_id(name: str) -> bool:
     return re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) is not None
 

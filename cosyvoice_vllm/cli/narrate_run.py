@@ -42,7 +42,7 @@ def check_output(args: argparse.Namespace, labels: Labels, targets: Sequence[Pat
 
 def splitter(args: argparse.Namespace, recipe: Recipe) -> Split:
     options = text_options(recipe.job(_SAMPLE.as_row()))
-    options["extended"] = request_flags.has_extended_text(args.model_dir)
+    options |= request_flags.model_text_options(args.model_dir)
     return lambda text: [" ".join(own.text.split()) for own in split_text(text, **options)]
 
 

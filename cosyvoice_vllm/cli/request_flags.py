@@ -64,10 +64,15 @@ def given_options(args: argparse.Namespace, *others: str) -> dict[str, Any]:
     return given
 
 
-def has_extended_text(model_dir: str | None) -> bool:
-    """Whether a dry run reads text as CosyVoice3 does. Only a model folder can tell."""
+def model_text_options(model_dir: str | None) -> dict[str, Any]:
+    """The arguments with which `split_text` reads as that model does, or else as CosyVoice2."""
     if model_dir is None:
-        return False
-    with needs_server():
-        from cosyvoice_vllm.checkpoint.folder import open_folder
-    return open_folder(model_dir).family.has_extended_text
+        return {"opening": True}
+    with needs_server("[text]"):
+        from cosyvoice_vllm.checkpoint.config import QWEN_FOLDER
+        from cosyvoice_vllm.checkpoint.folder import identify
+        from cosyvoice_vllm.text.tokenizer import read_added_tokens
+    extended = identify(model_dir).has_extended_text
+    tokenizer = Path(model_dir).expanduser() / QWEN_FOLDER
+    added_tokens = read_added_tokens(tokenizer) if tokenizer.is_dir() else ()
+    return {"opening": True, "extended": extended, "added_tokens": added_tokens}

@@ -82,12 +82,15 @@ def _parser() -> argparse.ArgumentParser:
 
 def _print_segments(args: argparse.Namespace) -> None:
     with needs_server("[text]"):
-        from cosyvoice_vllm.text import split_text
+        from cosyvoice_vllm.text import OmissionWarnings, split_text
     given = request_flags.given_options(args)
     options = {name: given[name] for name in given.keys() & _TEXT_OPTIONS}
-    extended = request_flags.has_extended_text(args.model_dir)
-    segments = split_text("".join(_read_text(args)), **options, extended=extended)
-    common.print_lines(" ".join(segment.text.splitlines()) for segment in segments)
+    options |= request_flags.model_text_options(args.model_dir)
+    omissions = OmissionWarnings()
+    segments = split_text("".join(_read_text(args)), **options, on_omission=omissions.add)
+    common.print_lines(f"({s.voice}) {s.text}" if s.voice else s.text for s in segments)
+    for warning in omissions.messages():
+        print(f"warning: {warning}", file=sys.stderr)
 
 
 def _say(args: argparse.Namespace) -> None:
