@@ -2,7 +2,7 @@
 
 import regex
 
-from cosyvoice_vllm.core.system_prompt import DELIMITER, SYSTEM_PROMPT
+from cosyvoice_vllm.checkpoint.prompt_format import DELIMITER, SYSTEM_PROMPT
 from cosyvoice_vllm.text.patterns import Pattern
 
 _MAX_LENGTH = 512  # of an opening with the system prompt, delimiter included

@@ -20,7 +20,6 @@ class PromptedText(TextStream):
         super().__init__(**options)
         self._system_prompt = system_prompt
         self._held: str | None = "" if system_prompt else None
-        self.opening = ""  # without its delimiter; it is known before the first event
 
     def push(self, text: str) -> list[TextEvent]:
         if self._held is None:
@@ -29,7 +28,7 @@ class PromptedText(TextStream):
         opening, delimiter, _ = self._held[:_MAX_OPENING].partition(DELIMITER)
         words = opening.lstrip()
         if delimiter and words.startswith(self._system_prompt):
-            self.opening = words
+            self._opening.words = words
             length = len(opening) + len(delimiter)
             self._held = "\n".rjust(length) + self._held[length:]
         elif len(self._held) < _MAX_OPENING and self._system_prompt.startswith(
