@@ -90,5 +90,7 @@ def test_a_released_work_folder_resumes_with_nothing_remade(narrate, is_edited):
     flags = ["-o", "out/", "--format", "opus", "--subtitles", "a.srt", "--sample-rate", 8000]
     if is_edited:
         book = "# Fog\n\nIt hid.\n\n" + book.replace("sat", "ran")
-    assert narrate(book, *flags, "--seed", 5) == (["Fog", "It hid.", "We ran."] if is_edited else [])
+    assert narrate(book, *flags, "--seed", 5) == (
+        ["Fog", "It hid.", "We ran."] if is_edited else []
+    )
     assert len(names("out")) == (6 if is_edited else 4)
