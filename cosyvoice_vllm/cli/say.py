@@ -28,7 +28,7 @@ _BY_SUFFIX = {
     **{f".{encoding}": encoding for encoding in Encoding},
     **{".ogg": Encoding.OPUS, ".pcm": Encoding.PCM_S16, ".ulaw": Encoding.MULAW, "": Encoding.WAV},
 }
-_TEXT_OPTIONS = {"language", "normalize", "pronunciations"}
+_TEXT_OPTIONS = {"language", "normalize", "pronunciations", "voice_tags"}
 
 
 def main() -> None:
@@ -67,6 +67,12 @@ def _parser() -> argparse.ArgumentParser:
     request = parser.add_argument_group("request")
     request_flags.add_flags(request, seed_help="makes the speech repeatable")
     add = request.add_argument
+    add(
+        "--no-voice-tags",
+        dest="voice_tags",
+        action="store_false",
+        help="ignore <voice> tags, as for text that you do not trust",
+    )
     add("--encoding", choices=[*map(str, Encoding)], help="(default: from the file's ending)")
     add("--sample-rate", type=int, metavar="HZ")
     add(
@@ -83,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
 def _print_segments(args: argparse.Namespace) -> None:
     with needs_server("[text]"):
         from cosyvoice_vllm.text import OmissionWarnings, split_text
-    given = request_flags.given_options(args)
+    given = request_flags.given_options(args, "voice_tags")
     options = {name: given[name] for name in given.keys() & _TEXT_OPTIONS}
     options |= request_flags.model_text_options(args.model_dir)
     omissions = OmissionWarnings()
@@ -142,7 +148,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
         )
     clip = args.reference_audio
     return {
-        **request_flags.given_options(args, "flush_after"),
+        **request_flags.given_options(args, "flush_after", "voice_tags"),
         "word_times": bool(args.word_times),
         "reference_audio": clip and common.read_file(clip, MAX_MESSAGE_BYTES),
         "interleaving": Interleaving.INTERLEAVE if args.stream_text else Interleaving.AUTO,

@@ -66,6 +66,7 @@ class Segment:
     num_speech_tokens: int
     reason: FinishReason
     interleaved: bool
+    voice: str = ""  # the name of the voice that spoke it; empty for a reference clip
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,6 +61,7 @@ class Options:
     language: str | None = None
     normalize: bool = True
     pronunciations: Mapping[str, str] = field(default_factory=dict)
+    voice_tags: bool = True  # whether <voice name="..."> in the text changes the voice
     flush_after: float | None = None  # seconds without text, after which a whole clause is spoken
 
     seed: int | None = None
@@ -198,6 +199,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "speed": (float, Real),
     "volume": (float, Real),
     "flush_after": (float, Real, type(None)),
+    "voice_tags": (bool,),
     "word_times": (bool,),
     "temperature": (float, Real),
     "top_p": (float, Real, type(None)),

@@ -77,7 +77,7 @@ FINISH_REASON_LENGTH: FinishReason
 FINISH_REASON_LOOP: FinishReason
 
 class Options(_message.Message):
-    __slots__ = ("voice", "reference_audio", "reference_text", "mode", "instruction", "language", "normalize", "pronunciations", "flush_after", "seed", "interleaving", "min_tokens", "max_tokens", "temperature", "top_p", "top_k", "repetition_aware", "adapter", "output", "streaming", "priority", "speed", "volume", "word_times", "trim_silence", "encoding", "sample_rate")
+    __slots__ = ("voice", "reference_audio", "reference_text", "mode", "instruction", "language", "normalize", "pronunciations", "voice_tags", "flush_after", "seed", "interleaving", "min_tokens", "max_tokens", "temperature", "top_p", "top_k", "repetition_aware", "adapter", "output", "streaming", "priority", "speed", "volume", "word_times", "trim_silence", "encoding", "sample_rate")
     class PronunciationsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -93,6 +93,7 @@ class Options(_message.Message):
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     NORMALIZE_FIELD_NUMBER: _ClassVar[int]
     PRONUNCIATIONS_FIELD_NUMBER: _ClassVar[int]
+    VOICE_TAGS_FIELD_NUMBER: _ClassVar[int]
     FLUSH_AFTER_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     INTERLEAVING_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +121,7 @@ class Options(_message.Message):
     language: str
     normalize: bool
     pronunciations: _containers.ScalarMap[str, str]
+    voice_tags: bool
     flush_after: float
     seed: int
     interleaving: Interleaving
@@ -139,7 +141,7 @@ class Options(_message.Message):
     trim_silence: bool
     encoding: Encoding
     sample_rate: int
-    def __init__(self, voice: _Optional[str] = ..., reference_audio: _Optional[bytes] = ..., reference_text: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., instruction: _Optional[str] = ..., language: _Optional[str] = ..., normalize: bool = ..., pronunciations: _Optional[_Mapping[str, str]] = ..., flush_after: _Optional[float] = ..., seed: _Optional[int] = ..., interleaving: _Optional[_Union[Interleaving, str]] = ..., min_tokens: _Optional[int] = ..., max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., repetition_aware: bool = ..., adapter: _Optional[str] = ..., output: _Optional[_Union[Output, str]] = ..., streaming: bool = ..., priority: _Optional[_Union[Priority, str]] = ..., speed: _Optional[float] = ..., volume: _Optional[float] = ..., word_times: bool = ..., trim_silence: bool = ..., encoding: _Optional[_Union[Encoding, str]] = ..., sample_rate: _Optional[int] = ...) -> None: ...
+    def __init__(self, voice: _Optional[str] = ..., reference_audio: _Optional[bytes] = ..., reference_text: _Optional[str] = ..., mode: _Optional[_Union[Mode, str]] = ..., instruction: _Optional[str] = ..., language: _Optional[str] = ..., normalize: bool = ..., pronunciations: _Optional[_Mapping[str, str]] = ..., voice_tags: bool = ..., flush_after: _Optional[float] = ..., seed: _Optional[int] = ..., interleaving: _Optional[_Union[Interleaving, str]] = ..., min_tokens: _Optional[int] = ..., max_tokens: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., repetition_aware: bool = ..., adapter: _Optional[str] = ..., output: _Optional[_Union[Output, str]] = ..., streaming: bool = ..., priority: _Optional[_Union[Priority, str]] = ..., speed: _Optional[float] = ..., volume: _Optional[float] = ..., word_times: bool = ..., trim_silence: bool = ..., encoding: _Optional[_Union[Encoding, str]] = ..., sample_rate: _Optional[int] = ...) -> None: ...
 
 class SynthesizeRequest(_message.Message):
     __slots__ = ("utterance_id", "options", "text", "flush", "end", "cancel", "conversation")
@@ -268,7 +270,7 @@ class Word(_message.Message):
     def __init__(self, text: _Optional[str] = ..., text_start: _Optional[int] = ..., text_end: _Optional[int] = ..., sample_start: _Optional[int] = ..., sample_end: _Optional[int] = ..., is_estimate: bool = ...) -> None: ...
 
 class Segment(_message.Message):
-    __slots__ = ("index", "text", "language", "text_start", "text_end", "sample_start", "sample_end", "num_text_tokens", "num_speech_tokens", "reason", "interleaved")
+    __slots__ = ("index", "text", "language", "text_start", "text_end", "sample_start", "sample_end", "num_text_tokens", "num_speech_tokens", "reason", "interleaved", "voice")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     TEXT_FIELD_NUMBER: _ClassVar[int]
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
@@ -280,6 +282,7 @@ class Segment(_message.Message):
     NUM_SPEECH_TOKENS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     INTERLEAVED_FIELD_NUMBER: _ClassVar[int]
+    VOICE_FIELD_NUMBER: _ClassVar[int]
     index: int
     text: str
     language: str
@@ -291,7 +294,8 @@ class Segment(_message.Message):
     num_speech_tokens: int
     reason: FinishReason
     interleaved: bool
-    def __init__(self, index: _Optional[int] = ..., text: _Optional[str] = ..., language: _Optional[str] = ..., text_start: _Optional[int] = ..., text_end: _Optional[int] = ..., sample_start: _Optional[int] = ..., sample_end: _Optional[int] = ..., num_text_tokens: _Optional[int] = ..., num_speech_tokens: _Optional[int] = ..., reason: _Optional[_Union[FinishReason, str]] = ..., interleaved: bool = ...) -> None: ...
+    voice: str
+    def __init__(self, index: _Optional[int] = ..., text: _Optional[str] = ..., language: _Optional[str] = ..., text_start: _Optional[int] = ..., text_end: _Optional[int] = ..., sample_start: _Optional[int] = ..., sample_end: _Optional[int] = ..., num_text_tokens: _Optional[int] = ..., num_speech_tokens: _Optional[int] = ..., reason: _Optional[_Union[FinishReason, str]] = ..., interleaved: bool = ..., voice: _Optional[str] = ...) -> None: ...
 
 class Finished(_message.Message):
     __slots__ = ("reason", "num_text_tokens", "num_speech_tokens", "num_samples", "sample_rate", "encoding", "seed", "warnings", "timings", "request_id")

@@ -43,6 +43,7 @@ class SpeechRequest(BaseModel):
     pronunciations: dict[str, str] | None = Field(
         None, fail_fast=True, description="Terms, and how each is respelled"
     )
+    voice_tags: bool | None = Field(True, description="false ignores <voice> tags in the text")
     seed: int | None = None
     language: str | None = Field(None, description="Whose rules read numbers and symbols")
     sample_rate: int | None = None
@@ -82,6 +83,7 @@ class SpeechRequest(BaseModel):
             language=self.language,
             normalize=self.normalize is not False,
             pronunciations=self.pronunciations or {},
+            voice_tags=self.voice_tags is not False,
             seed=self.seed,
             streaming=self.stream is not False,
             speed=self.speed or 1.0,
