@@ -188,6 +188,7 @@ class Engine:
             versions=Versions(backend, folder.config.lm.sampling, settings.max_adapters),
             renderer=renderer,
             lm_watch=lm_watch,
+            metrics=self._metrics,
             heads=HeadFinder(folder.config, tokenizer, prompts, backend, lm_watch, renderer),
             spare_lm=nullcontext() if renderer is None else asyncio.Semaphore(num_spare),
         )

@@ -1,6 +1,7 @@
 """The one record of a segment, from its first text until its `Segment` event."""
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -51,6 +52,7 @@ class OpenSegment:
 
     tokens: list[int] = field(default_factory=list)  # all that the LM has made
     heard: list[int] = field(default_factory=list)  # their indices, less those of long silences
+    num_used: int = 0  # of the heard tokens: the flow or the caller has them, so they must stay
     reason: FinishReason | None = None  # why the LM stopped
 
     job: Job = field(init=False)  # what the scheduler knows of it
@@ -70,14 +72,23 @@ class OpenSegment:
         self.stretcher = Stretcher(speed, is_whole=not is_streaming)
         self.num_frames = len(voice.mel)
 
-    def heard_tokens(self, start: int = 0) -> list[int]:
-        """The tokens that the flow turns into sound, from the one numbered `start`."""
-        return [self.tokens[index] for index in self.heard[start:]]
+    def heard_tokens(self) -> list[int]:
+        """The tokens that the flow turns into sound."""
+        return [self.tokens[index] for index in self.heard]
 
     def set_tokens(self, tokens: Sequence[int]) -> None:
         """Take all of its tokens at once, to be heard just as they are."""
         self.tokens = list(tokens)
         self.heard = list(range(len(tokens)))
+
+    def rewind(self, count: int) -> None:
+        """Keep only the first `count` tokens, for the LM to go on from there."""
+        del self.tokens[count:]
+        del self.heard[bisect_left(self.heard, count) :]
+        self.reason = None
+        self.job.token_pace.start = None
+        if self.clock:
+            self.clock.rewind(len(self.heard))
 
     async def next_chunk(self) -> Chunk | None:
         """Wait for the next piece of its audio. None follows the last."""

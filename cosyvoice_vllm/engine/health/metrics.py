@@ -46,6 +46,7 @@ class Metrics:
         self.finished = counter("finished_requests", "Requests that have ended", "reason")
         self.refused = counter("refused_requests", "Requests refused for overload", "priority")
         self.underruns = counter("underruns", "Chunks made after their listener had run dry")
+        self.retakes = counter("retakes", "Times that tokens were drawn again after a fault")
         self.audio = counter("audio_seconds", "Audio made")
         self.caller_requests = counter("caller_requests", "A caller's ended requests", "caller")
         self.caller_characters = counter("caller_characters", "Their text", "caller")

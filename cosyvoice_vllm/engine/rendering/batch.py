@@ -47,6 +47,10 @@ class AcousticBatch:
 
     def _run(self, work: Work, segment: OpenSegment) -> Run:
         """A voice's prompt has no sink, and nor have frames that the host must stretch first."""
+        flow = self._model.config.flow
+        num_read = work.end_block * flow.block_tokens + flow.lookahead_tokens
+        num_own = min(num_read - work.job.num_prompt_tokens, len(segment.heard))
+        segment.num_used = max(segment.num_used, num_own)
         sink = Sink(segment.vocoder, self._num_old_frames(work, segment), work.is_last)
         return Run(
             segment.voice,

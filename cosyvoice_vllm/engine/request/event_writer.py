@@ -64,7 +64,7 @@ class EventWriter:
     def write_tokens(self, tokens: Sequence[int], segment: int) -> None:
         """Send new speech tokens if they are wanted, and any word times that they settle."""
         self._first_token_at = self._first_token_at or time.monotonic()
-        if self._output != Output.AUDIO:
+        if tokens and self._output != Output.AUDIO:
             seconds = len(tokens) * self._token_seconds if self._output == Output.TOKENS else 0
             self._mailbox.put(SpeechTokens(tokens=tuple(tokens), segment=segment), seconds)
         self._write_words(self._num_samples)

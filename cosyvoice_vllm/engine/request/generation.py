@@ -5,8 +5,9 @@ from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
 
 from cosyvoice_vllm.core.events import FinishReason
-from cosyvoice_vllm.core.loops import loop_end
-from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS
+from cosyvoice_vllm.core.loops import STEP, WINDOW, loop_end
+from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Output
+from cosyvoice_vllm.core.seeds import derive_seed
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.event_writer import EventWriter
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
@@ -14,6 +15,8 @@ from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.segment import OpenSegment
 from cosyvoice_vllm.lm.backend import NOT_URGENT, LmRequest
 from cosyvoice_vllm.lm.interleaver import Interleaver
+
+_MAX_RETAKES = 2
 
 
 @dataclass
@@ -27,6 +30,7 @@ class Generation:
     segment: OpenSegment
     layout: Interleaver
     seed: int
+    _num_retakes: int = 0
 
     async def run(self) -> None:
         """Return when the segment has all of its text and all of its tokens."""
@@ -40,6 +44,42 @@ class Generation:
                 await self._wait_for_text()
             elif segment.reason is None:
                 segment.reason = FinishReason.LENGTH
+            if segment.reason in (FinishReason.LOOP, FinishReason.LENGTH):
+                self._retake()
+        if self._withholds_tokens:
+            self.events.write_tokens(segment.heard_tokens(), segment.index)
+
+    @property
+    def _withholds_tokens(self) -> bool:
+        """Whether tokens wait for the segment's end, so that any of them can be drawn again."""
+        return self.segment.options.max_tokens is None and not self.segment.job.runs_early
+
+    def _retake(self) -> None:
+        """Drop the tokens of a segment that has gone wrong, unless the bad ones have been used.
+
+        The LM runs far ahead of playback, so even a live stream can often be mended unheard.
+        """
+        segment = self.segment
+        options = segment.options
+        count = len(segment.tokens)
+        is_demanded = options.max_tokens is not None or count <= (options.min_tokens or 0)
+        if is_demanded or self._num_retakes == _MAX_RETAKES:
+            return
+        if segment.reason == FinishReason.LOOP:
+            first_bad = count - WINDOW
+            last_good = first_bad - STEP  # where the check before this one began to look
+        else:  # nothing shows where it went wrong, but sound speech ends well before half the cap
+            first_bad = count // 2
+            last_good = 0
+        num_used = segment.heard[segment.num_used - 1] + 1 if segment.num_used else 0
+        if num_used > first_bad:
+            return
+        segment.rewind(max(last_good, num_used))
+        self._num_retakes += 1
+        self.seed = derive_seed(self.seed, -self._num_retakes)
+        self.stages.metrics.retakes.inc()
+        if self.renderer:
+            self.renderer.note_tokens(segment)
 
     async def _read_text(self) -> None:
         segment = self.segment
@@ -112,4 +152,7 @@ class Generation:
             segment.clock.add_tokens(peaks)
         if self.renderer:
             self.renderer.note_tokens(segment)
-        self.events.write_tokens([segment.tokens[at] for at in heard], segment.index)
+        sent = [] if self._withholds_tokens else [segment.tokens[at] for at in heard]
+        if sent and segment.options.output != Output.AUDIO:
+            segment.num_used = len(segment.heard)
+        self.events.write_tokens(sent, segment.index)

@@ -52,6 +52,11 @@ class WordClock:
         if self._head is not None:
             self._path.add_peaks(peaks)
 
+    def rewind(self, count: int) -> None:
+        """Forget all but the first `count` speech tokens."""
+        self._num_tokens = count
+        self._path.rewind(count)
+
     def take(self, until: float, is_complete: bool) -> list[TimedWord]:
         """Take the next words that begin before the time `until`, as far as their ends are known.
 

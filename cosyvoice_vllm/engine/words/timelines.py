@@ -62,6 +62,13 @@ class AttentionPath:
             self._peaks.append(peak)
         self._arrivals = None
 
+    def rewind(self, count: int) -> None:
+        """Forget all but the first `count` peaks."""
+        kept = self._peaks[:count]
+        for steps in (self._peaks, self._before, self._lowest, self._last):
+            steps.clear()
+        self.add_peaks(kept)
+
     def times(self, places: Sequence[float], is_complete: bool) -> list[float]:
         """The times of the ascending `places`, as far as the speech so far tells them."""
         visited, times = self._first_visits()
