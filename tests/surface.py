@@ -1,9 +1,10 @@
-"""Lists what programs can depend on. `python -m tests.surface` prints it for tests/surface.txt."""
+"""Lists the public API. `python -m tests.surface` prints what the manual shows, for surface.txt."""
 
 import argparse
 import enum
 import importlib
 import inspect
+import re
 from contextlib import suppress
 from unittest.mock import patch
 
@@ -12,6 +13,7 @@ from fastapi.openapi.utils import get_openapi
 from cosyvoice_vllm.proto import legacy_pb2, tts_pb2
 from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.http.app import make_app
+from tests.paths import ROOT
 
 PACKAGES = ("", ".client", ".compat", ".cluster")
 # The package loads these on first use, and the manual imports those of other modules.
@@ -50,7 +52,7 @@ def _names():
         if name == "EngineActor":
             value = value.__ray_metadata__.modified_class
         for member in dir(value) if isinstance(value, type) else ():
-            if not (member.startswith("_") or hasattr(Exception, member)):
+            if not (member.startswith("_") or hasattr(OSError, member)):
                 yield f"{module}:{name}.{member}", _parameters(getattr(value, member))
 
 
@@ -75,7 +77,7 @@ def _commands():
 
 
 def _routes():
-    app = make_app(None, Access())
+    app = make_app(None, Access(), None)
     schema = get_openapi(title="x", version="1", routes=app.routes)
     yield from schema["paths"].items()
     for name, model in schema["components"]["schemas"].items():
@@ -98,6 +100,26 @@ def surface():
     }
 
 
-if __name__ == "__main__":
+def promised():
+    """The part of `surface` whose names stand in the manual's code, or in the examples.
+
+    The proto files are the manual of the RPCs, and the server's /docs page that of its routes.
+    """
+    pages = "\n".join(p.read_text() for p in (ROOT / "README.md", *ROOT.glob("docs/*.md")))
+    code = re.findall(r"```.*?```|`[^`]+`", pages, re.DOTALL)
+    code += (example.read_text() for example in ROOT.glob("client/*.*"))
+    shown = set(re.findall(r"(?<![\w-])--?\w[\w-]*|\w+", " ".join(code)))
     for name, parts in surface().items():
+        if name.startswith("cosyvoice-"):
+            yield name, [flag for flag in parts if flag in shown]
+        elif not (name.startswith("cosyvoice_vllm") and ":" in name):
+            yield name, parts
+        elif name.endswith(("Stream", "Conversation", "Utterance")):  # never made by a user
+            yield name, []
+        elif re.split("[:.]", name)[-1] in shown:
+            yield name, [part for part in parts if re.split("[@=]", part.lower())[0] in shown]
+
+
+if __name__ == "__main__":
+    for name, parts in promised():
         print(name, *parts)

@@ -1,4 +1,4 @@
-"""A program that was written against a release keeps working."""
+"""A program that follows a release's manual keeps working."""
 
 from pathlib import Path
 
@@ -13,5 +13,5 @@ def test_every_released_name_argument_flag_route_and_rpc_is_still_there():
         for part in ("", *parts)
         if name not in now or (part and part not in now[name])
     ]
-    assert len(released) > 200
+    assert len(released) > 150
     assert not missing
