@@ -25,17 +25,20 @@ _MAX_STANDARD_ERRORS = 4.0
 
 @dataclass(frozen=True)
 class Question:
+    """The text and options that both backends roll out, with several seeds."""
+
     text: str
     options: Options
     num_seeds: int
     asr_model: str | None
 
     def ask(self, engine: Engine) -> Rollout:
+        """Roll the text out on an engine."""
         return engine.training.rollout(self.options, self.text, self.num_seeds).result()
 
 
 def compare_backends(settings: Settings, question: Question) -> Iterator[Comparison | str]:
-    """`settings` are vLLM's. The reference runs unquantised, in float32."""
+    """Compare vLLM under `settings` with the unquantised PyTorch backend in float32."""
     served = replace(settings, backend="vllm", tokens_only=True)
     choose_hardware(served)  # refuses what cannot run, before anything is loaded
     listener = None if question.asr_model is None else Listener(question.asr_model)
@@ -57,7 +60,7 @@ def compare_engines(
     question: Question,
     listener: Listener | None,
 ) -> Iterator[Comparison | str]:
-    """`expected` is the reference's answer to the question."""
+    """Compare two loaded engines. `expected` is the reference's answer to the question."""
     options = question.options
     text = question.text
     ours = question.ask(subject)

@@ -19,6 +19,7 @@ _STREAMED_CASE = "unaligned"  # of flow.npz, which token2wav.npz goes on from
 
 
 def check_vocoder(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    """Compare CosyVoice3's vocoder with hift.npz."""
     yield from _check_noise(subject, golden)
     yield from vocoder.check_vocoder(subject, golden, has_noise=True)
     if not golden.has("mel", "wav", "partial_frames", "partial_samples"):
@@ -32,7 +33,7 @@ def check_vocoder(subject: Subject, golden: Golden) -> Iterator[Comparison]:
 
 
 def check_tokens_to_samples(subject: Subject, golden: Golden) -> Iterator[Comparison]:
-    """Upstream's stream: blocks under the streaming mask, and then the end without it."""
+    """Compare with upstream's stream: blocks under the streaming mask, then the rest without."""
     stream = golden / "stream"
     flow_file = golden.path.with_name("flow.npz")
     if not (stream.has("flow_calls") and flow_file.exists()):

@@ -14,6 +14,7 @@ _CLIPS = Path("../../reference/golden/frontend.npz")
 
 
 def check_tokenizer(subject: Subject, path: Path) -> Iterator[Comparison]:
+    """Compare the text ids with tokenizer.json."""
     golden = json.loads(path.read_bytes())
     tokenizer = subject.tokenizer
     if special := golden.get("special_tokens"):
@@ -26,6 +27,7 @@ def check_tokenizer(subject: Subject, path: Path) -> Iterator[Comparison]:
 
 
 def check_features(subject: Subject, golden: Golden) -> Iterator[Comparison | str]:
+    """Compare a clip's features with frontend.npz."""
     settings = MelSettings(**subject.folder.config.prompt_mel)
     clips = golden
     if not any(key.endswith("wav_24k") for key in golden.keys):

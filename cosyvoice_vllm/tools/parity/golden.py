@@ -12,7 +12,7 @@ from cosyvoice_vllm.core.errors import InvalidRequestError
 
 
 class Golden:
-    """A view under a prefix. It remembers what was read, so that the rest can be reported."""
+    """A golden file's arrays under a prefix. It remembers which were read, to report the rest."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -34,23 +34,29 @@ class Golden:
         return self._arrays[self._prefix + field]
 
     def has(self, *fields: str) -> bool:
+        """Whether the file has all of these fields."""
         return all(self._prefix + field in self._arrays for field in fields)
 
     def name(self, field: str) -> str:
+        """Label a field for the report."""
         return f"{self.path.name} {self._prefix}{field}"
 
     def cases(self) -> list[Self]:
+        """List a view for each of the file's cases."""
         names = dict.fromkeys(key.split(".")[0] for key in self._arrays if "." in key)
         return [self / name for name in names]
 
     @property
     def case_name(self) -> str:
+        """The name of this view's case."""
         return self._prefix.removesuffix(".")
 
     @property
     def keys(self) -> list[str]:
+        """The names of all the file's arrays."""
         return list(self._arrays)
 
     @property
     def unread(self) -> list[str]:
+        """The names of the arrays that no check has read."""
         return sorted(self._unread)

@@ -33,7 +33,7 @@ _DIFFERENT_ON_PURPOSE = {
 
 
 def check_folder(subject: Subject, folder: Path) -> Iterator[Comparison | str]:
-    """Comparisons, and notes on what was left out. `folder` may also be one golden file."""
+    """Yield comparisons, and notes on what was left out. `folder` may also be one golden file."""
     if not folder.exists():
         raise InvalidRequestError(f"{folder} does not exist.")
     for path in sorted(folder.iterdir()) if folder.is_dir() else [folder]:

@@ -34,6 +34,8 @@ class LogitsSource(Protocol):
 
 
 class Subject(ExitStack):
+    """The model under comparison, whose parts load when they are first needed."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._settings = settings
@@ -43,6 +45,7 @@ class Subject(ExitStack):
 
     @cached_property
     def backend(self) -> LogitsSource:
+        """The LM, set to report its logits."""
         settings = replace(
             self._settings, engine_args={**self._settings.engine_args, **REPORT_LOGITS}
         )
@@ -53,6 +56,7 @@ class Subject(ExitStack):
 
     @cached_property
     def acoustic(self) -> AcousticModel:
+        """The started flow and vocoder."""
         model = loading.load_acoustic(self.folder, self.hardware)
         self.num_pages = loading.count_pages(self.folder, self.hardware, model.spec)
         model.start(self.num_pages)
@@ -60,12 +64,15 @@ class Subject(ExitStack):
 
     @cached_property
     def tokenizer(self) -> Tokenizer:
+        """The text tokenizer."""
         return loading.load_tokenizer(self.folder)
 
     def tensor(self, array: Any) -> torch.Tensor:
+        """Copy an array to the model's device."""
         return torch.as_tensor(array).contiguous().to(self.hardware.device)
 
     def run(self, call: Coroutine[Any, Any, _T]) -> _T:
+        """Run a call to the backend on its event loop, and wait for the result."""
         return self._loop.run(call)
 
     @cached_property

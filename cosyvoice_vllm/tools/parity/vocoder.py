@@ -27,7 +27,7 @@ _SPEED_TOKENS = 20
 def check_vocoder(
     subject: Subject, golden: Golden, has_noise: bool = False
 ) -> Iterator[Comparison]:
-    """`has_noise` says that the vocoder's own noise is upstream's."""
+    """Compare the vocoder with hift.npz. `has_noise` says that its own noise is upstream's."""
     if not golden.has("mel"):
         return
     mel = golden["mel"].T
@@ -49,6 +49,7 @@ def check_vocoder(
 
 
 def check_tokens_to_samples(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    """Compare the whole way from tokens to samples with token2wav.npz."""
     seed = int(golden["seed"]) if golden.has("seed") else 0
     subject.acoustic.vocoder.source.set_noise(torch.from_numpy(noise(*_NOISE, seed)))
     inputs = read_inputs(golden)
@@ -135,13 +136,14 @@ def _check_stages(
 
 
 def lay_out(subject: Subject, window: Window) -> tuple[torch.Tensor, Timeline]:
+    """Pack one window as the vocoder's inputs, on its device."""
     model = subject.acoustic
     mel, table = model.pack_windows(len(window.mel) + model.vocoder.gap, [window])
     return subject.tensor(mel), Timeline(subject.tensor(table))
 
 
 def decode(subject: Subject, pieces: list[Mel], is_whole: bool = True) -> Samples:
-    """As a stream. Unless the pieces are the whole mel, it holds their end back."""
+    """Vocode the pieces as a stream, which holds their end back unless they are the whole mel."""
     stream = subject.acoustic.new_stream()
     chunks = []
     for index, piece in enumerate(pieces):
