@@ -1,7 +1,6 @@
 """Keys, TLS and origins: the server's flags, and those of the commands that call one."""
 
 import argparse
-import logging
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,8 +9,6 @@ from cosyvoice_vllm.core.errors import ConfigurationError
 
 if TYPE_CHECKING:
     from cosyvoice_vllm.server.access import Access
-
-_log = logging.getLogger(__name__)
 
 
 def add_server_flags(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +19,11 @@ def add_server_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="KEY",
         help="callers must send this key. May be repeated",
+    )
+    add(
+        "--allow-anonymous",
+        action="store_true",
+        help="serve without a key although --host is not a loopback address",
     )
     add("--admin-key", metavar="KEY", help="switches the administrative calls on, for this key")
     add("--tls-cert", type=Path, metavar="FILE", help="a PEM certificate chain, for both ports")
@@ -36,7 +38,7 @@ def add_server_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def server_access(args: argparse.Namespace) -> "Access":
-    """Warns if other machines could call without a key."""
+    """Return who may use the server. One that is open to other machines must say so."""
     from cosyvoice_vllm.server.access import Access
     from cosyvoice_vllm.server.listening import Tls, is_loopback
     from cosyvoice_vllm.server.origins import Origins
@@ -44,11 +46,10 @@ def server_access(args: argparse.Namespace) -> "Access":
     if (args.tls_cert is None) != (args.tls_key is None):
         raise ConfigurationError("Give both --tls-cert and --tls-key, or neither.")
     is_local = is_loopback(args.host)
-    if not is_local and not args.api_key:
-        _log.warning(
-            "Listening on %s without an API key: whoever can reach this machine can speak, and "
-            "add or remove voices. Set --api-key.",
-            args.host,
+    if not (is_local or args.api_key or args.allow_anonymous):
+        raise ConfigurationError(
+            f"On {args.host} without a key, whoever can reach this machine could speak, and add "
+            "or delete voices. Give --api-key, or else --allow-anonymous."
         )
     return Access(
         api_keys=args.api_key,

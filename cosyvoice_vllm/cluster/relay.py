@@ -11,7 +11,7 @@ from ray.serve.grpc_util import RayServegRPCContext
 
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.proto import tts_pb2
-from cosyvoice_vllm.server.grpc.interceptor import key_and_origin, status_of
+from cosyvoice_vllm.server.grpc.interceptor import headers_of, status_of
 from cosyvoice_vllm.server.grpc.service import Rpc
 
 
@@ -33,8 +33,8 @@ async def _run(
         await responses.join()
 
     try:
-        replica.access.check(*key_and_origin(context.invocation_metadata()))
-        return await getattr(replica.service, name)(request, Rpc(write))
+        identify = replica.access.admit(headers_of(context.invocation_metadata()))
+        return await getattr(replica.service, name)(request, Rpc(identify, write))
     except CosyVoiceError as error:
         code, details = status_of(error)
         context.set_code(code)

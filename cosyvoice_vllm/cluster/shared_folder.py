@@ -7,6 +7,7 @@ from pathlib import Path
 
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.files import write_atomically
+from cosyvoice_vllm.voices.store import make_closed_folder
 
 _log = logging.getLogger(__name__)
 _MARK = ".folder-id"
@@ -17,7 +18,7 @@ def mark_folder(folder: Path) -> bytes | None:
     path = folder / _MARK
     try:
         if not path.exists():
-            folder.mkdir(parents=True, exist_ok=True)
+            make_closed_folder(folder)
             write_atomically(path, uuid.uuid4().hex.encode())
         return path.read_bytes()
     except OSError as error:

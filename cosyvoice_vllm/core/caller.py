@@ -12,6 +12,13 @@ class Caller:
     can_store: bool = True  # whether it may add and remove voices
     trace: str = ""  # the request's own X-Request-Id or traceparent, for the log
 
+    @property
+    def is_operator(self) -> bool:
+        """Whether it holds --api-key or --admin-key, and so keeps its voices among the shared."""
+        return self.name in OPERATOR_NAMES
+
 
 # The one caller of a server that has no callers file, and of the engine in a program's own process.
 DEFAULT_CALLER = Caller()
+ADMIN_CALLER = Caller("admin")
+OPERATOR_NAMES = (DEFAULT_CALLER.name, ADMIN_CALLER.name)

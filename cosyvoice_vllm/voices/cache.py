@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class OnceCache(Generic[T]):
-    """Drops the least recently used value. A failure is not kept."""
+    """An LRU cache in which only one thread makes a missing value. A failure is not kept."""
 
     def __init__(self, capacity: int) -> None:
         self._values: LRUCache[Hashable, T] = LRUCache(capacity)
@@ -18,10 +18,12 @@ class OnceCache(Generic[T]):
         self._get = cached(self._values, lambda key, _: key, condition=self._lock)(_make)
 
     def peek(self, key: Hashable) -> T | None:
+        """Return the value if it is there, without waiting."""
         with self._lock:
             return self._values.get(key)
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Return the value, and make it first if it is missing."""
         return self._get(key, make)
 
 

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import builtins
+import copy
 import dataclasses
 import hashlib
 import logging
+from collections.abc import Hashable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cosyvoice_vllm.audio import Clip, read_clip
 from cosyvoice_vllm.checkpoint.prompt_format import PromptFormat
+from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import (
     ConfigurationError,
     InvalidRequestError,
     ModelFolderError,
+    PermissionDeniedError,
     VoiceExistsError,
     VoiceNotFoundError,
     VoiceStoreError,
@@ -47,7 +52,7 @@ from cosyvoice_vllm.voices.spk2info import (
     has_lost_prompt,
     read_spk2info,
 )
-from cosyvoice_vllm.voices.store import VoiceStore
+from cosyvoice_vllm.voices.store import VoiceStore, not_found
 from cosyvoice_vllm.voices.transcript import check_transcript
 from cosyvoice_vllm.voices.voice_file import Header, StoredVoice, describe
 
@@ -60,10 +65,22 @@ _MAX_SYSTEM_PROMPT = 512
 _UPSTREAMS_DEFAULT = "中文女"  # what CosyVoice's sample clients send when their user names no voice
 _FOREIGN = "it was imported for another model and has no clip to be rebuilt from; import it again"
 _HIDDEN = "a stored voice has the same name and is not used with this model"
+_SHARED = "the voice {!r} is shared, and only the server's operator can change it"
+
+
+class _Found(NamedTuple):
+    """One version of a stored voice, and the key under which it is cached."""
+
+    store: VoiceStore
+    name: str
+    stamp: Hashable
 
 
 class VoiceLibrary:
-    """Thread-safe. Every method but `peek`, `is_bundled` and `in` may block."""
+    """Finds, prepares and stores the voices that one caller may use: by default, the operator.
+
+    It is thread-safe. Every method but `seen_by`, `peek`, `is_bundled` and `in` may block.
+    """
 
     def __init__(
         self,
@@ -81,7 +98,9 @@ class VoiceLibrary:
         self._limits = VoiceLimits(embedding_size, num_speech_tokens, mel.num_mels)
         tokenizer, speaker = (model_dir / name for name in clip_models)
         self._frontend = Frontend(tokenizer, speaker, mel, self._limits, use_cuda=use_cuda)
-        self._store = None if voice_dir is None else VoiceStore(voice_dir)
+        self._caller = DEFAULT_CALLER
+        # The caller writes to the first store, and reads them all in order. The last is shared.
+        self._stores = [] if voice_dir is None else [VoiceStore(voice_dir)]
         self._origin = origin
         self._prompt_format = prompt_format or PromptFormat()
         spk2info = _read_model_voices(model_dir / "spk2info.pt", self._limits, origin)
@@ -94,8 +113,18 @@ class VoiceLibrary:
         self._clips: OnceCache[Voice] = OnceCache(CLIP_CACHE_SIZE)
 
     @property
-    def has_store(self) -> bool:
-        return self._store is not None
+    def can_store(self) -> bool:
+        """Whether there is a voice folder, and the caller may add voices to it."""
+        return bool(self._stores) and self._caller.can_store
+
+    def seen_by(self, caller: Caller) -> VoiceLibrary:
+        """Return the library as a caller sees it: the shared voices and its own, but no other's."""
+        view = copy.copy(self)
+        view._caller = caller
+        view._stores = self._stores[-1:]
+        if view._stores and not caller.is_operator:
+            view._stores.insert(0, self._stores[-1].private_store(caller.name))
+        return view
 
     @property
     def clip_device(self) -> str:
@@ -109,20 +138,21 @@ class VoiceLibrary:
     def warm_up(self) -> None:
         """Do now what would delay the first request with a clip or a stored voice."""
         self._frontend.warm_up()
-        if self._store:
+        if self._stores:
             key = self._frontend.key  # reads both ONNX files, once
-            logger.info("Voices are stored in %s (model key %.8s)", self._store.folder, key)
+            logger.info("Voices are stored in %s (model key %.8s)", self._stores[0].folder, key)
 
     def get(self, name: str | None) -> Voice:
-        """No name means the default voice."""
+        """Return the voice of that name, or the default voice if there is no name."""
         name = self._resolve(name)
         if name in self._model_voices:
             return self._model_voices[name]
         if self.is_bundled(name):
             return self._bundled.get(name, lambda: self._frontend.make_voice(*bundled_clip(name)))
-        if (store := self._store) and (stamp := store.stamp(name)):
-            return self._stored.get((name, stamp), lambda: self._adapt(store.read(name)))
-        raise self._not_found(name)
+        found = self._find(name)
+        if found is None:
+            raise self._not_found(name)
+        return self._stored.get(found, lambda: self._adapt(found.store.read(name)))
 
     def peek(self, name: str | None) -> Voice | None:
         """What `get` would return, if that takes no more than a stat."""
@@ -131,10 +161,10 @@ class VoiceLibrary:
             return self._model_voices[name]
         if self.is_bundled(name):
             return self._bundled.peek(name)
-        return self._stored.peek((name, self._store.stamp(name))) if self._store else None
+        return self._stored.peek(self._find(name))
 
     def __contains__(self, name: object) -> bool:
-        """Takes no more than a stat."""
+        """Whether there is a voice of that name. This takes no more than a stat."""
         name = names.canonical(str(name))
         return name in self._model_voices or name in self._bundled_names or self._is_stored(name)
 
@@ -145,7 +175,9 @@ class VoiceLibrary:
         return name == self._default_name or not self._is_stored(name)
 
     def from_clip(self, data: bytes, transcript: str) -> Voice:
-        key = (hashlib.sha256(data).digest(), transcript)
+        """Return the voice in a reference clip, without storing it."""
+        # With the caller in the key, a quick answer does not betray that another sent this clip.
+        key = (self._caller.name, hashlib.sha256(data).digest(), transcript)
         return self._clips.get(key, lambda: self._prepare(data, transcript))
 
     def speech_tokens(self, data: bytes) -> NDArray[np.int32]:
@@ -162,32 +194,37 @@ class VoiceLibrary:
             )
         for name, voice in self._model_voices.items():
             infos.setdefault(name, describe(name, voice, "model"))
-        for header in self._store.headers() if self._store else ():
-            name = header.info.name
+        headers = {h.info.name: h for store in reversed(self._stores) for h in store.headers()}
+        for name, header in sorted(headers.items()):
             infos[name] = _warn(infos[name], _HIDDEN) if name in infos else self._describe(header)
         return [*infos.values()]
 
     def add(self, name: str, clip: bytes, transcript: str, *, replace: bool = False) -> VoiceInfo:
+        """Store the voice in a clip, among the caller's own."""
         store = self._require_store()
-        name = self._claim(name)
+        name = self._claim(name, replace)
         store.check_writable(name, replace=replace)  # before the slow part
         store.check_room([name])
         voice = self.from_clip(clip, transcript)
-        store.write([StoredVoice(name, voice, self._frontend.key, clip)], replace=replace)
+        self._write([StoredVoice(name, voice, self._frontend.key, clip)], replace)
         return describe(name, voice, "store")
 
     def remove(self, name: str) -> None:
+        """Delete one of the caller's own voices."""
         store = self._require_store()
         if self._is_built_in(names.canonical(name)) or self.is_bundled(name):
             raise InvalidRequestError(f"the voice {name!r} is built in and cannot be removed")
+        if self._is_shared(name):
+            raise PermissionDeniedError(_SHARED.format(name))
         try:
             store.remove(name)
         except VoiceNotFoundError:
             raise self._not_found(name) from None
+        self._log_change("removed", name)
 
     def import_spk2info(self, data: bytes, *, replace: bool = False) -> builtins.list[VoiceInfo]:
-        """Stores every voice of the file, or none if one is refused."""
-        store = self._require_store()
+        """Store every voice of a spk2info.pt file, or none if one is refused."""
+        self._require_store()
         try:
             voices = read_spk2info(data, self._limits, self._origin).voices
         except ValueError as error:
@@ -195,8 +232,10 @@ class VoiceLibrary:
         if not voices:
             raise InvalidRequestError("the spk2info file holds no voices")
         key = self._frontend.key
-        stored = [StoredVoice(self._claim(name), voices[name], key, None) for name in voices]
-        store.write(stored, replace=replace)
+        stored = [
+            StoredVoice(self._claim(name, replace), voices[name], key, None) for name in voices
+        ]
+        self._write(stored, replace)
         return [describe(name, voice, "store") for name, voice in voices.items()]
 
     def _choose_default(self, speakers: builtins.list[str]) -> str:
@@ -216,7 +255,30 @@ class VoiceLibrary:
         return names.canonical(name)
 
     def _is_stored(self, name: str) -> bool:
-        return bool(self._store and self._store.stamp(name))
+        return self._find(name) is not None
+
+    def _is_shared(self, name: str) -> bool:
+        """Whether the name means a stored voice that the caller may use but not change."""
+        found = self._find(name)
+        return found is not None and found.store is not self._stores[0]
+
+    def _find(self, name: str) -> _Found | None:
+        for store in self._stores:
+            stamp = store.stamp(name)
+            if stamp is not None:
+                return _Found(store, name, stamp)
+        return None
+
+    def _write(self, voices: builtins.list[StoredVoice], replace: bool) -> None:
+        existing = {voice.name for voice in voices if self._is_stored(voice.name)}
+        self._stores[0].write(voices, replace=replace)
+        for voice in voices:
+            self._log_change("replaced" if voice.name in existing else "added", voice.name)
+
+    def _log_change(self, change: str, name: str) -> None:
+        caller = self._caller
+        trace = f" trace={caller.trace!r}" if caller.trace else ""
+        logger.info("voice=%r change=%s caller=%s%s", name, change, caller.name, trace)
 
     def _prepare(self, data: bytes, transcript: str) -> Voice:
         clip = _read_prompt(data)
@@ -261,21 +323,26 @@ class VoiceLibrary:
     def _not_found(self, name: str) -> VoiceNotFoundError:
         bundled = filter(self.is_bundled, BUNDLED_NAMES)
         built_in = [*dict.fromkeys([self._default_name, *bundled, *self._model_voices])]
-        return (self._store or names).not_found(name, built_in)
+        return not_found(name, self._stores, built_in)
 
     def _is_built_in(self, name: str) -> bool:
         return name in self._model_voices or name == self._default_name
 
-    def _claim(self, name: str) -> str:
+    def _claim(self, name: str, replace: bool) -> str:
+        """Return a new voice's canonical name, unless it belongs to a built-in or shared one."""
         name = names.checked(name)
         if self._is_built_in(name):
             raise VoiceExistsError(f"the voice {name!r} is built in; choose another name")
+        if self._is_shared(name):
+            raise (PermissionDeniedError if replace else VoiceExistsError)(_SHARED.format(name))
         return name
 
     def _require_store(self) -> VoiceStore:
-        if self._store is None:
+        if not self._caller.can_store:
+            raise PermissionDeniedError("this key may use voices, but not add or remove them")
+        if not self._stores:
             raise ConfigurationError("to store voices, the server needs --voice-dir")
-        return self._store
+        return self._stores[0]
 
 
 def _read_prompt(data: bytes) -> Clip:

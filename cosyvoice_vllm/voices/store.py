@@ -38,21 +38,29 @@ _ABANDONED_SECONDS = 3600
 
 
 class VoiceStore:
-    """Needs no model. The folder is created by the first write."""
+    """The voices in one folder, which the first write creates. It needs no model."""
 
     def __init__(self, voice_dir: Path) -> None:
         self.folder = Path(voice_dir)
+        self._private: dict[str, VoiceStore] = {}
         self._listing = threading.Lock()
         self._sound: dict[tuple[str, Hashable], Header] = {}  # of the latest listing, by stamp
         with self._explained("read"):
             if self.folder.exists() and not self.folder.is_dir():
                 raise VoiceStoreError(f"the voice folder {self.folder} is a file, not a folder")
 
+    def private_store(self, caller: str) -> VoiceStore:
+        """Return the store of one caller's own voices, in the subfolder callers/NAME."""
+        if caller not in self._private:
+            self._private.setdefault(caller, VoiceStore(self.folder / "callers" / caller))
+        return self._private[caller]
+
     def list(self) -> builtins.list[VoiceInfo]:
+        """Describe the voices, sorted by name."""
         return [header.info for header in self.headers()]
 
     def headers(self) -> builtins.list[Header]:
-        """Sorted by name. A file that cannot be read is logged and left out.
+        """Return the voices' headers, sorted by name. An unreadable file is logged and left out.
 
         Each file is read whole, but only once for each time that it changes.
         """
@@ -68,27 +76,28 @@ class VoiceStore:
         return sorted(sound.values(), key=lambda header: header.info.name)
 
     def stamp(self, name: str) -> Hashable | None:
-        """Changes whenever the voice does, and is None if there is none. Costs one stat."""
+        """Return a value that changes whenever the voice does, or None if there is no voice."""
         with self._explained("read"):
             return _stamp(self._path(name))
 
-    def not_found(self, name: str, built_in: Sequence[str] = ()) -> VoiceNotFoundError:
-        """The error for an unknown name. It reads only the few files whose voices it suggests."""
+    def some_names(self) -> tuple[builtins.list[str], int]:
+        """Return a few of the names and the number of the others, reading only those few files."""
         files = self._file_names()
         few = (self._header(self.folder / file) for file in files[: names.NUM_SUGGESTED])
-        stored = sorted({header.info.name for header in few if header} - set(built_in))
-        return names.not_found(name, [*built_in, *stored], len(files[names.NUM_SUGGESTED :]))
+        return [header.info.name for header in few if header], len(files[names.NUM_SUGGESTED :])
 
     def read(self, name: str) -> StoredVoice:
+        """Read a whole voice."""
         path = self._path(name)
         try:
             stored = voice_file.read_voice(path)
         except FileNotFoundError:
-            raise self.not_found(name) from None
+            raise not_found(name, [self]) from None
         self._check_place(stored.name, path)
         return stored
 
     def check_writable(self, name: str, *, replace: bool) -> None:
+        """Refuse a name whose voice may not be overwritten."""
         if self.stamp(name) is None:
             return
         self._refuse_newer(name)
@@ -96,7 +105,7 @@ class VoiceStore:
             raise VoiceExistsError(f"the voice {name!r} exists; remove it, or ask to replace it")
 
     def check_room(self, wanted: Iterable[str]) -> None:
-        """Replacing a voice takes none."""
+        """Refuse names that would overfill the folder. Replacing a voice takes no room."""
         present = self._file_names()
         new = {self._path(name).name for name in wanted}.difference(present)
         if new and len(present) + len(new) > MAX_STORED_VOICES:
@@ -106,7 +115,7 @@ class VoiceStore:
             )
 
     def write(self, voices: Sequence[StoredVoice], *, replace: bool = False) -> None:
-        """Writes none of them if any name is refused."""
+        """Store the voices, or none of them if any name is refused."""
         with self._locked():
             for stored in voices:
                 self.check_writable(names.checked(stored.name), replace=replace)
@@ -116,14 +125,15 @@ class VoiceStore:
                 write_atomically(self._path(stored.name), voice_file.serialize(stored))
 
     def remove(self, name: str) -> None:
+        """Delete a voice."""
         if self.stamp(name) is None:
-            raise self.not_found(name)
+            raise not_found(name, [self])
         with self._locked():
             self._refuse_newer(name)
             try:
                 self._path(name).unlink()
             except FileNotFoundError:
-                raise self.not_found(name) from None
+                raise not_found(name, [self]) from None
 
     def _file_names(self) -> builtins.list[str]:
         with self._explained("read"):
@@ -169,7 +179,7 @@ class VoiceStore:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         with self._explained("written"):
-            self.folder.mkdir(parents=True, exist_ok=True)
+            make_closed_folder(self.folder)
             try:
                 with FileLock(self.folder / ".lock", timeout=_LOCK_SECONDS):
                     yield
@@ -186,6 +196,22 @@ class VoiceStore:
             raise VoiceStoreError(
                 f"the voice folder {self.folder} cannot be {verb}: {error.strerror}"
             ) from error
+
+
+def not_found(
+    name: str, stores: Iterable[VoiceStore], built_in: Sequence[str] = ()
+) -> VoiceNotFoundError:
+    """Return the error for an unknown name, which suggests some of the names that exist."""
+    samples = [store.some_names() for store in stores]
+    stored = {known for few, _ in samples for known in few}.difference(built_in)
+    return names.not_found(name, [*built_in, *sorted(stored)], sum(more for _, more in samples))
+
+
+def make_closed_folder(folder: Path) -> None:
+    """Create a folder and its missing parents, closed to the machine's other users."""
+    if not folder.parent.exists():
+        make_closed_folder(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
 
 
 def _stamp(path: str | Path) -> Hashable | None:

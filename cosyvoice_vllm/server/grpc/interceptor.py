@@ -39,12 +39,11 @@ class Interceptor(grpc.aio.ServerInterceptor):
         self, proceed: Callable[[Any], Awaitable[Any]], details: grpc.HandlerCallDetails
     ) -> Any:
         service, _, method = details.method.removeprefix("/").partition("/")
-        key, origin = key_and_origin(details.invocation_metadata or ())
+        headers = headers_of(details.invocation_metadata or ())
         try:
             if service == ADMIN_SERVICE:
-                self._access.check_admin(key)
-            elif service != health.SERVICE_NAME:
-                self._access.check(key, origin)
+                self._access.check_admin(bearer_key(headers.get("authorization")))
+            identify = None if service == health.SERVICE_NAME else self._access.admit(headers)
         except CosyVoiceError as error:
             return _refusal(error)
         handler = await proceed(details)
@@ -55,7 +54,7 @@ class Interceptor(grpc.aio.ServerInterceptor):
         message_type = _input_type(f"{service}.{method}")
 
         async def run(incoming: Any, context: _Context) -> Any:
-            rpc = context if service == health.SERVICE_NAME else Rpc(context.write)
+            rpc = context if identify is None else Rpc(identify, context.write)
             reservation = self._intake.reserve()
 
             async def read(data: bytes) -> Any:
@@ -79,10 +78,9 @@ class Interceptor(grpc.aio.ServerInterceptor):
         return handler._replace(request_deserializer=None, **{handler_kind: run})
 
 
-def key_and_origin(metadata: Iterable[tuple[str, str | bytes]]) -> tuple[str | None, str | None]:
-    """Return the API key and the web origin that a call's metadata holds."""
-    headers = {name: str(value) for name, value in metadata}
-    return bearer_key(headers.get("authorization")), headers.get("origin")
+def headers_of(metadata: Iterable[tuple[str, str | bytes]]) -> dict[str, str]:
+    """Return a call's metadata as headers."""
+    return {name: str(value) for name, value in metadata}
 
 
 def status_of(error: CosyVoiceError) -> tuple[grpc.StatusCode, str]:

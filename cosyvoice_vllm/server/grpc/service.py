@@ -13,6 +13,7 @@ from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.proto import tts_pb2 as pb
 from cosyvoice_vllm.proto.records import from_rollout, to_fields, to_options, to_response
+from cosyvoice_vllm.server.access import Identify
 from cosyvoice_vllm.server.grpc.conversation import respond
 from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.model_slot import ModelSlot
@@ -29,6 +30,7 @@ class Rpc:
     A method reports a failure by raising a CosyVoiceError.
     """
 
+    identify: Identify
     write: Callable[[Any], Awaitable[None]]
 
 
@@ -76,25 +78,25 @@ class TextToSpeech:
         return pb.Fingerprint(digest=await asyncio.wrap_future(work))
 
     async def ListVoices(self, request: pb.ListVoicesRequest, rpc: Rpc) -> pb.ListVoicesResponse:
-        voices = (await self._slot).voices
+        voices = (await self._slot).voices.seen_by(rpc.identify())
         return _listing(await asyncio.to_thread(voices.list))
 
     async def AddVoice(self, request: pb.AddVoiceRequest, rpc: Rpc) -> pb.VoiceInfo:
-        voices = (await self._slot).voices
+        voices = (await self._slot).voices.seen_by(rpc.identify())
         add = partial(
             voices.add, request.name, request.clip, request.transcript, replace=request.replace
         )
         return pb.VoiceInfo(**to_fields(await self._intake.make_voices(add)))
 
     async def RemoveVoice(self, request: pb.RemoveVoiceRequest, rpc: Rpc) -> pb.RemoveVoiceResponse:
-        voices = (await self._slot).voices
+        voices = (await self._slot).voices.seen_by(rpc.identify())
         await asyncio.to_thread(voices.remove, request.name)
         return pb.RemoveVoiceResponse()
 
     async def ImportVoices(
         self, request: pb.ImportVoicesRequest, rpc: Rpc
     ) -> pb.ListVoicesResponse:
-        voices = (await self._slot).voices
+        voices = (await self._slot).voices.seen_by(rpc.identify())
         add = partial(voices.import_spk2info, request.spk2info, replace=request.replace)
         return _listing(await self._intake.make_voices(add))
 

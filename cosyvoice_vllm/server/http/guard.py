@@ -2,14 +2,17 @@
 
 import base64
 from contextlib import closing, suppress
+from typing import Annotated
 
+from fastapi import Depends
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.errors import CosyVoiceError, OverloadedError
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
-from cosyvoice_vllm.server.access import Access, bearer_key
+from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.http import errors
 from cosyvoice_vllm.server.intake import Intake, Reservation
 from cosyvoice_vllm.server.listening import connections_per_port
@@ -35,7 +38,7 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection = HTTPConnection(scope)
         try:
-            self._check(connection)
+            self._authenticate(connection)
             self._check_room(connection)
         except CosyVoiceError as error:
             await errors.reply_to(error)(scope, receive, send)
@@ -53,15 +56,21 @@ class Guard:
                 f"The server is full: {self._max_open} HTTP requests and WebSockets are open."
             )
 
-    def _check(self, connection: HTTPConnection) -> None:
-        path = connection.scope["path"]
-        headers = connection.headers
-        is_page = path in _PAGES or path.startswith(_PAGE_FOLDERS)
-        if self._access.api_keys and (path in _PROBES or is_page):
+    def _authenticate(self, connection: HTTPConnection) -> None:
+        scope = connection.scope
+        is_page = scope["path"] in _PAGES or scope["path"].startswith(_PAGE_FOLDERS)
+        if self._access.needs_key and (scope["path"] in _PROBES or is_page):
             return
-        key = bearer_key(headers.get("authorization"))
-        key = key or key_in_subprotocols(connection.scope.get("subprotocols", []))
-        self._access.check(key, headers.get("origin"), headers.get("host"))
+        key = key_in_subprotocols(scope.get("subprotocols", []))
+        scope["identify"] = self._access.admit(connection.headers, key)
+
+
+async def _current_caller(connection: HTTPConnection) -> Caller:
+    return connection.scope["identify"]()
+
+
+# A route's parameter of this type receives the caller that the guard admitted.
+CurrentCaller = Annotated[Caller, Depends(_current_caller)]
 
 
 def key_in_subprotocols(offered: list[str]) -> str | None:

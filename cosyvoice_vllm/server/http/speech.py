@@ -15,6 +15,7 @@ from cosyvoice_vllm.core.events import AudioChunk, Finished, WordTimes
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
 from cosyvoice_vllm.server.http.errors import describe
+from cosyvoice_vllm.server.http.guard import CurrentCaller
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
 from cosyvoice_vllm.server.http.streaming import UtteranceResponse, WholeFileResponse, audio_chunks
 from cosyvoice_vllm.server.intake import Intake
@@ -39,10 +40,10 @@ def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
     content: dict[str, Any] = {kind: {} for kind in (*_MEDIA_TYPES.values(), _EVENT_STREAM)}
 
     @router.post("/v1/audio/speech", response_class=Response, responses={200: {"content": content}})
-    async def create_speech(request: SpeechRequest) -> Response:
+    async def create_speech(request: SpeechRequest, caller: CurrentCaller) -> Response:
         """Speak a text. The audio is sent while it is made."""
         engine = await slot
-        read_options = partial(request.to_options, engine.voices)
+        read_options = partial(request.to_options, engine.voices.seen_by(caller))
         options = await intake.parse(len(request.ref_audio or ""), read_options)
         utterance = engine.speak(options, request.input, may_be_silent=True)
         if request.stream_format == "sse":

@@ -1,6 +1,7 @@
 """The routes for health checks, metrics and the list of models."""
 
 import asyncio
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,8 +9,12 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
 from pydantic import BaseModel
 
+from cosyvoice_vllm.core.caller import ADMIN_CALLER, OPERATOR_NAMES, Caller
 from cosyvoice_vllm.core.errors import UnavailableError
+from cosyvoice_vllm.server.http.guard import CurrentCaller
 from cosyvoice_vllm.server.model_slot import ModelSlot
+
+_CALLER_LABEL = re.compile(rb'[{,]caller="([^"]*)"')
 
 
 class Health(BaseModel):
@@ -65,13 +70,17 @@ def make_router(slot: ModelSlot) -> APIRouter:
         return Liveness()
 
     @router.get("/metrics", response_class=Response)
-    async def metrics() -> Response:
-        """The metrics, in Prometheus's text format."""
-        loaded = slot.engine
-        of_engine = (
-            b"" if loaded is None else await asyncio.wrap_future(thread.submit(loaded.metrics))
+    async def metrics(caller: CurrentCaller) -> Response:
+        """The metrics that the caller may see, in Prometheus's text format."""
+
+        def render() -> bytes:
+            engine = slot.engine
+            text = generate_latest(registry) + (b"" if engine is None else engine.metrics())
+            return b"".join(line for line in text.splitlines(True) if _may_see(caller, line))
+
+        return Response(
+            await asyncio.wrap_future(thread.submit(render)), media_type=CONTENT_TYPE_LATEST
         )
-        return Response(generate_latest(registry) + of_engine, media_type=CONTENT_TYPE_LATEST)
 
     @router.get("/v1/models")
     async def list_models() -> ModelList:
@@ -92,3 +101,16 @@ def make_router(slot: ModelSlot) -> APIRouter:
         return AudioModelList(data=models, models=models)
 
     return router
+
+
+def _may_see(caller: Caller, line: bytes) -> bool:
+    """Whether a line of the metrics is for this caller. Only the admin sees them all.
+
+    A caller from the file sees no totals either, since it could subtract its own share.
+    """
+    if caller.name == ADMIN_CALLER.name or line.startswith(b"#"):
+        return True
+    label = _CALLER_LABEL.search(line)
+    if caller.is_operator:
+        return label is None or label[1].decode() in OPERATOR_NAMES
+    return label is not None and label[1].decode() == caller.name

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Form, Response, UploadFile
 from pydantic import BaseModel
 
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
+from cosyvoice_vllm.server.http.guard import CurrentCaller
 from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.model_slot import ModelSlot
 from cosyvoice_vllm.voices import VoiceLibrary
@@ -54,20 +55,21 @@ def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
     router = APIRouter(prefix="/v1/audio/voices", tags=["Voices"], route_class=BoundedRoute)
 
     @router.get("", response_model=VoiceList)
-    async def list_voices() -> Response:
+    async def list_voices(caller: CurrentCaller) -> Response:
         """List the voices, with the default one first."""
-        listing = await asyncio.to_thread(_listing, (await slot).voices)
+        listing = await asyncio.to_thread(_listing, (await slot).voices.seen_by(caller))
         return Response(listing, media_type="application/json")
 
     @router.post("")
     async def add_voice(
+        caller: CurrentCaller,
         name: Annotated[str, Form()],
         audio_sample: UploadFile,
         ref_text: Annotated[str, Form(description="What the clip says")] = "",
         replace: Annotated[bool, Form(description="Overwrite a voice of this name")] = False,
     ) -> AddedVoice:
         """Store a voice made from a clip. The server needs `--voice-dir`."""
-        voices = (await slot).voices
+        voices = (await slot).voices.seen_by(caller)
         clip = await audio_sample.read()
         add = partial(voices.add, name, clip, ref_text, replace=replace)
         info = await intake.make_voices(add)
@@ -75,19 +77,20 @@ def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
 
     @router.post("/check")
     async def check_clip(
+        caller: CurrentCaller,
         audio_sample: UploadFile,
         ref_text: Annotated[str, Form(description="What the clip says")] = "",
     ) -> CheckedClip:
         """Whether a clip makes a voice. Nothing is stored."""
-        voices = (await slot).voices
+        voices = (await slot).voices.seen_by(caller)
         clip = await audio_sample.read()
         voice = await intake.make_voices(partial(voices.from_clip, clip, ref_text))
         return CheckedClip(**asdict(describe("", voice, "clip")))
 
     @router.delete("/{name:path}")
-    async def remove_voice(name: str) -> RemovedVoice:
+    async def remove_voice(name: str, caller: CurrentCaller) -> RemovedVoice:
         """Delete a stored voice."""
-        await asyncio.to_thread((await slot).voices.remove, name)
+        await asyncio.to_thread((await slot).voices.seen_by(caller).remove, name)
         return RemovedVoice(id=name)
 
     return router
@@ -95,4 +98,4 @@ def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
 
 def _listing(library: VoiceLibrary) -> str:
     voices = [Voice(id=info.name, **vars(info)) for info in library.list()]
-    return VoiceList(data=voices, voices=voices, can_store=library.has_store).model_dump_json()
+    return VoiceList(data=voices, voices=voices, can_store=library.can_store).model_dump_json()

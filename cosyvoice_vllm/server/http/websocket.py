@@ -10,6 +10,7 @@ from typing import Any, Literal
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError, UnavailableError
 from cosyvoice_vllm.core.events import (
     AudioChunk,
@@ -72,22 +73,25 @@ def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
 
 
 class _LoadedVoices:
-    """The engine's voices, looked up only when needed, since the model may be unloaded."""
+    """A caller's voices, looked up only when needed, since the model may be unloaded."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, caller: Caller) -> None:
         self._engine = engine
+        self._caller = caller
 
     def __contains__(self, name: object) -> bool:
-        return name in self._engine.voices
+        return name in self._engine.voices.seen_by(self._caller)
 
     def is_bundled(self, name: str) -> bool:
-        return self._engine.voices.is_bundled(name)
+        return self._engine.voices.seen_by(self._caller).is_bundled(name)
 
 
 async def _serve(slot: ModelSlot, socket: WebSocket, intake: Intake) -> None:
+    identify = socket.scope["identify"]
+    caller = identify()
     try:
         engine = await slot
-        commands = _commands(socket, _LoadedVoices(engine), intake)
+        commands = _commands(socket, _LoadedVoices(engine, caller), intake)
         async with aclosing(converse(engine, commands, intake)) as reports:
             async for utterance_id, event in reports:
                 await socket.send_text(event_json(utterance_id, event))

@@ -1,6 +1,7 @@
 """The server's flags, from the command line and the environment. Nothing here listens."""
 
 import re
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -44,7 +45,7 @@ def test_the_command_names_a_bad_variable(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flags", "is_warned"),
+    ("flags", "is_refused"),
     [
         ("", False),
         ("--host ::1", False),
@@ -52,11 +53,13 @@ def test_the_command_names_a_bad_variable(monkeypatch):
         ("--host 0.0.0.0", True),
         ("--host [::] --admin-key a", True),
         ("--host 0.0.0.0 --api-key a", False),
+        ("--host 0.0.0.0 --allow-anonymous", False),
     ],
 )
-def test_an_open_address_without_a_key_is_warned_of(caplog, flags, is_warned):
-    access_flags.server_access(parse(*flags.split()))
-    assert ("without an API key" in caplog.text) == is_warned
+def test_an_open_address_without_a_key_is_refused(flags, is_refused):
+    refusal = pytest.raises(ConfigurationError, match="--allow-anonymous")
+    with refusal if is_refused else nullcontext():
+        access_flags.server_access(parse(*flags.split()))
 
 
 @pytest.mark.parametrize(

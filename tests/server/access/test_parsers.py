@@ -100,7 +100,7 @@ def test_nothing_else_passes_for_the_key(text):
     offered = key_in_subprotocols([f"cosyvoice.key.{text}"])
     for key in (bearer_key(text), bearer_key(f"Bearer {text}"), offered):
         with pytest.raises(cv.AuthenticationError):
-            access.check(key, None)
+            access.caller_of(key)
 
 
 @seeded

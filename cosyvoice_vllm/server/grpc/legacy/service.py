@@ -12,7 +12,6 @@ from cosyvoice_vllm.compat.clips import clip_of_samples
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.core.events import AudioChunk, Segment
-from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.proto.legacy_pb2 import (
     AsyncRequest,
@@ -25,6 +24,7 @@ from cosyvoice_vllm.server.grpc.service import Rpc
 from cosyvoice_vllm.server.intake import Intake, Reservation
 from cosyvoice_vllm.server.model_slot import ModelSlot
 from cosyvoice_vllm.server.rate_limits import MessageThrottle
+from cosyvoice_vllm.voices import VoiceLibrary
 
 _log = logging.getLogger(__name__)
 
@@ -52,9 +52,9 @@ def make_handler(slot: ModelSlot, intake: Intake) -> grpc.GenericRpcHandler:
             feeder.cancel()
 
     async def register(data: bytes, rpc: Rpc) -> bytes:
-        engine = await slot
+        voices = (await slot).voices.seen_by(rpc.identify())
         try:
-            name = await intake.make_voices(lambda: _register(engine, data))
+            name = await intake.make_voices(lambda: _register(voices, data))
             response = RegisterResponse(status=RegisterResponse.STATUS_OK, voice=name)
         except CosyVoiceError as error:  # its clients look for a failure in the body
             _log.warning("RegisterSpk failed: %s", error)
@@ -78,10 +78,10 @@ async def _texts(messages: AsyncIterator[bytes]) -> AsyncIterator[str]:
         await throttle.wait()
 
 
-def _register(engine: Engine, data: bytes) -> str:
+def _register(voices: VoiceLibrary, data: bytes) -> str:
     request = parse(RegisterRequest, data)
     clip = clip_of_samples(from_pcm(request.clip, Encoding.PCM_F32), request.sample_rate)
-    return engine.voices.add(request.voice, clip, request.transcript, replace=True).name
+    return voices.add(request.voice, clip, request.transcript, replace=True).name
 
 
 async def _send(utterance: Utterance, request: LegacyRequest, rpc: Rpc, intake: Intake) -> None:
