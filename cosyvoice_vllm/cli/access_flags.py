@@ -21,6 +21,12 @@ def add_server_flags(parser: argparse.ArgumentParser) -> None:
         help="callers must send this key. May be repeated",
     )
     add(
+        "--callers",
+        type=Path,
+        metavar="FILE",
+        help="a TOML file of teams, each with its own keys and voices. SIGHUP reads it again",
+    )
+    add(
         "--allow-anonymous",
         action="store_true",
         help="serve without a key although --host is not a loopback address",
@@ -46,14 +52,15 @@ def server_access(args: argparse.Namespace) -> "Access":
     if (args.tls_cert is None) != (args.tls_key is None):
         raise ConfigurationError("Give both --tls-cert and --tls-key, or neither.")
     is_local = is_loopback(args.host)
-    if not (is_local or args.api_key or args.allow_anonymous):
+    if not (is_local or args.api_key or args.callers or args.allow_anonymous):
         raise ConfigurationError(
             f"On {args.host} without a key, whoever can reach this machine could speak, and add "
-            "or delete voices. Give --api-key, or else --allow-anonymous."
+            "or delete voices. Give --api-key or --callers, or else --allow-anonymous."
         )
     return Access(
         api_keys=args.api_key,
         admin_key=args.admin_key,
+        callers_file=args.callers,
         origins=Origins(args.allow_origin, is_local=is_local),
         tls=Tls(args.tls_cert, args.tls_key) if args.tls_cert else None,
     )

@@ -34,6 +34,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     ):
         text = f"{meaning} for this long (default: {default:g})"
         add(f"--{name}-timeout", type=float, default=default, metavar="SECONDS", help=text)
+    add(
+        "--hand-over",
+        action="store_true",
+        help="on SIGTERM, make clients connect anew, so that a balancer can send them elsewhere",
+    )
 
 
 def limits(args: argparse.Namespace) -> Limits:

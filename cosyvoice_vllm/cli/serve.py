@@ -123,6 +123,8 @@ def _serve(args: argparse.Namespace) -> None:
 
     raise_file_limit()
     access = access_flags.server_access(args)
+    if args.callers:
+        signal.signal(signal.SIGHUP, lambda *_: access.reload())
     grace = 0
     http_port = getattr(args, "http_port", _HTTP_PORT)
     server = Server(
@@ -149,6 +151,8 @@ def _serve(args: argparse.Namespace) -> None:
         _exit_soon()
         raise EngineError("The engine has died; the log above has the cause.")
     except KeyboardInterrupt:
+        if args.hand_over:
+            server.hand_over()
         server.drain(args.drain_timeout)
     finally:
         server.stop(grace)

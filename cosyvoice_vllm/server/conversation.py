@@ -12,6 +12,7 @@ from cosyvoice_vllm.core.events import ConversationEvent, Failed
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Interrupted, Utterance
+from cosyvoice_vllm.server.access import Identify
 from cosyvoice_vllm.server.intake import Intake, Reservation
 from cosyvoice_vllm.server.rate_limits import MessageThrottle
 
@@ -41,8 +42,9 @@ Report = tuple[str, ConversationEvent]
 
 async def converse(
     engine: Engine,
+    identify: Identify,
     commands: AsyncIterable[Command],
-    intake: Intake | None = None,
+    intake: Intake,
     *,
     may_be_silent: bool = True,
 ) -> AsyncGenerator[Report]:
@@ -51,7 +53,7 @@ async def converse(
     The end of `commands` ends every text, and closing the generator cancels every utterance.
     An error from `commands`, or one that belongs to no single utterance, is raised here.
     """
-    conversation = _Conversation(engine, intake or Intake(), may_be_silent)
+    conversation = _Conversation(engine, identify, intake, may_be_silent)
     listener = asyncio.create_task(conversation.listen(commands))
     try:
         while (item := await conversation.outbox.get()) is not None:
@@ -90,8 +92,11 @@ class _Turn:
 
 
 class _Conversation:
-    def __init__(self, engine: Engine, intake: Intake, may_be_silent: bool) -> None:
+    def __init__(
+        self, engine: Engine, identify: Identify, intake: Intake, may_be_silent: bool
+    ) -> None:
         self._engine = engine
+        self._identify = identify
         self._intake = intake
         self._may_be_silent = may_be_silent
         self._turns: dict[str, _Turn] = {}
@@ -168,7 +173,9 @@ class _Conversation:
                     f"A conversation may have at most {MAX_OPEN_UTTERANCES} utterances open."
                 )
             reservation.add(_size_of(options))
-            utterance = self._engine.speak(options, may_be_silent=self._may_be_silent)
+            utterance = self._engine.speak(
+                options, may_be_silent=self._may_be_silent, caller=self._identify()
+            )
         except CosyVoiceError as error:
             reservation.close()
             await self._refuse(utterance_id, error)

@@ -55,6 +55,10 @@ class Server:
         """Begin to answer. With `make_engine`, the server can unload the engine, and closes it."""
         self._loop.run(self._slot.fill(engine, make_engine))
 
+    def hand_over(self) -> None:
+        """Make clients bring their next requests on new connections. Open requests go on."""
+        self._loop.run(self._hand_over())
+
     def drain(self, seconds: float) -> None:
         """Fail the readiness check, and wait up to `seconds` for the open requests to end."""
         if (engine := self._slot.engine) is not None:
@@ -93,6 +97,10 @@ class Server:
             await self._grpc.set_ready(self._slot.not_ready is None)
             await self._grpc.set_alive(not self.has_dead_engine)
             await asyncio.sleep(_HEALTH_POLL_SECONDS)
+
+    async def _hand_over(self) -> None:
+        for port in self._ports:
+            port.hand_over()
 
     async def _stop(self, grace: float) -> None:
         await asyncio.gather(*(port.stop(grace) for port in self._ports))

@@ -10,9 +10,11 @@ import pytest
 
 from cosyvoice_vllm import AudioChunk, Cancelled, Encoding, Failed
 from cosyvoice_vllm.audio import Encoder
+from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine.request import event_writer, utterance
 from cosyvoice_vllm.server.conversation import Command, Signal, converse
+from cosyvoice_vllm.server.intake import Intake
 from tests.listening import SENTENCES
 from tests.waiting import is_idle, wait_until
 
@@ -60,7 +62,7 @@ def talk(synthesizer, monkeypatch):
             for action in actions:
                 queue.put_nowait(action)
 
-        async with aclosing(converse(engine, commands())) as reports:
+        async with aclosing(converse(engine, Caller, commands(), Intake())) as reports:
             return await script(send, (event async for _, event in reports), opened)
 
     return lambda script: asyncio.run(run(script))

@@ -102,13 +102,12 @@ class Prompts:
 
     async def voice(self, options: Options, caller: Caller = DEFAULT_CALLER) -> Voice:
         """The voice that a request names, or the one in its reference clip."""
+        voices = self._voices.seen_by(caller)
         clip = options.reference_audio
         if clip is not None:
-            return await self._with_clips(
-                lambda: self._voices.from_clip(clip, options.reference_text)
-            )
+            return await self._with_clips(lambda: voices.from_clip(clip, options.reference_text))
         name = options.voice  # its lookup does not wait behind other requests' clips
-        return self._voices.peek(name) or await asyncio.to_thread(self._voices.get, name)
+        return voices.peek(name) or await asyncio.to_thread(voices.get, name)
 
     async def speech_tokens(self, recording: bytes) -> list[int]:
         """The speech tokens of a recording, for voice conversion."""

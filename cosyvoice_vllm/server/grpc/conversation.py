@@ -8,6 +8,7 @@ from cosyvoice_vllm.core.events import Failed, LastEvent
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.proto.records import to_options, to_response
 from cosyvoice_vllm.proto.tts_pb2 import SynthesizeRequest, SynthesizeResponse
+from cosyvoice_vllm.server.access import Identify
 from cosyvoice_vllm.server.conversation import Command, Signal, converse
 from cosyvoice_vllm.server.intake import Intake
 
@@ -15,7 +16,7 @@ Requests = AsyncIterator[SynthesizeRequest]
 
 
 async def respond(
-    engine: Engine, requests: Requests, intake: Intake
+    engine: Engine, identify: Identify, requests: Requests, intake: Intake
 ) -> AsyncGenerator[SynthesizeResponse]:
     """Yield the responses to a call's requests. A single utterance's error ends the call."""
     first = await anext(requests, None)
@@ -23,7 +24,8 @@ async def respond(
         raise InvalidRequestError("The first message must hold the options, or `conversation`.")
     is_single = first.HasField("options")
     commands = _of_one(first, requests) if is_single else _of_many(requests)
-    async with aclosing(converse(engine, commands, intake, may_be_silent=not is_single)) as reports:
+    reports = converse(engine, identify, commands, intake, may_be_silent=not is_single)
+    async with aclosing(reports):
         async for utterance_id, event in reports:
             if is_single and isinstance(event, Failed):
                 raise event.error

@@ -1,5 +1,7 @@
 """The gRPC port."""
 
+import asyncio
+
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
@@ -72,6 +74,10 @@ class GrpcServer:
     async def set_alive(self, is_alive: bool) -> None:
         """Set what the liveness check answers."""
         await self._health.set("liveness", _Status.SERVING if is_alive else _Status.NOT_SERVING)
+
+    def hand_over(self) -> None:
+        """Stop listening, and send every client a GOAWAY. Open calls go on until `stop`."""
+        self._handing_over = asyncio.create_task(self._server.stop(_FOR_EVER))
 
     async def stop(self, grace: float) -> None:
         """Refuse new calls, and give the open ones `grace` seconds."""

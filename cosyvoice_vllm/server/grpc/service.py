@@ -42,39 +42,44 @@ class TextToSpeech:
         self._intake = intake
 
     async def Synthesize(self, requests: AsyncIterator[pb.SynthesizeRequest], rpc: Rpc) -> None:
-        async with aclosing(respond(await self._slot, requests, self._intake)) as responses:
+        engine = await self._slot
+        async with aclosing(respond(engine, rpc.identify, requests, self._intake)) as responses:
             async for response in responses:
                 await rpc.write(response)
 
     async def SynthesizeText(self, request: pb.SynthesizeTextRequest, rpc: Rpc) -> None:
         engine = await self._slot
-        await _send(engine.speak(to_options(request.options), request.text), rpc)
+        options = to_options(request.options)
+        await _send(engine.speak(options, request.text, caller=rpc.identify()), rpc)
 
     async def DecodeTokens(self, request: pb.DecodeTokensRequest, rpc: Rpc) -> None:
         engine = await self._slot
         options = to_options(request.options)
         segments = await self._intake.parse(request.ByteSize(), lambda: _segments(request))
-        await _send(engine.decode(options, segments), rpc)
+        await _send(engine.decode(options, segments, caller=rpc.identify()), rpc)
 
     async def ConvertVoice(self, request: pb.ConvertVoiceRequest, rpc: Rpc) -> None:
         engine = await self._slot
-        await _send(engine.convert(to_options(request.options), request.recording), rpc)
+        options = to_options(request.options)
+        await _send(engine.convert(options, request.recording, caller=rpc.identify()), rpc)
 
     async def SampleTokens(self, request: pb.SampleTokensRequest, rpc: Rpc) -> pb.Rollout:
         engine = await self._slot
         n = request.n if request.HasField("n") else 1
-        work = engine.training.rollout(to_options(request.options), request.text, n)
+        options = to_options(request.options)
+        work = engine.training.rollout(options, request.text, n, caller=rpc.identify())
         return from_rollout(await asyncio.wrap_future(work))
 
     async def ScoreTokens(self, request: pb.ScoreTokensRequest, rpc: Rpc) -> pb.Rollout:
         engine = await self._slot
         sequences = [sequence.tokens for sequence in request.sequences]
-        work = engine.training.score(to_options(request.options), request.text, sequences)
+        options = to_options(request.options)
+        work = engine.training.score(options, request.text, sequences, caller=rpc.identify())
         return from_rollout(await asyncio.wrap_future(work))
 
     async def GetFingerprint(self, request: pb.SynthesizeTextRequest, rpc: Rpc) -> pb.Fingerprint:
         engine = await self._slot
-        work = engine.fingerprint(to_options(request.options), request.text)
+        work = engine.fingerprint(to_options(request.options), request.text, caller=rpc.identify())
         return pb.Fingerprint(digest=await asyncio.wrap_future(work))
 
     async def ListVoices(self, request: pb.ListVoicesRequest, rpc: Rpc) -> pb.ListVoicesResponse:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Form, Response, UploadFile
 
 from cosyvoice_vllm.core.options import Mode, Options
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
+from cosyvoice_vllm.server.http.guard import CurrentCaller
 from cosyvoice_vllm.server.http.streaming import UtteranceResponse, audio_chunks
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
@@ -67,6 +68,7 @@ def _endpoint(
     slot: ModelSlot, read_choices: Callable[..., Awaitable[Choices]]
 ) -> Callable[..., Awaitable[Response]]:
     async def speak(
+        caller: CurrentCaller,
         tts_text: Field,
         choices: Annotated[Choices, Depends(read_choices)],
         stream: Annotated[bool, Form()] = False,
@@ -78,7 +80,7 @@ def _endpoint(
         options = Options(
             **choices, streaming=stream, speed=speed, volume=volume, trim_silence=trim_silence
         )
-        utterance = (await slot).speak(options, tts_text)
+        utterance = (await slot).speak(options, tts_text, caller=caller)
         return UtteranceResponse(utterance, audio_chunks, _MEDIA_TYPE)
 
     return speak

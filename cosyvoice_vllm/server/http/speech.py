@@ -45,7 +45,7 @@ def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
         engine = await slot
         read_options = partial(request.to_options, engine.voices.seen_by(caller))
         options = await intake.parse(len(request.ref_audio or ""), read_options)
-        utterance = engine.speak(options, request.input, may_be_silent=True)
+        utterance = engine.speak(options, request.input, may_be_silent=True, caller=caller)
         if request.stream_format == "sse":
             return UtteranceResponse(utterance, _server_sent_events, _EVENT_STREAM)
         media_type = _MEDIA_TYPES[options.encoding]

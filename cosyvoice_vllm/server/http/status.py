@@ -14,6 +14,7 @@ from cosyvoice_vllm.core.errors import UnavailableError
 from cosyvoice_vllm.server.http.guard import CurrentCaller
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
+_FOR_EVERYONE = (b"#", b"cosyvoice_ready", b"cosyvoice_build_info")
 _CALLER_LABEL = re.compile(rb'[{,]caller="([^"]*)"')
 
 
@@ -108,7 +109,7 @@ def _may_see(caller: Caller, line: bytes) -> bool:
 
     A caller from the file sees no totals either, since it could subtract its own share.
     """
-    if caller.name == ADMIN_CALLER.name or line.startswith(b"#"):
+    if caller.name == ADMIN_CALLER.name or line.startswith(_FOR_EVERYONE):
         return True
     label = _CALLER_LABEL.search(line)
     if caller.is_operator:

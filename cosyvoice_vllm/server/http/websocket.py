@@ -92,7 +92,7 @@ async def _serve(slot: ModelSlot, socket: WebSocket, intake: Intake) -> None:
     try:
         engine = await slot
         commands = _commands(socket, _LoadedVoices(engine, caller), intake)
-        async with aclosing(converse(engine, commands, intake)) as reports:
+        async with aclosing(converse(engine, identify, commands, intake)) as reports:
             async for utterance_id, event in reports:
                 await socket.send_text(event_json(utterance_id, event))
     except InvalidRequestError as error:

@@ -10,9 +10,10 @@ def bearer(key):
     return {} if key is None else {"Authorization": f"Bearer {key}"}
 
 
-def say(socket, text="Yes."):
+def say(socket, text="Yes.", **options):
     """The last event of one utterance on a WebSocket."""
-    messages = {"type": "open", "options": BRIEF}, {"type": "text", "text": text}, {"type": "end"}
+    opening = {"type": "open", "options": {**BRIEF, **options}}
+    messages = opening, {"type": "text", "text": text}, {"type": "end"}
     for message in messages:
         socket.send(json.dumps({**message, "utterance_id": "a"}))
     events = map(json.loads, socket)

@@ -77,7 +77,7 @@ def test_the_deployment_files_set_only_flags_that_exist(name):
     variables = re.findall(r"COSYVOICE_(\w+)", (ROOT / "server" / name).read_text())
     assert variables
     for variable in variables:
-        assert f"[--{variable.lower().replace('_', '-')} " in usage
+        assert re.search(rf"\[--{variable.lower().replace('_', '-')}[] ]", usage)
 
 
 def test_the_manifests_probes_pass_without_a_key(locked):

@@ -25,8 +25,9 @@ def start(engine):
     """Starts a server in this process. It has an `http` client and a `socket_url`."""
     servers = []
 
-    def start(served=engine, tls=None, **arguments):
-        server = Server("127.0.0.1", 0, 0, access=Access(admin_key=ADMIN_KEY, tls=tls), **arguments)
+    def start(served=engine, tls=None, port=0, **arguments):
+        access = Access(admin_key=ADMIN_KEY, tls=tls)
+        server = Server("127.0.0.1", port, 0, access=access, **arguments)
         servers.append(server)
         server.serve(served)
         server.http = httpx.Client(base_url=f"http://{server.http_address}", timeout=300)

@@ -5,7 +5,7 @@ import json
 import resource
 import socket
 import time
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from types import SimpleNamespace
 
 import grpc
@@ -33,7 +33,8 @@ POST = (
 class Endless:
     """Stands for an engine whose audio comes as fast as it is read."""
 
-    failure, not_ready, voices = None, None, ()
+    failure = not_ready = None
+    voices = SimpleNamespace(seen_by=lambda caller: ())
 
     def __init__(self, seconds=0.0):
         self._seconds = seconds
@@ -175,3 +176,27 @@ def test_a_grpc_reader_who_hangs_up_leaves_no_traceback(start, caplog):
             time.sleep(0.02)
     wait_until(lambda: not endless.num_open)
     assert not caplog.records
+
+
+def test_a_hand_over_moves_clients_and_lets_open_calls_go_on(start, dial):
+    old = start(Endless())
+    idle = dial(old.http_address)
+    idle.sendall(b"GET /health/live HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n")
+    replies = idle.makefile("rb")
+    assert replies.read(12) == b"HTTP/1.1 200"
+    with grpc.insecure_channel(old.address, [("grpc.max_reconnect_backoff_ms", 100)]) as channel:
+        speak = channel.unary_stream("/cosyvoice.CosyVoice/Inference")
+        open_call = speak(b"\x0a\x00")
+        next(open_call)
+        old.hand_over()
+        assert replies.read().endswith(b"}")  # and then the connection's end
+
+        def take_the_port():
+            with suppress(listening.CannotListenError):
+                return start(successor, port=int(old.address.split(":")[1]))
+
+        successor = Endless()
+        wait_until(take_the_port)
+        new_call = speak(b"\x0a\x00", wait_for_ready=True)
+        assert next(new_call) and successor.num_open == 1
+        assert all(next(open_call) for _ in range(500))  # more than any buffer holds

@@ -35,7 +35,8 @@ def make_handler(slot: ModelSlot, intake: Intake) -> grpc.GenericRpcHandler:
     async def inference(data: bytes, rpc: Rpc) -> None:
         engine = await slot
         request = await intake.parse(len(data), lambda: read_either(data))
-        await _send(engine.speak(request.options, request.text), request, rpc, intake)
+        utterance = engine.speak(request.options, request.text, caller=rpc.identify())
+        await _send(utterance, request, rpc, intake)
 
     async def stream_inference(messages: AsyncIterator[bytes], rpc: Rpc) -> None:
         engine = await slot
@@ -44,7 +45,7 @@ def make_handler(slot: ModelSlot, intake: Intake) -> grpc.GenericRpcHandler:
             return
         # async_cosyvoice drops the first message's text too.
         request = await intake.parse(len(first), lambda: read_async(parse(AsyncRequest, first)))
-        utterance = engine.speak(request.options)
+        utterance = engine.speak(request.options, caller=rpc.identify())
         feeder = asyncio.create_task(utterance.feed(_texts(messages)))
         try:
             await _send(utterance, request, rpc, intake)
