@@ -7,7 +7,10 @@ metadata:
 spec:
   replicas: 1
   strategy:
-    type: Recreate # the new pod needs the old one's GPU and volume
+    # The old pod serves until the new one is ready, so an upgrade needs one spare GPU.
+    type: RollingUpdate
+    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  progressDeadlineSeconds: 1900 # longer than the start-up probe allows
   selector:
     matchLabels:
       app: cosyvoice
@@ -23,12 +26,21 @@ spec:
       securityContext:
         runAsNonRoot: true
         fsGroup: 1000
+        fsGroupChangePolicy: OnRootMismatch # or each start would open the voice folder to the group
         seccompProfile:
           type: RuntimeDefault
+      affinity:
+        podAffinity: # beside the old pod if there is room, where even a ReadWriteOnce volume works
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 1
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector: { matchLabels: { app: cosyvoice } }
       containers:
         - name: server
           image: cosyvoice-vllm:0.2.0 # put your registry before it
           env:
+            - { name: COSYVOICE_HAND_OVER, value: "true" } # moves clients to the new pod
             - name: COSYVOICE_API_KEY
               valueFrom:
                 secretKeyRef: { name: cosyvoice, key: COSYVOICE_API_KEY }
@@ -79,7 +91,7 @@ kind: PersistentVolumeClaim
 metadata:
   name: cosyvoice
 spec:
-  accessModes: [ReadWriteOnce]
+  accessModes: [ReadWriteMany] # the old and the new pod share the model and the voices
   resources:
     requests:
       storage: 30Gi

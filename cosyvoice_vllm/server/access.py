@@ -40,6 +40,8 @@ class Access:
     ) -> None:
         self.needs_key = bool(api_keys or callers_file)
         self.has_admin = admin_key is not None
+        self.api_keys = api_keys
+        self.admin_key = admin_key
         self.callers_file = callers_file
         self.origins = origins or Origins()
         self.tls = tls
@@ -55,7 +57,7 @@ class Access:
         except ConfigurationError as error:
             _log.error("The callers stay as they were. %s", error)
         else:
-            _log.info("Read the callers again from %s", self.callers_file)
+            _log.info("Read the callers from %s", self.callers_file)
 
     def admit(self, headers: Mapping[str, str], key: str | None = None) -> Identify:
         """Check an ordinary request by its headers, or by a `key` that came in another way.

@@ -190,7 +190,7 @@ def test_a_caller_at_three_times_the_capacity_does_not_keep_the_first_free_place
         wait_for_queue(2)
         newcomer = threads.submit(next, start(teams.south), None)
         wait_for_queue(3)
-        running.close()
+        running.cancel()
         assert wait([*backlog, newcomer], return_when=FIRST_COMPLETED).done == {newcomer}
         assert newcomer.result().data
 
@@ -206,7 +206,7 @@ def test_sighup_withdraws_a_key_even_from_an_open_conversation(teams):
         socket = stack.enter_context(old.socket())
         reload(CALLERS.replace("false", "'no'"), "callers.toml, line 8: can_store")
         assert say(socket, PAUSE)["type"] == "finished"
-        reload(CALLERS.replace("old-key", "new-key"), "Read the callers again")
+        reload(CALLERS.replace("old-key", "new-key"), "Read the callers from")
         socket.send(json.dumps({"type": "open", "utterance_id": "b", "options": BRIEF}))
         assert json.loads(socket.recv(60))["error"]["code"] == "invalid_api_key"
         assert old.http.get(VOICES).status_code == 401

@@ -32,7 +32,7 @@ def test_the_command_line_wins():
 
 
 def test_every_flag_has_a_variable_and_an_empty_one_is_an_error(capsys):
-    for flag in set(re.findall(r"--([a-z-]+)", serve._parser().format_usage())):
+    for flag in set(re.findall(r"--([a-z-]+)", serve._parser().format_usage())) - {"version"}:
         name = flag.upper().replace("-", "_")
         with pytest.raises(SystemExit):
             parse(**{name: ""})
@@ -78,6 +78,19 @@ def test_the_deployment_files_set_only_flags_that_exist(name):
     assert variables
     for variable in variables:
         assert re.search(rf"\[--{variable.lower().replace('_', '-')}[] ]", usage)
+
+
+def test_an_upgrade_on_kubernetes_keeps_a_pod_and_gives_it_time_to_drain():
+    deployment, claim, _ = yaml.safe_load_all((ROOT / "server" / "kubernetes.yaml").read_text())
+    assert deployment["spec"]["strategy"]["rollingUpdate"] == {"maxSurge": 1, "maxUnavailable": 0}
+    assert claim["spec"]["accessModes"] == ["ReadWriteMany"]
+    pod = deployment["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    variables = {entry["name"]: entry["value"] for entry in container["env"] if "value" in entry}
+    args = environment.parse(serve._parser(), [], variables)
+    delay = int(container["lifecycle"]["preStop"]["exec"]["command"][1])
+    assert args.hand_over
+    assert pod["terminationGracePeriodSeconds"] > delay + args.drain_timeout + serve._GRACE_SECONDS
 
 
 def test_the_manifests_probes_pass_without_a_key(locked):
