@@ -16,7 +16,6 @@ from cosyvoice_vllm.checkpoint.config import FlowConfig
 from cosyvoice_vllm.checkpoint.weights import Weights
 
 NUM_BRANCHES = 2  # of the guidance
-_NUM_STEPS = 10
 _NOISE_FRAMES = 15000
 
 
@@ -46,9 +45,9 @@ def start_noise(num_mels: int) -> Tensor:
     return torch.randn(1, num_mels, _NOISE_FRAMES, generator=generator)[0]
 
 
-def solver_times() -> Tensor:
+def solver_times(num_steps: int) -> Tensor:
     """Compute the cosine schedule: the start of each solver step, and the end of the last."""
-    return 1 - torch.cos(torch.linspace(0, 1, _NUM_STEPS + 1) * 0.5 * math.pi)
+    return 1 - torch.cos(torch.linspace(0, 1, num_steps + 1) * 0.5 * math.pi)
 
 
 class Flow:
@@ -67,9 +66,10 @@ class Flow:
         self.config = config
         self.ops = ops
         self.pages = PageStore(at)
+        self.before_step: Callable[[], None] = lambda: None  # where a CPU takes or yields cores
         self.make_estimator = make_estimator
         self.encoder = make_encoder(weights, config, max_blocks, at, self.pages)
-        times = solver_times()
+        times = solver_times(config.num_steps)
         self._estimator = make_estimator(
             weights / "decoder.estimator", config, times[:-1], at, self.pages
         )
@@ -93,6 +93,7 @@ class Flow:
         inputs[0, :, :, num_mels:] = torch.cat(conditions, 2)
         state = self._noise[blocks.index]
         for step, size in enumerate(self._step_sizes):
+            self.before_step()
             inputs[:, :, :, :num_mels] = state
             velocity = self._estimator(self.ops, inputs.flatten(0, 2), step, blocks)
             conditional, unconditional = velocity.view(NUM_BRANCHES, *state.shape)

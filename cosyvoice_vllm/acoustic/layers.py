@@ -9,11 +9,11 @@ from torch import Tensor
 from cosyvoice_vllm.checkpoint.weights import Weights
 
 
-@dataclass(frozen=True)
+@dataclass
 class Linear:
     """A linear layer's weights, or with several taps a convolution's that keeps the length."""
 
-    weight: Tensor  # [outputs, taps * inputs]
+    weight: Tensor  # [outputs, taps * inputs]. `OneDnnOps` swaps it for a packed copy
     bias: Tensor
     taps: int = 1
     dilation: int = 1

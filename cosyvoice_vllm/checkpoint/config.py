@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cosyvoice_vllm.core.settings import DEFAULT_FLOW_STEPS
+
 QWEN_FOLDER = "CosyVoice-BlankEN"
 
 
@@ -62,6 +64,7 @@ class FlowConfig:
     embedding_size: int
     estimator_heads: int
     guidance: float
+    num_steps: int = DEFAULT_FLOW_STEPS  # of the solver, which the folder does not state
 
     @property
     def block_frames(self) -> int:

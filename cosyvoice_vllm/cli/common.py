@@ -17,6 +17,7 @@ from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.settings import (
     ARRANGEMENTS,
     BACKENDS,
+    DEFAULT_FLOW_STEPS,
     DEFAULT_LLM_FILE,
     DEFAULT_MODEL,
     DEVICES,
@@ -30,7 +31,7 @@ from cosyvoice_vllm.core.version import VERSION
 # The flags whose values go into `Settings` as they are.
 _PLAIN_FLAGS = (
     *("model_dir", "llm_file", "backend", "device", "lm_worker", "arrangement"),
-    *("dtype", "vocoder_dtype", "quantization", "memory_gib"),
+    *("dtype", "vocoder_dtype", "quantization", "flow_steps", "memory_gib"),
 )
 _SEEDED = ("cosyvoice2", "cosyvoice3")
 
@@ -66,8 +67,8 @@ def add_engine_flags(parser: argparse.ArgumentParser, dtype: str = "auto") -> No
         "--dtype",
         choices=DTYPES,
         default=dtype,
-        help="auto is float32 on a CPU; on a GPU, bfloat16 for the LM and float16 for the rest "
-        "(default: %(default)s)",
+        help="on a CPU, auto is float32 with the LM's weights stored in float16; on a GPU, "
+        "bfloat16 for the LM and float16 for the rest (default: %(default)s)",
     )
     group.add_argument(
         "--vocoder-dtype",
@@ -85,7 +86,16 @@ def add_engine_flags(parser: argparse.ArgumentParser, dtype: str = "auto") -> No
     group.add_argument(
         "--quantization",
         choices=QUANTIZATIONS,
-        help="quantised LM weights on vLLM; awq reads the model's llm-awq folder (default: none)",
+        help="quantised LM weights, which change the speech: int8 on a CPU, fp8 on a GPU, or awq "
+        "from the model's llm-awq folder (default: none)",
+    )
+    group.add_argument(
+        "--flow-steps",
+        type=int,
+        default=DEFAULT_FLOW_STEPS,
+        metavar="N",
+        help="steps of the flow's solver; fewer are faster and take less memory, but change the "
+        "sound (default: %(default)s, as upstream)",
     )
     group.add_argument(
         "--memory-gib",

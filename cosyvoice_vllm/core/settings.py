@@ -18,7 +18,9 @@ DEVICES = ("auto", "cuda", "cpu")
 DTYPES = ("auto", "float32", "float16", "bfloat16")
 LM_WORKERS = ("auto", "bursts", "vllm")
 ARRANGEMENTS = ("auto", "one-context", "two-contexts")
-QUANTIZATIONS = ("awq", "fp8")
+QUANTIZATIONS = ("awq", "fp8", "int8")
+DEFAULT_FLOW_STEPS = 10  # as in upstream's code
+MAX_FLOW_STEPS = 30
 ADAPTER_RANKS = (8, 16, 32, 64, 128, 256)
 DEFAULT_ADAPTER_RANK = 64
 # The default queue: so many places for each stream of capacity, and at least so many in all.
@@ -74,6 +76,7 @@ class Settings:
     vocoder_dtype: str = "auto"  # which is the flow's
     lm_worker: str = "auto"  # what runs the LM's steps inside vLLM
     arrangement: str = "auto"  # whether the flow and the vocoder run in vLLM's process
+    flow_steps: int = DEFAULT_FLOW_STEPS  # of the flow's solver
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -90,7 +93,12 @@ class Settings:
             raise ConfigurationError(f"The memory budget must be positive, not {self.memory_gib}.")
         if self.quantization not in (None, *QUANTIZATIONS):
             raise ConfigurationError(
-                f"quantization must be {' or '.join(QUANTIZATIONS)}, not {self.quantization!r}."
+                f"quantization must be one of {', '.join(QUANTIZATIONS)}, "
+                f"not {self.quantization!r}."
+            )
+        if type(self.flow_steps) is not int or not 1 <= self.flow_steps <= MAX_FLOW_STEPS:
+            raise ConfigurationError(
+                f"flow_steps must be from 1 to {MAX_FLOW_STEPS}, not {self.flow_steps!r}."
             )
         if not isinstance(self.max_adapters, int) or self.max_adapters < 0:
             raise ConfigurationError(f"max_adapters must be 0 or more, not {self.max_adapters!r}.")

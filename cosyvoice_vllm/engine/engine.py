@@ -21,7 +21,7 @@ from cosyvoice_vllm.core.settings import IN_PROCESS, Limits, Settings
 from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.calls import UnaryCall
 from cosyvoice_vllm.engine.fingerprints import Fingerprints
-from cosyvoice_vllm.engine.hardware import GIB, choose_hardware
+from cosyvoice_vllm.engine.hardware import GIB, choose_hardware, dtype_name
 from cosyvoice_vllm.engine.health.machine import check_machine
 from cosyvoice_vllm.engine.health.metrics import Metrics
 from cosyvoice_vllm.engine.health.stalls import LmWatch
@@ -252,8 +252,8 @@ class Engine:
             model=str(self._settings.model_dir),
             backend=hardware.backend,
             device=torch.cuda.get_device_name(hardware.device) if hardware.is_gpu else "cpu",
-            lm_dtype=str(hardware.lm_dtype).removeprefix("torch."),
-            acoustic_dtype=str(hardware.acoustic_dtype).removeprefix("torch."),
+            lm_dtype=dtype_name(hardware.lm_weight_dtype),
+            acoustic_dtype=dtype_name(hardware.acoustic_dtype),
             sample_rate=self._stages.config.sample_rate,
             num_utterances=self._supervisor.num_utterances,
             num_lm_requests=self._stages.backend.num_requests,

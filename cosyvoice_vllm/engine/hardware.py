@@ -14,7 +14,13 @@ from torch.backends.cpu import get_cpu_capability
 
 from cosyvoice_vllm.checkpoint.config import LmConfig
 from cosyvoice_vllm.core.errors import ConfigurationError
-from cosyvoice_vllm.core.settings import DEFAULT_MEMORY_GIB, LEAST_GPU_QUEUE, LEAST_QUEUE, Settings
+from cosyvoice_vllm.core.settings import (
+    DEFAULT_FLOW_STEPS,
+    DEFAULT_MEMORY_GIB,
+    LEAST_GPU_QUEUE,
+    LEAST_QUEUE,
+    Settings,
+)
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
 from cosyvoice_vllm.lm.vllm_backend.arguments import FOR_ANY_WORKER
 from cosyvoice_vllm.scheduler.pacing import OVERLAPPED, Pacing
@@ -27,6 +33,7 @@ _LM_CACHE_SHARE = 0.08
 _LM_CACHE_FROM = 5 * GIB  # of what a GPU's budget has beyond that
 _CPU_LM_CACHE = 2**28
 _MAX_PAGES = 1024
+_VLLM_QUANTIZATIONS = ("awq", "fp8")
 # GPU memory that is neither weights nor caches: a CUDA context, graphs and their workspaces.
 _OVERHEAD = int(1.8 * GIB)
 _VLLM_WORKER_OVERHEAD = int(0.65 * GIB)  # more for vLLM's own worker
@@ -46,6 +53,13 @@ class Hardware:
     vocoder_dtype: torch.dtype | None = None  # where it is not the flow's
     is_in_one_process: bool = False  # the flow and the vocoder join the LM in vLLM's
     has_plain_ops: bool = False  # the flow and the vocoder use none of our kernels or graphs
+    packed_dtype: torch.dtype | None = None  # in which a CPU stores the weights of a float32 LM
+    flow_steps: int = DEFAULT_FLOW_STEPS
+
+    @property
+    def lm_weight_dtype(self) -> torch.dtype:
+        """The precision of the LM's weights, which sets how exact it is."""
+        return self.packed_dtype or self.lm_dtype
 
     @property
     def is_gpu(self) -> bool:
@@ -112,7 +126,9 @@ class Hardware:
 
         `clip_bytes` is the size of the ONNX models, which need as much again to work in.
         """
-        fixed = _num_parameters(config) * self.lm_dtype.itemsize + self.lm_cache_bytes(config)
+        # Int8 counts as 16 bits, which its embedding and head have.
+        itemsize = 2 if self.packed_dtype else self.lm_dtype.itemsize
+        fixed = _num_parameters(config) * itemsize + self.lm_cache_bytes(config)
         fixed += other_bytes + 2 * clip_bytes
         if self.is_gpu:
             fixed += _OVERHEAD + (_VLLM_WORKER_OVERHEAD if self.has_vllms_worker else 0)
@@ -144,8 +160,9 @@ def choose_hardware(settings: Settings) -> Hardware:
         acoustic_dtype = torch.float16
     else:
         acoustic_dtype = torch.float32
-        lm_dtype = torch.bfloat16 if settings.quantization else torch.float32
+        lm_dtype = torch.bfloat16 if settings.quantization == "awq" else torch.float32
     backend = _choose_backend(settings, device)
+    has_vllms_worker = backend == "vllm" and not chooses_bursts(settings, device)
     budget = _budget(settings, device)
     vocoder_dtype = (
         None if settings.vocoder_dtype == "auto" else getattr(torch, settings.vocoder_dtype)
@@ -156,9 +173,11 @@ def choose_hardware(settings: Settings) -> Hardware:
         lm_dtype=lm_dtype,
         acoustic_dtype=acoustic_dtype,
         memory_bytes=budget,
-        has_vllms_worker=backend == "vllm" and not chooses_bursts(settings, device),
+        has_vllms_worker=has_vllms_worker,
         vocoder_dtype=vocoder_dtype,
         is_in_one_process=settings.arrangement == "one-context",
+        packed_dtype=_packed_dtype(settings, device, has_vllms_worker),
+        flow_steps=settings.flow_steps,
     )
 
 
@@ -181,12 +200,32 @@ def chooses_bursts(settings: Settings, device: torch.device) -> bool:
 
 def _needs_vllms_worker(settings: Settings) -> str | None:
     """Which setting our own worker cannot serve, if any."""
-    if settings.quantization:
+    if settings.quantization in _VLLM_QUANTIZATIONS:
         return "quantised weights"
     if settings.max_adapters:
         return "adapters"
     others = settings.engine_args.keys() - FOR_ANY_WORKER
     return f"the engine argument {min(others)}" if others else None
+
+
+def _packed_dtype(
+    settings: Settings, device: torch.device, has_vllms_worker: bool
+) -> torch.dtype | None:
+    """How the LM's weights are packed. Only our own layers on a CPU can read packed weights."""
+    can_pack = device.type == "cpu" and settings.dtype == "auto" and not has_vllms_worker
+    if settings.quantization != "int8":
+        return torch.float16 if can_pack else None
+    if device.type != "cpu":
+        raise ConfigurationError("The quantization int8 is for a CPU. A GPU has fp8 and awq.")
+    if settings.dtype != "auto":
+        raise ConfigurationError("The quantization int8 needs the dtype auto.")
+    if has_vllms_worker:
+        cause = _needs_vllms_worker(settings) or "lm_worker"
+        raise ConfigurationError(
+            f"The quantization int8 cannot run on vLLM's own worker, which is chosen by {cause}. "
+            "Use the backend torch."
+        )
+    return torch.int8
 
 
 def _choose_backend(settings: Settings, device: torch.device) -> str:
@@ -204,13 +243,13 @@ def _choose_backend(settings: Settings, device: torch.device) -> str:
         raise ConfigurationError(
             "lm_worker and arrangement concern vLLM, but the backend is torch."
         )
-    if backend == "torch" and settings.quantization:
+    if backend == "torch" and settings.quantization in _VLLM_QUANTIZATIONS:
         raise ConfigurationError("Quantised weights need vLLM, but the backend is torch.")
-    if settings.quantization and settings.dtype == "float32":
+    if settings.quantization in _VLLM_QUANTIZATIONS and settings.dtype == "float32":
         raise ConfigurationError("vLLM's quantised kernels have no float32: use the dtype auto.")
     if settings.quantization == "fp8" and device.type == "cpu":
         raise ConfigurationError("The quantization fp8 needs a GPU.")
-    if settings.quantization and device.type == "cpu" and get_cpu_capability() == "AVX2":
+    if settings.quantization == "awq" and device.type == "cpu" and get_cpu_capability() == "AVX2":
         raise ConfigurationError("vLLM has no AWQ kernel for a CPU without AVX-512.")
     return backend
 

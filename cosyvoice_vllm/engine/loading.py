@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -49,14 +50,14 @@ def new_text_stream(family: Family, **options: Any) -> PromptedText:
 def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) -> Backend:
     """Load the LM. With vLLM, this blocks until its process is ready."""
     if hardware.backend == "torch":
-        return TorchBackend(folder, hardware.device, hardware.lm_dtype)
+        return TorchBackend(folder, hardware.device, hardware.lm_dtype, hardware.packed_dtype)
     return VllmBackend(
         folder,
         hardware.device,
         hardware.lm_dtype,
         hardware.lm_cache_bytes(folder.config.lm),
         hardware.lm_threads,
-        setting_arguments(settings, not hardware.has_vllms_worker),
+        setting_arguments(settings, not hardware.has_vllms_worker, hardware.packed_dtype),
         settings.quantization,
     )
 
@@ -66,7 +67,7 @@ def load_acoustic(folder: ModelFolder, hardware: Hardware) -> AcousticModel:
     dtype = hardware.acoustic_dtype
     max_blocks = _max_blocks(folder)
     return AcousticModel(
-        folder,
+        _with_flow_steps(folder, hardware),
         hardware.device,
         dtype,
         max_blocks,
@@ -87,7 +88,7 @@ def load_acoustic_beside(
     dtype = hardware.acoustic_dtype
     return RemoteModel(
         start_thread,
-        folder,
+        _with_flow_steps(folder, hardware),
         hardware.device,
         dtype,
         _max_blocks(folder),
@@ -134,6 +135,11 @@ def _origin(folder: ModelFolder) -> Origin:
         return folder.family.prompt_format.fits(ids, tokenizer())
 
     return Origin(folder.family.name, is_own)
+
+
+def _with_flow_steps(folder: ModelFolder, hardware: Hardware) -> ModelFolder:
+    flow = replace(folder.config.flow, num_steps=hardware.flow_steps)
+    return replace(folder, config=replace(folder.config, flow=flow))
 
 
 def _max_blocks(folder: ModelFolder) -> int:

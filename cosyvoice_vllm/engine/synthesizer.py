@@ -21,6 +21,7 @@ from cosyvoice_vllm.core.info import EngineInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS, Rollout
 from cosyvoice_vllm.core.settings import (
     DEFAULT_ADAPTER_RANK,
+    DEFAULT_FLOW_STEPS,
     DEFAULT_LLM_FILE,
     DEFAULT_MODEL,
     Settings,
@@ -57,6 +58,7 @@ class Synthesizer(BlockingCalls):
         vocoder_dtype: str = "auto",
         lm_worker: str = "auto",
         arrangement: str = "auto",
+        flow_steps: int = DEFAULT_FLOW_STEPS,
     ) -> None:
         self._engine = Engine(
             Settings(
@@ -77,6 +79,7 @@ class Synthesizer(BlockingCalls):
                 vocoder_dtype=vocoder_dtype,
                 lm_worker=lm_worker,
                 arrangement=arrangement,
+                flow_steps=flow_steps,
             )
         )
         atexit.register(self._engine.close)

@@ -10,6 +10,14 @@ from torch import Tensor
 from cosyvoice_vllm.checkpoint.adapter import Lora
 from cosyvoice_vllm.checkpoint.config import LmConfig
 from cosyvoice_vllm.lm.backend import Probe
+from cosyvoice_vllm.lm.packing import Projection, pack
+
+# A layer's projections, grouped by the input that they share.
+_QKV = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
+_OUT = ("self_attn.o_proj",)
+_GATE_UP = ("mlp.gate_proj", "mlp.up_proj")
+_DOWN = ("mlp.down_proj",)
+_EMBEDDING = "model.embed_tokens.weight"
 
 
 class KvCache:
@@ -18,30 +26,41 @@ class KvCache:
     def __init__(self, adapter: int = 0) -> None:
         self.adapter = adapter  # that they are computed with
         self.ids: list[int] = []
-        self.store = torch.empty(0, 0, 0, 0, 0)  # [layers, key or value, heads, positions, size]
+        self.store = torch.empty(0, 0, 0, 0, 0)  # [layers, positions, key or value, heads, size]
         self.queries: dict[int, Tensor] = {}  # of its last position, by layer: [heads, size]
 
     def peaks(self, probe: Probe) -> list[int]:
         """For each head of the probe, the position that the latest token attended to most."""
-        num_heads, peaks = len(self.queries[0]), []
+        num_heads = len(self.queries[0])
+        peaks = []
         for layer, head in (divmod(head, num_heads) for head in probe.heads):
-            keys = self.store[layer, 0, head * self.store.shape[2] // num_heads]
+            keys = self.store[layer, :, 0, head * self.store.shape[3] // num_heads]
             scores = keys[list(probe.positions)].float() @ self.queries[layer][head].float()
             peaks.append(int(scores.argmax()))
         return peaks
 
     def copy_from(self, other: "KvCache") -> None:
         """Become a copy of another sequence's cache."""
-        self.ids, self.store = list(other.ids), other.store.clone()
+        self.ids = list(other.ids)
+        self.store = other.store.clone()
         self.queries = dict(other.queries)
 
     def make_room(self, config: LmConfig, length: int, like: Tensor) -> None:
         """Grow the cache so that it holds at least `length` positions."""
-        if length > self.store.shape[3]:
-            shape = config.num_layers, 2, config.num_kv_heads, 2 * length, config.head_size
-            old, self.store = self.store, like.new_empty(shape)
+        if length > self.store.shape[1]:
+            old = self.store
+            shape = config.num_layers, 2 * length, 2, config.num_kv_heads, config.head_size
+            self.store = like.new_empty(shape)
             if self.ids:
-                self.store[:, :, :, : len(self.ids)] = old[:, :, :, : len(self.ids)]
+                self.store[:, : len(self.ids)] = old[:, : len(self.ids)]
+
+    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Store one layer's new keys and values, and return the new positions' attention."""
+        start = len(self.ids)
+        seen = self.store[layer, : start + query.shape[0]]
+        torch.stack([key, value], 1, out=seen[start:])
+        self.queries[layer] = query[-1]
+        return causal_attention(query, seen)
 
 
 class Qwen:
@@ -54,7 +73,9 @@ class Qwen:
         device: torch.device,
         dtype: torch.dtype,
     ) -> None:
-        self._config, self._device, self._dtype = config, device, dtype
+        self._config = config
+        self._device = device
+        self._dtype = dtype
         self.set_weights(weights)
         self.adapters: dict[int, Lora] = {}
         exponents = torch.arange(0, config.head_size, 2, device=device) / config.head_size
@@ -83,30 +104,27 @@ class Qwen:
         positions = [len(cache.ids) + i for ids, cache in inputs for i in range(len(ids))]
         angles = torch.tensor(positions, device=self._device)[:, None, None] * self._frequencies
         flat = torch.tensor([token for ids, _ in inputs for token in ids], device=self._device)
-        x = self._weights["model.embed_tokens.weight"][flat]
-        rotation = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+        x = self._weights[_EMBEDDING][flat].to(self._dtype)
+        cos = torch.cat([angles.cos(), angles.cos()], 2).to(x.dtype)
+        sin = torch.cat([-angles.sin(), angles.sin()], 2).to(x.dtype)
         for ids, cache in inputs:
             cache.make_room(self._config, len(cache.ids) + len(ids), x)
 
-        linear = partial(self._linear, adapted=self._adapted_rows(inputs))
+        project = partial(self._project, adapted=self._adapted_rows(inputs))
+        by_head = len(flat), -1, self._config.head_size
         for layer in range(self._config.num_layers):
-            name = f"model.layers.{layer}"
-            y = self._norm(x, f"{name}.input_layernorm")
-            q, k, v = (
-                linear(y, f"{name}.self_attn.{part}_proj").unflatten(1, (-1, self._head_size))
-                for part in "qkv"
-            )  # [ids, heads, size]
-            parts = (
-                part.split(lengths) for part in (_rotate(q, *rotation), _rotate(k, *rotation), v)
-            )
-            attended = []
-            for (_, cache), query, key, value in zip(inputs, *parts, strict=True):
-                attended.append(_attend(query, key, value, cache.store[layer], len(cache.ids)))
-                cache.queries[layer] = query[-1]
-            x = x + linear(torch.cat(attended), f"{name}.self_attn.o_proj")
-            y = self._norm(x, f"{name}.post_attention_layernorm")
-            y = F.silu(linear(y, f"{name}.mlp.gate_proj")) * linear(y, f"{name}.mlp.up_proj")
-            x = x + linear(y, f"{name}.mlp.down_proj")
+            name = f"model.layers.{layer}."
+            q, k, v = project(self._norm(x, f"{name}input_layernorm"), name, _QKV)
+            queries = _rotate(q.view(by_head), cos, sin).split_with_sizes(lengths)
+            keys = _rotate(k.view(by_head), cos, sin).split_with_sizes(lengths)
+            values = v.view(by_head).split_with_sizes(lengths)
+            attended = [
+                cache.attend(layer, query, key, value)
+                for (_, cache), query, key, value in zip(inputs, queries, keys, values, strict=True)
+            ]
+            x += project(torch.cat(attended), name, _OUT)[0]
+            gate, up = project(self._norm(x, f"{name}post_attention_layernorm"), name, _GATE_UP)
+            x += project(F.silu(gate) * up, name, _DOWN)[0]
 
         for ids, cache in inputs:
             cache.ids += ids
@@ -114,11 +132,7 @@ class Qwen:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Apply the head to final hidden states, in float32."""
-        return self._linear(hidden.float(), "lm_head")
-
-    @property
-    def _head_size(self) -> int:
-        return self._config.head_size
+        return self._linears(hidden.float(), "", ("lm_head",))[0]
 
     def _adapted_rows(
         self, inputs: Sequence[tuple[Sequence[int], KvCache]]
@@ -132,31 +146,86 @@ class Qwen:
             for adapter in set(owners) - {0}
         ]
 
-    def _linear(self, x: Tensor, name: str, adapted: Sequence[tuple[Lora, Tensor]] = ()) -> Tensor:
-        y = F.linear(x, self._weights[f"{name}.weight"], self._weights.get(f"{name}.bias"))
+    def _project(
+        self, x: Tensor, prefix: str, names: tuple[str, ...], adapted: list[tuple[Lora, Tensor]]
+    ) -> Sequence[Tensor]:
+        """Apply a group of projections, and add each adapter's update to its own rows."""
+        outputs = self._linears(x, prefix, names)
         for lora, rows in adapted:
-            if name in lora:
-                a, b = lora[name]
-                y.index_add_(0, rows, F.linear(F.linear(x[rows], a), b))
-        return y
+            for name, y in zip(names, outputs, strict=True):
+                if prefix + name in lora:
+                    a, b = lora[prefix + name]
+                    y.index_add_(0, rows, F.linear(F.linear(x[rows], a), b))
+        return outputs
+
+    def _linears(self, x: Tensor, prefix: str, names: tuple[str, ...]) -> Sequence[Tensor]:
+        weights = self._weights
+        return [
+            F.linear(x, weights[f"{prefix}{name}.weight"], weights.get(f"{prefix}{name}.bias"))
+            for name in names
+        ]
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
         return F.rms_norm(x, x.shape[1:], self._weights[f"{name}.weight"], self._config.norm_eps)
 
 
-def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    first, second = x.chunk(2, 2)
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], 2)
+class PackedQwen(Qwen):
+    """The same on a CPU, with each group of projections fused and stored in `packed_dtype`.
+
+    The embedding and the head are float16. It rounds every weight just as `PagedQwen` does.
+    """
+
+    def __init__(
+        self, config: LmConfig, weights: Mapping[str, Tensor], packed_dtype: torch.dtype
+    ) -> None:
+        self._packed_dtype = packed_dtype
+        super().__init__(config, weights, torch.device("cpu"), torch.float32)
+
+    def set_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Pack the matrices, and keep copies of the norms' gains."""
+        fused = {("", ("lm_head",)): _fuse(weights, ["lm_head"], torch.float16)}
+        for layer in range(self._config.num_layers):
+            prefix = f"model.layers.{layer}."
+            for names in (_QKV, _OUT, _GATE_UP, _DOWN):
+                own = [prefix + name for name in names]
+                fused[prefix, names] = _fuse(weights, own, self._packed_dtype)
+        super().set_weights({name: gain for name, gain in weights.items() if "norm" in name})
+        self._weights[_EMBEDDING] = weights[_EMBEDDING].to(torch.float16, copy=True)
+        self._fused = fused
+
+    def _linears(self, x: Tensor, prefix: str, names: tuple[str, ...]) -> Sequence[Tensor]:
+        product, bias, sizes = self._fused[prefix, names]
+        y = product(x) if bias is None else product(x).add_(bias)
+        return y.split_with_sizes(sizes, 1) if len(sizes) > 1 else [y]
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, store: Tensor, start: int) -> Tensor:
-    end = start + len(query)
-    store[:, :, start:end] = torch.stack([key, value]).transpose(1, 2)
-    mask = None
-    if len(query) > 1:
-        mask = torch.ones(len(query), end, dtype=torch.bool, device=query.device).tril(start)
-    keys, values = store[:, None, :, :end]
-    result = F.scaled_dot_product_attention(
-        query.transpose(0, 1)[None], keys, values, mask, enable_gqa=True
-    )
+def causal_attention(queries: Tensor, seen: Tensor) -> Tensor:
+    """Attend from the last positions of `seen`, which is [positions, key or value, heads, size].
+
+    The result is [queries, width].
+    """
+    count = queries.shape[0]
+    length, _, heads, size = seen.shape
+    keys, values = seen.permute(1, 2, 0, 3).unsqueeze(1).unbind()
+    if count == 1:  # the query heads that share a key head then make one small matrix
+        grouped = queries.view(1, heads, -1, size)
+        return F.scaled_dot_product_attention(grouped, keys, values).reshape(1, -1)
+    mask = torch.ones(count, length, dtype=torch.bool, device=seen.device).tril(length - count)
+    by_head = queries.view(1, count, -1, size).transpose(1, 2)
+    result = F.scaled_dot_product_attention(by_head, keys, values, mask, enable_gqa=True)
     return result[0].transpose(0, 1).flatten(1)
+
+
+def _fuse(
+    weights: Mapping[str, Tensor], names: Sequence[str], dtype: torch.dtype
+) -> tuple[Projection, Tensor | None, list[int]]:
+    """Pack projections of one input as one. Also return their bias, and their output sizes."""
+    parts = [weights[f"{name}.weight"] for name in names]
+    biases = [weights[f"{name}.bias"] for name in names if f"{name}.bias" in weights]
+    bias = torch.cat(biases) if biases else None
+    return pack(torch.cat(parts), dtype), bias, [len(part) for part in parts]
+
+
+def _rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Apply RoPE. The first half of `sin` is negated."""
+    return x * cos + x.roll(x.shape[2] // 2, 2) * sin

@@ -17,7 +17,7 @@ from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.checkpoint.lm_weights import read_lm_weights
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.lm.backend import LmRequest, Trace, speech_only
-from cosyvoice_vllm.lm.qwen import KvCache, Qwen
+from cosyvoice_vllm.lm.qwen import KvCache, PackedQwen, Qwen
 from cosyvoice_vllm.lm.sampling import Row, sample_rows
 
 _log = logging.getLogger(__name__)
@@ -49,9 +49,20 @@ class TorchBackend:
     is_dead = False
     can_probe = True
 
-    def __init__(self, folder: ModelFolder, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        folder: ModelFolder,
+        device: torch.device,
+        dtype: torch.dtype,
+        packed_dtype: torch.dtype | None = None,
+    ) -> None:
+        """`packed_dtype` is for a CPU that stores the weights in less than float32."""
         self._config = folder.config.lm
-        self._model = Qwen(self._config, read_lm_weights(folder), device, dtype)
+        weights = read_lm_weights(folder)
+        if packed_dtype is None:
+            self._model = Qwen(self._config, weights, device, dtype)
+        else:
+            self._model = PackedQwen(self._config, weights, packed_dtype)
         self._thread = ThreadPoolExecutor(1, "cosyvoice-lm")
         self._running: list[_Sequence] = []
         self._stepper: asyncio.Task[None] | None = None

@@ -26,7 +26,7 @@ def diagnose(settings: Settings) -> Iterator[Finding]:
 
         subject = "Model"
         if is_repository_id(name) and not Path(name).exists():
-            footprint = official_footprint(name)
+            footprint = official_footprint(name, settings.flow_steps)
             yield Finding(subject, f"{name} is not a local folder, so it comes from Hugging Face")
         else:
             folder = open_folder(name, settings.llm_file)

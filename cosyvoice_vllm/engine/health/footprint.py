@@ -8,6 +8,7 @@ from cosyvoice_vllm.checkpoint import cosyvoice2
 from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig
 from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
+from cosyvoice_vllm.core.settings import DEFAULT_FLOW_STEPS
 from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.hardware import Hardware
 from cosyvoice_vllm.lm.backend import MAX_REQUESTS
@@ -54,9 +55,13 @@ _OFFICIAL = {
 }
 
 
-def official_footprint(repository: str) -> Footprint | None:
+def official_footprint(repository: str, flow_steps: int = DEFAULT_FLOW_STEPS) -> Footprint | None:
     """The footprint of an official model at its pinned revision, or None for any other."""
-    return _OFFICIAL.get(repository.lower())
+    footprint = _OFFICIAL.get(repository.lower())
+    if footprint is None:
+        return None
+    # All of a page but the encoder's small part belongs to the solver's steps.
+    return replace(footprint, page_bytes=footprint.page_bytes * flow_steps // DEFAULT_FLOW_STEPS)
 
 
 def measure_footprint(folder: ModelFolder, hardware: Hardware) -> Footprint:

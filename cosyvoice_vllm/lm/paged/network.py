@@ -1,6 +1,7 @@
 """Qwen2 on a paged KV cache, with its weights fused and reordered for the operations in `ops`."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,22 +11,29 @@ from torch import Tensor, nn
 from cosyvoice_vllm.checkpoint.config import LmConfig
 from cosyvoice_vllm.checkpoint.lm_weights import from_vllm_config
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
-from cosyvoice_vllm.lm.paged.ops import Batch, Ops
+from cosyvoice_vllm.lm.packing import pack
+from cosyvoice_vllm.lm.paged.ops import Batch, Ops, Weight, linear
 
 
 class PagedQwen(nn.Module):
-    """The LM's weights and forward pass. Each RMSNorm's gain is folded into the next projection."""
+    """The LM's weights and forward pass. Each RMSNorm's gain is part of the next projection."""
 
-    def __init__(self, config: LmConfig, dtype: torch.dtype) -> None:
+    def __init__(
+        self, config: LmConfig, dtype: torch.dtype, packed_dtype: torch.dtype | None = None
+    ) -> None:
+        """With `packed_dtype`, a CPU stores the layers in that and the two tables in float16."""
         super().__init__()
         self.config = config
+        self._dtype = dtype
+        self._table_dtype = packed_dtype and torch.float16
         width = config.width
         num_outputs = config.vocabulary.num_outputs
-        self.embedding = nn.Buffer(torch.empty(config.vocabulary.size, width, dtype=dtype))
-        self._layers = [_Layer(config, dtype) for _ in range(config.num_layers)]
+        embedding = torch.empty(config.vocabulary.size, width, dtype=self._table_dtype or dtype)
+        self.embedding = nn.Buffer(embedding)
+        self._layers = [_Layer(config, dtype, packed_dtype) for _ in range(config.num_layers)]
         self.layers = nn.ModuleList(self._layers)
         # In bfloat16, logits would come in steps of up to 0.06.
-        self.head = nn.Buffer(torch.empty(num_outputs, width, dtype=torch.float32))
+        self.head: Weight = nn.Buffer(torch.empty(num_outputs, width, dtype=torch.float32))
         self.head_bias = nn.Buffer(torch.empty(num_outputs, dtype=torch.float32))
         exponents = torch.arange(0, config.head_size, 2, dtype=torch.float32) / config.head_size
         angles = torch.arange(MAX_CONTEXT)[:, None] * (1 / config.rope_base**exponents)
@@ -33,25 +41,29 @@ class PagedQwen(nn.Module):
 
     @torch.inference_mode()
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
-        """Take the tensors of `read_lm_weights`. They are copied in place, so graphs stay valid."""
+        """Take the tensors of `read_lm_weights`."""
         named = dict(weights)
         self.embedding.copy_(named["model.embed_tokens.weight"])
-        self.head.copy_(named["lm_head.weight"].float() * named["model.norm.weight"].float())
+        head = named["lm_head.weight"].float()
+        gain = named["model.norm.weight"].float()
+        _store(self, "head", head, gain, packed_dtype=self._table_dtype)
         self.head_bias.copy_(named["lm_head.bias"])
+        device = self.embedding.device
         for index, layer in enumerate(self._layers):
             prefix = f"model.layers.{index}."
             own = {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
-            layer.load({name: v.to(self.head.device, torch.float32) for name, v in own.items()})
+            layer.load({name: v.to(device, torch.float32) for name, v in own.items()})
 
     def new_cache(self, num_blocks: int, block_size: int) -> Tensor:
         """Allocate the KV cache. It is zeroed, so that its memory is committed at once."""
         config = self.config
         shape = config.num_layers, num_blocks, block_size, 2, config.num_kv_heads, config.head_size
-        return self.embedding.new_zeros(shape)
+        return self.embedding.new_zeros(shape, dtype=self._dtype)
 
     def embed_input_ids(self, input_ids: Tensor) -> Tensor:
         """Look up the embeddings of token ids."""
-        return self.embedding[input_ids]
+        embedded = self.embedding[input_ids]
+        return embedded.to(self._dtype) if self._table_dtype else embedded
 
     def forward(
         self,
@@ -79,7 +91,7 @@ class PagedQwen(nn.Module):
     def compute_logits(self, hidden: Tensor) -> Tensor:
         """Apply the last norm and the head, in float32."""
         normed = F.rms_norm(hidden.float(), hidden.shape[1:], eps=self.config.norm_eps)
-        return F.linear(normed, self.head, self.head_bias)
+        return linear(normed, self.head, self.head_bias)
 
 
 class PagedCosyVoice2Model(PagedQwen):
@@ -87,31 +99,37 @@ class PagedCosyVoice2Model(PagedQwen):
 
     def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
         config = vllm_config.model_config
-        super().__init__(from_vllm_config(config.hf_config), config.dtype)
+        name = vllm_config.additional_config.get("packed_dtype")
+        packed_dtype = getattr(torch, name) if name else None
+        super().__init__(from_vllm_config(config.hf_config), config.dtype, packed_dtype)
 
 
 class _Layer(nn.Module):
     """One decoder layer's weights. In `gate_up_proj`, gate rows and up rows alternate."""
 
-    def __init__(self, config: LmConfig, dtype: torch.dtype) -> None:
+    def __init__(
+        self, config: LmConfig, dtype: torch.dtype, packed_dtype: torch.dtype | None
+    ) -> None:
         super().__init__()
         self._head_size = config.head_size
+        self._packed_dtype = packed_dtype
         width = config.width
         num_qkv = width + 2 * config.num_kv_heads * config.head_size
-        self.qkv_proj = nn.Buffer(torch.empty(num_qkv, width, dtype=dtype))
+        self.qkv_proj: Weight = nn.Buffer(torch.empty(num_qkv, width, dtype=dtype))
         self.qkv_bias = nn.Buffer(torch.empty(num_qkv, dtype=dtype))
-        self.o_proj = nn.Buffer(torch.empty(width, width, dtype=dtype))
-        self.gate_up_proj = nn.Buffer(torch.empty(2 * config.mlp_width, width, dtype=dtype))
-        self.down_proj = nn.Buffer(torch.empty(width, config.mlp_width, dtype=dtype))
+        self.o_proj: Weight = nn.Buffer(torch.empty(width, width, dtype=dtype))
+        self.gate_up_proj: Weight = nn.Buffer(torch.empty(2 * config.mlp_width, width, dtype=dtype))
+        self.down_proj: Weight = nn.Buffer(torch.empty(width, config.mlp_width, dtype=dtype))
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
-        """Fuse the layer's tensors and fold its norms in, in float32 before the cast."""
-        self.qkv_proj.copy_(self._qkv(weights, "weight") * weights["input_layernorm.weight"])
-        self.qkv_bias.copy_(self._qkv(weights, "bias"))
-        self.o_proj.copy_(weights["self_attn.o_proj.weight"])
+        """Fuse and store the layer's float32 tensors."""
+        store = partial(_store, self, packed_dtype=self._packed_dtype)
         pairs = torch.stack([weights[f"mlp.{part}_proj.weight"] for part in ("gate", "up")], 1)
-        self.gate_up_proj.copy_(pairs.flatten(0, 1) * weights["post_attention_layernorm.weight"])
-        self.down_proj.copy_(weights["mlp.down_proj.weight"])
+        store("qkv_proj", self._qkv(weights, "weight"), weights["input_layernorm.weight"])
+        self.qkv_bias.copy_(self._qkv(weights, "bias"))
+        store("o_proj", weights["self_attn.o_proj.weight"])
+        store("gate_up_proj", pairs.flatten(0, 1), weights["post_attention_layernorm.weight"])
+        store("down_proj", weights["mlp.down_proj.weight"])
 
     def _qkv(self, weights: Mapping[str, Tensor], kind: str) -> Tensor:
         """Join q, k and v, with the two values that RoPE rotates together made neighbours.
@@ -121,3 +139,19 @@ class _Layer(nn.Module):
         q, k, v = (weights[f"self_attn.{part}_proj.{kind}"] for part in "qkv")
         halves = torch.cat([q, k]).unflatten(0, (-1, 2, self._head_size // 2))
         return torch.cat([halves.transpose(1, 2).flatten(0, 2), v])
+
+
+def _store(
+    owner: nn.Module,
+    name: str,
+    weight: Tensor,
+    gain: Tensor | None = None,
+    *,
+    packed_dtype: torch.dtype | None,
+) -> None:
+    """Set a projection. Unless it is packed, it is copied in place, so CUDA graphs stay valid."""
+    if packed_dtype is None:
+        getattr(owner, name).copy_(weight if gain is None else weight * gain)
+    else:
+        delattr(owner, name)  # the buffer was never written, and so has taken no memory
+        setattr(owner, name, pack(weight, packed_dtype, gain))

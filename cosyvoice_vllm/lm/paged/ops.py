@@ -3,8 +3,9 @@
 This class defines what each computes. `kernels.TritonOps` is faster on a GPU.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby
 
 import torch
@@ -12,7 +13,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosyvoice_vllm.checkpoint.config import SamplingConfig
+from cosyvoice_vllm.lm.packing import Projection
+from cosyvoice_vllm.lm.qwen import causal_attention
 from cosyvoice_vllm.lm.sampling import sample
+
+Weight = Tensor | Projection  # a matrix [outputs, inputs], or on a CPU its packed form
 
 # Columns of the input table. A spare input, and a row that draws nothing, have NO_POSITION.
 TOKEN, POSITION, ROW = range(3)
@@ -31,16 +36,35 @@ class Batch:
     draws: Tensor  # [rows, most draws], float64
 
     @cached_property
-    def spans(self) -> list[tuple[slice, Tensor]]:
-        """For each row, the slice of its inputs and its block table."""
-        spans = []
+    def slots(self) -> Callable[[int], "_Slots"]:
+        """For a size of KV blocks, where the inputs lie in the cache. All layers share it."""
+        return cache(partial(_Slots, self.inputs, self.blocks))
+
+
+class _Slots:
+    """The slots of the KV cache that a step writes, and those that each of its rows reads."""
+
+    def __init__(self, inputs: Tensor, blocks: Tensor, block_size: int) -> None:
+        def locate(rows: Tensor | int, positions: Tensor) -> Tensor:
+            return blocks[rows, positions // block_size] * block_size + positions % block_size
+
+        self.used = (inputs[:, POSITION] != NO_POSITION).nonzero()[:, 0]  # inputs that are no spare
+        self.written = locate(inputs[self.used, ROW], inputs[self.used, POSITION])
+        self.read: list[tuple[slice, Tensor]] = []  # each row's inputs, and all that they see
         start = 0
-        for row, group in groupby(self.inputs.tolist(), key=lambda entry: entry[ROW]):
+        for row, group in groupby(inputs.tolist(), key=lambda entry: entry[ROW]):
             positions = [entry[POSITION] for entry in group]
             if positions[0] != NO_POSITION:
-                spans.append((slice(start, start + len(positions)), self.blocks[row]))
+                own = slice(start, start + len(positions))
+                self.read.append((own, locate(row, torch.arange(positions[-1] + 1))))
             start += len(positions)
-        return spans
+
+
+def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
+    """`F.linear`, for a weight that may be packed."""
+    if isinstance(weight, Tensor):
+        return F.linear(x, weight, bias)
+    return weight(x) if bias is None else weight(x).add_(bias)
 
 
 class Ops:
@@ -54,7 +78,7 @@ class Ops:
     def queries(
         self,
         x: Tensor,
-        weight: Tensor,
+        weight: Weight,
         bias: Tensor,
         eps: float,
         rotations: Tensor,
@@ -67,40 +91,32 @@ class Ops:
         `rotations` is [inputs, head size / 2, cosine and sine], in float32.
         """
         _, block_size, _, heads, size = cache.shape
-        _, positions, rows = batch.inputs.unbind(1)
-        y = F.linear(F.rms_norm(x, x.shape[1:], eps=eps), weight, bias).float()
-        pairs = torch.view_as_complex(y.view(len(x), -1, size // 2, 2))
-        pairs[:, :-heads] *= torch.view_as_complex(rotations)[:, None]
-        y = y.to(x.dtype)
-        is_used = positions != NO_POSITION
-        positions = positions[is_used]
-        blocks = batch.blocks[rows[is_used], positions // block_size]
-        cache[blocks, positions % block_size] = y[is_used, x.shape[1] :].view(-1, 2, heads, size)
-        out.copy_(y[:, : x.shape[1]])
+        count, width = x.shape
+        y = linear(F.rms_norm(x, (width,), eps=eps), weight, bias).float()
+        pairs = torch.view_as_complex(y.view(count, -1, size // 2, 2))
+        pairs[:, :-heads].mul_(torch.view_as_complex(rotations).unsqueeze(1))
+        query, fresh = y.to(x.dtype).tensor_split((width,), 1)
+        slots = batch.slots(block_size)
+        flat = cache.view(-1, 2 * heads * size)
+        flat.index_copy_(0, slots.written, fresh.index_select(0, slots.used))
+        out.copy_(query)
 
     def attend(self, queries: Tensor, cache: Tensor, batch: Batch) -> Tensor:
         """Compute causal attention: each input reads its row's KV cache, up to its own position."""
-        _, block_size, _, _, size = cache.shape
         result = torch.zeros_like(queries)
-        for own, blocks in batch.spans:
-            positions = batch.inputs[own, POSITION]
-            length = int(positions[-1]) + 1
-            seen = cache[blocks[: -(-length // block_size)]].flatten(0, 1)[:length]
-            keys, values = seen.permute(1, 2, 0, 3)[:, None]
-            mask = torch.arange(length) <= positions[:, None] if len(positions) > 1 else None
-            query = queries[own].unflatten(1, (-1, size)).transpose(0, 1)[None]
-            heads = F.scaled_dot_product_attention(query, keys, values, mask, enable_gqa=True)
-            result[own] = heads[0].transpose(0, 1).flatten(1)
+        flat = cache.flatten(0, 1)
+        for own, slots in batch.slots(cache.shape[1]).read:
+            result[own] = causal_attention(queries[own], flat.index_select(0, slots))
         return result
 
-    def gate(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    def gate(self, x: Tensor, weight: Weight, eps: float) -> Tensor:
         """Apply RMSNorm, `gate_up_proj` and SwiGLU."""
-        y = F.linear(F.rms_norm(x, x.shape[1:], eps=eps), weight)
-        return F.silu(y[:, ::2]) * y[:, 1::2]
+        y = linear(F.rms_norm(x, x.shape[1:], eps=eps), weight)
+        return F.silu(y)[:, ::2] * y[:, 1::2]  # SiLU is vectorised only on contiguous values
 
-    def add_product(self, total: Tensor, x: Tensor, weight: Tensor) -> None:
+    def add_product(self, total: Tensor, x: Tensor, weight: Weight) -> None:
         """Add a projection of `x` to the residual stream `total`, in place."""
-        total += F.linear(x, weight)
+        total += linear(x, weight)
 
     def draw(
         self, logits: Tensor, batch: Batch, config: SamplingConfig, rules: Tensor | None = None

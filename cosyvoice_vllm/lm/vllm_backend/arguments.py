@@ -33,7 +33,7 @@ FOR_ANY_WORKER = {
 def engine_arguments(
     model: Path, device: torch.device, dtype: torch.dtype, cache_bytes: int
 ) -> dict[str, Any]:
-    """For vLLM's own worker."""
+    """The engine arguments for vLLM's own worker, which the settings then add to."""
     arguments = {
         "model": str(model),
         "dtype": str(dtype).removeprefix("torch."),
@@ -71,12 +71,17 @@ def with_overrides(arguments: Mapping[str, Any], overrides: Mapping[str, Any]) -
 
 
 def has_bursts(arguments: Mapping[str, Any]) -> bool:
+    """Whether these engine arguments choose our worker."""
     return arguments.get("worker_cls") == _BURSTS["worker_cls"]
 
 
-def setting_arguments(settings: Settings, with_bursts: bool) -> dict[str, Any]:
-    """What the settings add to `engine_arguments`. The operator's own arguments win."""
+def setting_arguments(
+    settings: Settings, with_bursts: bool, packed_dtype: torch.dtype | None = None
+) -> dict[str, Any]:
+    """The engine arguments that follow from the settings. The operator's own ones win."""
     arguments: dict[str, Any] = {**_BURSTS} if with_bursts else {}
+    if packed_dtype is not None:  # `PagedCosyVoice2Model` reads it
+        arguments["additional_config"] = {"packed_dtype": str(packed_dtype).removeprefix("torch.")}
     if settings.quantization == "fp8":  # vLLM quantises the weights as it loads them
         arguments["quantization"] = "fp8_per_tensor"
     if settings.max_adapters:
@@ -88,10 +93,11 @@ def setting_arguments(settings: Settings, with_bursts: bool) -> dict[str, Any]:
 
 
 def warn_of_hazards(compilation_config: Any) -> None:
-    """In the mode FULL, vLLM 0.32 captures attention for the longest query that a graph can hold.
+    """Warn of vLLM's CUDA graph mode FULL, in which the LM's output may not be finite.
 
-    It then plans each replay for the batch's own longest, and FlashAttention 3 picks its tiles by
-    that length. The other modes capture attention only for queries of one token.
+    In that mode vLLM 0.32 captures attention for the longest query that a graph can hold. It then
+    plans each replay for the batch's own longest, and FlashAttention 3 picks its tiles by that
+    length. The other modes capture attention only for queries of one token.
     """
     if getattr(compilation_config.cudagraph_mode, "name", None) == "FULL":
         _log.warning(
@@ -102,7 +108,7 @@ def warn_of_hazards(compilation_config: Any) -> None:
 
 @contextmanager
 def engine_environment(device: torch.device, num_threads: int, is_ours: bool) -> Iterator[None]:
-    """Defaults for the process that vLLM starts meanwhile. The operator's own values win."""
+    """Set the environment of the process that vLLM starts. The operator's values win."""
     defaults: Mapping[str, str] = {
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # this process has threads, so it must not fork
         # Under our worker, vLLM warns that its own compiler, graphs and scheduler are not in use.

@@ -57,7 +57,8 @@ def incremental_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Me
 def check_flow(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     if golden.has("t_steps"):
         steps = golden["t_steps"]
-        yield compare(golden.name("t_steps"), solver_times()[: len(steps)], steps, CONSTANTS)
+        times = solver_times(subject.hardware.flow_steps)
+        yield compare(golden.name("t_steps"), times[: len(steps)], steps, CONSTANTS)
     dtype = subject.hardware.acoustic_dtype
     for case in golden.cases():
         if (inputs := read_inputs(case)) is None:

@@ -54,7 +54,7 @@ def _our_request(subject: Subject, case: Golden) -> LmRequest | None:
 
 
 def _check_steps(subject: Subject, case: Golden, layout: list[int]) -> Iterator[Comparison]:
-    dtype = subject.hardware.lm_dtype
+    dtype = subject.hardware.lm_weight_dtype
     greedy = case["greedy"].tolist() if case.has("greedy") else []
     expected = case["logits"][: len(greedy) + 1] if case.has("logits") else np.zeros(0)
     if not (num_steps := max(len(expected), len(greedy))):
@@ -70,7 +70,7 @@ def _check_prefill(subject: Subject, case: Golden, layout: list[int]) -> Iterato
     if not case.has("prefill_top_logit") or not case["prefill_top_logit"].size:
         return
     expected = case["prefill_top_logit"]
-    dtype = subject.hardware.lm_dtype
+    dtype = subject.hardware.lm_weight_dtype
     num_positions, count = expected.shape
     # A few more than the golden's, since rounding may reorder the last of them.
     values, ids = subject.run(subject.backend.top_logits(layout[:num_positions], 4 * count))

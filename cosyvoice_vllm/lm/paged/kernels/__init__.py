@@ -19,7 +19,7 @@ from cosyvoice_vllm.lm.paged.kernels.layers import (
     gate_kernel,
     queries_kernel,
 )
-from cosyvoice_vllm.lm.paged.ops import Batch, Ops
+from cosyvoice_vllm.lm.paged.ops import Batch, Ops, Weight
 
 _LEAST_DOT_SIZE = 16
 # Without tensor cores, as in float32 or on a T4, a larger tile would not fit in the registers.
@@ -53,7 +53,7 @@ class TritonOps(Ops):
     def queries(
         self,
         x: Tensor,
-        weight: Tensor,
+        weight: Weight,
         bias: Tensor,
         eps: float,
         rotations: Tensor,
@@ -87,12 +87,13 @@ class TritonOps(Ops):
         )
         return out
 
-    def gate(self, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    def gate(self, x: Tensor, weight: Weight, eps: float) -> Tensor:
+        assert isinstance(weight, Tensor)
         out = x.new_empty(len(x), len(weight) // 2)
         self._multiply(gate_kernel, _GATE_UP_TILES, x, weight, out, eps)
         return out
 
-    def add_product(self, total: Tensor, x: Tensor, weight: Tensor) -> None:
+    def add_product(self, total: Tensor, x: Tensor, weight: Weight) -> None:
         table = PROJECTION_TILES if x.shape == total.shape else _DOWN_TILES
         self._multiply(add_product_kernel, table, x, weight, total)
 
@@ -125,10 +126,11 @@ class TritonOps(Ops):
         kernel: Any,
         table: dict[int, Tile],
         x: Tensor,
-        weight: Tensor,
+        weight: Weight,
         *others: Any,
         **constants: int,
     ) -> None:
+        assert isinstance(weight, Tensor)  # only a CPU packs its weights
         tile = self._tile(table, x)
         kernel[cdiv(len(x), tile.rows), cdiv(len(weight), tile.columns)](
             x,
