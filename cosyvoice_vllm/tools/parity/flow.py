@@ -20,6 +20,7 @@ from cosyvoice_vllm.tools.parity.subject import Subject
 
 
 def read_inputs(case: Golden) -> tuple[Voice, list[int]] | None:
+    """Read a golden case's voice and speech tokens."""
     if not case.has("embedding", "prompt_token", "prompt_mel", "token"):
         return None
     return Voice(case["embedding"], case["prompt_token"], case["prompt_mel"]), case[
@@ -28,6 +29,7 @@ def read_inputs(case: Golden) -> tuple[Voice, list[int]] | None:
 
 
 def whole_run(subject: Subject, voice: Voice, tokens: Sequence[int], streaming: bool) -> Run:
+    """Make the run that computes a whole segment in one batch."""
     num_blocks = math.ceil(
         (len(voice.tokens) + len(tokens)) / subject.folder.config.flow.block_tokens
     )
@@ -35,12 +37,13 @@ def whole_run(subject: Subject, voice: Voice, tokens: Sequence[int], streaming: 
 
 
 def offline_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Mel:
+    """Compute the new tokens' mel with full attention."""
     (mel,) = subject.acoustic.render([whole_run(subject, voice, tokens, False)]).mels
     return mel[len(voice.mel) :]
 
 
 def incremental_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Mel:
-    """Block by block through the cache. Each sees no token past its own look-ahead."""
+    """Compute the mel block by block through the cache, with no token past the look-ahead."""
     config = subject.folder.config.flow
     model = subject.acoustic
     pages: list[int] = []
@@ -55,6 +58,7 @@ def incremental_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Me
 
 
 def check_flow(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    """Compare the encoder's output and the mel with flow.npz."""
     if golden.has("t_steps"):
         steps = golden["t_steps"]
         times = solver_times(subject.hardware.flow_steps)
@@ -114,6 +118,7 @@ def _check_encoder(subject: Subject, case: Golden, run: Run) -> Iterator[Compari
 
 
 def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    """Compare one call of the estimator with flow_estimator.npz."""
     masks = [mask for mask in ("offline", "streaming") if golden.has(mask)]
     if not (masks and golden.has("x", "mu", "spks", "cond", "t")):
         return
@@ -154,6 +159,7 @@ def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
 
 
 def check_noise(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    """Compare the flow's fixed noise with cfm_noise.npz."""
     noise = start_noise(subject.folder.config.flow.num_mels).double().numpy()
     if golden.has("head"):
         head = golden["head"]

@@ -11,8 +11,11 @@ from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3
 
 @dataclass(frozen=True)
 class Gate:
-    """`largest` bounds the error in float32. Stages that run in half precision are held to twice
-    the rms error that upstream has there."""
+    """The error that one output may have.
+
+    `largest` bounds it in float32. A stage in half precision is held to twice the rms error that
+    upstream has there.
+    """
 
     largest: float
     upstream_rms: dict[torch.dtype, float] = field(default_factory=dict)
@@ -36,6 +39,8 @@ WAVE_FROM_TOKENS = Gate(1e-2)
 
 @dataclass(frozen=True)
 class FamilyGates:
+    """The gates that differ between model families."""
+
     mu: Gate
     mel: Gate
     source: Gate
@@ -57,6 +62,8 @@ BY_FAMILY = {
 
 @dataclass(frozen=True)
 class Comparison:
+    """One output's error beside its gate."""
+
     name: str
     measure: str
     error: float
@@ -64,12 +71,14 @@ class Comparison:
 
     @property
     def has_passed(self) -> bool:
+        """Whether the error is within the gate."""
         return self.error <= self.gate  # false for NaN
 
 
 def compare(
     name: str, ours: ArrayLike, golden: ArrayLike, gate: Gate, dtype: torch.dtype = torch.float32
 ) -> Comparison:
+    """Measure an output against the golden one, as the gate prescribes for `dtype`."""
     ours = np.asarray(ours, np.float64)
     golden = np.asarray(golden, np.float64)
     if ours.shape != golden.shape:

@@ -19,6 +19,7 @@ from cosyvoice_vllm.tools.parity.subject import Subject
 
 
 def check_lm(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    """Compare the LM's input layout and logits with lm.npz."""
     config = subject.folder.config.lm
     for case in golden.cases():
         layout = None
@@ -82,6 +83,7 @@ def _check_prefill(subject: Subject, case: Golden, layout: list[int]) -> Iterato
 
 
 def check_sampler(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    """Compare the sampler's probabilities with ras.npz."""
     config = subject.folder.config.lm
 
     def distribution(logits: torch.Tensor, history: list[int]) -> torch.Tensor:
@@ -103,6 +105,7 @@ def check_sampler(subject: Subject, golden: Golden) -> Iterator[Comparison]:
 
 
 def check_silence(subject: Subject, path: Path) -> Iterator[Comparison]:
+    """Compare the cut of silent tokens with silence.json."""
     golden = json.loads(path.read_bytes())
     config = subject.folder.config.silence
     for field, ours in (("silent_tokens", sorted(config.tokens)), ("max_run", config.max_run)):
