@@ -23,6 +23,14 @@ class Health(BaseModel):
     model: str
     backend: str
     device: str
+    lm_dtype: str
+    acoustic_dtype: str
+    vocoder_dtype: str
+    lm_worker: str
+    arrangement: str
+    has_plain_ops: bool
+    clip_device: str
+    fallbacks: list[str]
 
 
 class Liveness(BaseModel):
@@ -61,7 +69,7 @@ def make_router(slot: ModelSlot) -> APIRouter:
         if cause := slot.not_ready:
             raise UnavailableError(cause)
         info = await asyncio.wrap_future(thread.submit(slot.present().info))
-        return Health(model=info.model, backend=info.backend, device=info.device)
+        return Health.model_validate(info, from_attributes=True)
 
     @router.get("/health/live")
     async def liveness() -> Liveness:
