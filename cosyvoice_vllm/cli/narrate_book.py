@@ -2,13 +2,14 @@
 
 import argparse
 import logging
+import sys
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
 from cosyvoice_vllm.batch.protection import refuse_unknown
-from cosyvoice_vllm.cli import common, narrate_run
+from cosyvoice_vllm.cli import common, narrate_record, narrate_run
 from cosyvoice_vllm.cli.narrate_flags import PAUSES
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.narration import audiobook, preview
@@ -16,6 +17,7 @@ from cosyvoice_vllm.narration.audio_files import Labels, is_picture
 from cosyvoice_vllm.narration.books.parts import MAX_COVER_BYTES, Book
 from cosyvoice_vllm.narration.books.reading import read_book
 from cosyvoice_vllm.narration.chapter_files import ChapterFolder
+from cosyvoice_vllm.narration.languages import main_language
 from cosyvoice_vllm.narration.script import Pauses, Script
 from cosyvoice_vllm.narration.sounds import Recordings
 from cosyvoice_vllm.text.language import parse_language
@@ -42,12 +44,14 @@ def narrate(args: argparse.Namespace) -> bool:
     if files:
         narrate_run.check_output(args, files[0].labels, targets)
     folder = _chapter_folder(args, book, targets) if args.is_folder else None
+    written = (passage for script in scripts for passage in script)
+    narrate_record.report(args, recipe, book.record, written, targets)
+    if book.matter:
+        print("--keep-matter reads front and back matter.", file=sys.stderr)
     if args.dry_run:
         split = narrate_run.splitter(args, recipe)
         common.print_lines(preview.book_lines(book, scripts, split, args.speed or 1))
         return True
-    if book.left_out:
-        print(f"Left out: {'; '.join(book.left_out)}. --keep-matter reads them.")
     passages = (passage for script in scripts for passage in script)
     paths = [file.path for file in files]
     with narrate_run.recorded(args, recipe, passages, "paragraph", paths) as recordings:
@@ -94,7 +98,11 @@ def _write(args: argparse.Namespace, file: _File, recordings: Recordings) -> Non
 
 def _read(args: argparse.Namespace) -> Book:
     book = read_book(
-        args.input, args.input_format, args.input_encoding, keeps_matter=bool(args.keep_matter)
+        args.input,
+        args.input_format,
+        args.input_encoding,
+        keeps_matter=bool(args.keep_matter),
+        voices=dict(args.speaker or []),
     )
     details = book.details
     details.title = args.title or details.title
@@ -115,8 +123,11 @@ def _scripts(args: argparse.Namespace, book: Book) -> list[Script]:
     chosen = args.chapters or [range(1, len(book.chapters) + 1)]
     if (last := max(numbers[-1] for numbers in chosen)) > len(book.chapters):
         raise InvalidRequestError(f"There is no chapter {last}: the last is {len(book.chapters)}.")
+    texts = [block.text for chapter in book.chapters for block in chapter.blocks]
+    is_stated = args.language or _language_of(book)
+    language = None if is_stated else main_language(texts)
     return [
-        Script(number, chapter, pauses, args.dialogue_voice)
+        Script(number, chapter, pauses, args.dialogue_voice, language)
         for number, chapter in enumerate(book.chapters, 1)
         if any(number in numbers for numbers in chosen)
     ]

@@ -4,10 +4,10 @@ import argparse
 import sys
 
 from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
-from cosyvoice_vllm.cli import common, narrate_run
+from cosyvoice_vllm.cli import common, narrate_record, narrate_run
 from cosyvoice_vllm.narration import preview
 from cosyvoice_vllm.narration.audio_files import Labels
-from cosyvoice_vllm.narration.cues import read_cues
+from cosyvoice_vllm.narration.cues import read_subtitles
 from cosyvoice_vllm.narration.dubbing import write_dub
 
 _MAX_SPEED = 1.4
@@ -15,16 +15,21 @@ _MAX_SPEED = 1.4
 
 def dub(args: argparse.Namespace) -> bool:
     """Returns whether every cue was spoken."""
-    cues = read_cues(args.input, args.input_format, args.input_encoding, dict(args.speaker or []))
+    voices = dict(args.speaker or [])
+    subtitles = read_subtitles(
+        args.input, args.input_format, args.input_encoding, voices, args.language
+    )
+    cues = subtitles.cues
+    passages = [passage for cue in cues for passage in cue.passages]
     recipe = narrate_run.recipe_of(args)
     max_speed = args.max_speed or _MAX_SPEED
     if args.output:
         narrate_run.check_output(args, Labels(), [args.output])
+    narrate_record.report(args, recipe, subtitles.record, passages, [])
     if args.dry_run:
         split = narrate_run.splitter(args, recipe)
-        common.print_lines(preview.dub_lines(cues, split, args.speed or 1, max_speed))
+        common.print_lines(preview.dub_lines(subtitles, split, args.speed or 1, max_speed))
         return True
-    passages = (passage for cue in cues for passage in cue.passages)
     with narrate_run.recorded(args, recipe, passages, "cue", [args.output]) as recordings:
         if recordings is None:
             return False

@@ -11,10 +11,12 @@ SUBTITLE_FORMATS = ("srt", "vtt", "ass")
 _INPUT_FORMATS = {
     **{"epub": "epub", "md": "markdown", "markdown": "markdown", "txt": "text", "text": "text"},
     **{"html": "html", "htm": "html", "xhtml": "html"},
+    **{"docx": "docx", "csv": "csv", "tsv": "csv"},
     **{"srt": "srt", "vtt": "vtt", "ass": "ass", "ssa": "ass"},
 }
+_FORMAT_NAMES = "EPUB, DOCX, Markdown, HTML, text, CSV, SRT, WebVTT or ASS"
 AUDIO_FORMATS = ("m4b", "m4a", "mp3", "opus", "ogg", "flac", "wav")
-PAUSES = {"sentence": 0.45, "paragraph": 0.9, "scene": 1.8, "chapter": 2.5}
+PAUSES = {"sentence": 0.45, "paragraph": 0.9, "scene": 1.8, "chapter": 2.5, "turn": 0.5}
 _MAX_PAUSE_SECONDS = 60
 _BOOK_FLAGS = (
     *("subtitles", "dialogue_voice", "chapters", "keep_matter", "title", "author", "cover"),
@@ -28,7 +30,14 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     _add_file_flags(parser)
     _add_book_flags(parser)
     _add_dub_flags(parser)
-    voice = parser.add_argument_group("the narrator")
+    voice = parser.add_argument_group("voices")
+    voice.add_argument(
+        "--speaker",
+        type=_label_and_voice,
+        action="append",
+        metavar="LABEL=VOICE",
+        help="the voice for a script's turns, or cues, with this label. May be repeated",
+    )
     seed_help = "each paragraph's seed follows from this and its text"
     request_flags.add_flags(voice, seed_help, has_sound_flags=False)
     batch_flags.add_run_flags(parser)
@@ -42,7 +51,7 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
 
 def _add_file_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", type=Path, metavar="INPUT", help="EPUB, Markdown, HTML, text, SRT, WebVTT or ASS")
+    add("input", type=Path, metavar="INPUT", help=_FORMAT_NAMES)
     add(
         "--input-format",
         choices=list(dict.fromkeys(_INPUT_FORMATS.values())),
@@ -64,11 +73,12 @@ def _add_file_flags(parser: argparse.ArgumentParser) -> None:
         metavar="W",
         help="keeps the speech for reruns (default: the output's name, ending in .parts)",
     )
+    add("--left-out", type=Path, metavar="FILE", help="list all that is not spoken, and why")
     add("--dry-run", action="store_true", help="print what would be said; needs no model")
 
 
 def _add_book_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("books").add_argument
+    add = parser.add_argument_group("books and scripts").add_argument
     add("--subtitles", type=Path, metavar="FILE", help="SRT or WebVTT, by the ending")
     add("--dialogue-voice", metavar="V", help="reads quoted speech")
     for name, seconds in PAUSES.items():
@@ -82,13 +92,6 @@ def _add_book_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_dub_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("subtitle files").add_argument
-    add(
-        "--speaker",
-        type=_label_and_voice,
-        action="append",
-        metavar="LABEL=VOICE",
-        help="the voice for cues with this label. May be repeated",
-    )
     add(
         "--max-speed",
         type=float,
@@ -114,7 +117,9 @@ def _problems(args: argparse.Namespace) -> dict[str, object]:
     given = [name for name in _BOOK_FLAGS if getattr(args, name) is not None]
     pauses = [getattr(args, f"{name}_pause") or 0 for name in PAUSES]
     return {
-        f"{args.input.name} is not named as EPUB, Markdown, HTML, text, SRT, WebVTT or ASS are: "
+        "a PDF is not read: convert it first, with Poppler's pdftotext or Calibre's "
+        "ebook-convert": not args.input_format and args.input.suffix.lower() == ".pdf",
+        f"{args.input.name} is not named as {_FORMAT_NAMES} are: "
         "convert it, or give --input-format": not args.input_format,
         "give the file to write with -o": not (args.output or args.dry_run),
         f"-o must end in one of {', '.join(AUDIO_FORMATS)}, or in / for a file for each chapter": (
@@ -125,9 +130,7 @@ def _problems(args: argparse.Namespace) -> dict[str, object]:
         ),
         "a dub is one file, so -o cannot be a folder": is_dub and args.is_folder,
         **{f"--{name.replace('_', '-')} is for books, not for subtitles": is_dub for name in given},
-        "--speaker and --max-speed are for subtitles; a book takes --dialogue-voice": (
-            not is_dub and (args.speaker or args.max_speed is not None)
-        ),
+        "--max-speed is for subtitles": not is_dub and args.max_speed is not None,
         "the file for --subtitles must end in .srt or .vtt": (
             args.subtitles and args.subtitles.suffix.lower() not in (".srt", ".vtt")
         ),

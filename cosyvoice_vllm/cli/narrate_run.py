@@ -40,10 +40,21 @@ def check_output(args: argparse.Namespace, labels: Labels, targets: Sequence[Pat
     check_targets(targets, in_use, args.output if args.is_folder else None)
 
 
-def splitter(args: argparse.Namespace, recipe: Recipe) -> Split:
+def reading_options(args: argparse.Namespace, recipe: Recipe) -> dict[str, Any]:
+    """Return the arguments with which `split_text` reads a passage as the model will."""
     options = text_options(recipe.job(_SAMPLE.as_row()))
     options |= request_flags.model_text_options(args.model_dir)
-    return lambda text: [" ".join(own.text.split()) for own in split_text(text, **options)]
+    return options
+
+
+def splitter(args: argparse.Namespace, recipe: Recipe) -> Split:
+    options = reading_options(args, recipe)
+
+    def split(passage: Passage) -> list[str]:
+        own = options | {"language": passage.language} if passage.language else options
+        return [" ".join(segment.text.split()) for segment in split_text(passage.text, **own)]
+
+    return split
 
 
 @contextmanager

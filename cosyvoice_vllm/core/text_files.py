@@ -44,16 +44,19 @@ def read_lines(path: Path, encoding: str | None = None) -> Iterator[str]:
 def decode_lines(file: IO[bytes], name: str, encoding: str | None = None) -> Iterator[str]:
     """Do as `read_lines` for an open, seekable file, and close it. `name` is for messages."""
     file.seek(0)
-    chosen = _encoding_of(file.read(_DETECTION_BYTES), name, encoding and _checked(encoding))
+    start = file.read(_DETECTION_BYTES)
+    chosen = _encoding_of(start, name, encoding and _checked(encoding))
     file.seek(0)
     num_sound = num_broken = 0
     try:
+        num_sound_ahead = _count_outside_ascii(start.decode(chosen, "ignore"))
         with io.TextIOWrapper(file, chosen, "surrogateescape") as lines:
             for number, raw_line in enumerate(lines, 1):
                 line, count = _UNDECODED.subn("\ufffd", raw_line)
                 num_broken += count
-                num_sound += len(line) - len(line.encode("ascii", "ignore")) - count
-                if count and not (encoding and num_sound >= _SOUND_PER_BROKEN * num_broken):
+                num_sound += _count_outside_ascii(line) - count
+                is_rare = max(num_sound, num_sound_ahead) >= _SOUND_PER_BROKEN * num_broken
+                if count and not (encoding and is_rare):
                     raise ConfigurationError(
                         f"{name}, line {number}: This is not {chosen} text. {_ADVICE}"
                     )
@@ -64,6 +67,10 @@ def decode_lines(file: IO[bytes], name: str, encoding: str | None = None) -> Ite
                 yield _DEBRIS.sub("", line.removesuffix("\n"))
     except UnicodeError as error:
         raise ConfigurationError(f"{name} is not {chosen} text. {_ADVICE}") from error
+
+
+def _count_outside_ascii(text: str) -> int:
+    return len(text) - len(text.encode("ascii", "ignore"))
 
 
 def _checked(encoding: str) -> str:

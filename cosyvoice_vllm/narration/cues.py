@@ -1,36 +1,34 @@
-"""Reads SRT, WebVTT and ASS into what each speaker says, and when."""
+"""Turns a subtitle file into what each speaker says, and when."""
 
-import html
 import logging
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 from pathlib import Path
 
-import pysubs2
-from pysubs2.formats import SubripFormat, WebVTTFormat
-
-from cosyvoice_vllm.batch.subtitle_files import timestamp
+from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
+from cosyvoice_vllm.narration import languages
 from cosyvoice_vllm.narration.books import signs
+from cosyvoice_vllm.narration.books.asides import with_literal_brackets, without_reasoning
 from cosyvoice_vllm.narration.books.reading import read_text
+from cosyvoice_vllm.narration.cue_files import Event, Line, read_events
 from cosyvoice_vllm.narration.passages import Passage
+from cosyvoice_vllm.narration.record import Record
+from cosyvoice_vllm.narration.speakers import Cast, without_directions
+from cosyvoice_vllm.text.language import parse_language
 
 _log = logging.getLogger(__name__)
-_MAX_HOURS = 24
-_MAX_CUE_LENGTH = 5000
-_NEXT_NUMBER = "\n0"  # pysubs2 drops a cue's last line if it is a number
-_TIMING = re.compile(r"\s*-?\d[\d:.,\s]*(?:-+|[–—])\s?>")
-_VOICE_TAG = re.compile(r"<v(?:\.[^\s<>]*)?\s+([^<>]*)>")
-_TAG = re.compile(r"<rt>[^<]*|</?[A-Za-z][^<>]*>|<\d[\d:.]*>|\{[^{}]*\}")
-_DASH = re.compile(r"^\s*(?:[-–—]|>>)+\s*")
-_LABEL = re.compile(
-    r"\s*(?:([^\W\d][\w .'’-]{0,30}?)\s*(?:\([^()]*\)\s*)?[:：]|\[([^\[\]]{1,30})\]:?)"
+_ADJOINING_SECONDS = 0.5  # the longest gap between two cues that follow each other directly
+_MAX_JOINED_SECONDS = 10
+_DASH = re.compile(r"^(?:[-–—]+(?!\d)|>>+)\s*")
+_HAN = "[\u3041-\u30ff\u3400-\u9fff]"
+# Beside a number or a Latin word, a space is a pause only if the word's other side has none.
+_PAUSE_SPACE = re.compile(
+    rf"({_HAN}[A-Za-z\d]*+)[^\S\n]+(?={_HAN})|({_HAN})[^\S\n]+(?=[A-Za-z\d]++{_HAN})"
 )
-# Descriptions for those who cannot hear, such as [door slams], and the signs of music.
-_DESCRIPTION = re.compile(
-    r"\[[^\[\]]*\]|【[^【】]*】|\([^()a-z\d]*\)|^\s*[(（][^()（）]*[)）]|[♪♫♬]"
-)
+_LETTER_SPACED = re.compile(rf"(?:{_HAN}\s+){{3,}}{_HAN}")
 
 
 @dataclass(frozen=True)
@@ -38,99 +36,187 @@ class Cue:
     start: float  # in seconds
     end: float
     passages: tuple[Passage, ...]  # one for each turn to speak
+    opens_turn: bool = False  # whether a dash or a label shows that another speaker begins
 
 
-def read_cues(path: Path, kind: str, encoding: str | None, voices: Mapping[str, str]) -> list[Cue]:
-    """In the order of their times. `kind` is srt, vtt or ass; `voices` has one for each label."""
-    speakers = _Speakers(voices)
-    cues = {}  # ASS repeats a line for each layer of an effect
-    for number, event in enumerate(_events(read_text(path, encoding), kind, path), 1):
-        place = f"cue {number} at {timestamp(event.start / 1000)}"
-        if max(event.start, event.end) > _MAX_HOURS * 3_600_000:
-            raise InvalidRequestError(f"{path}, {place}: The limit is {_MAX_HOURS} hours.")
-        if len(event.text) > _MAX_CUE_LENGTH and not event.is_drawing:
-            raise InvalidRequestError(
-                f"{path}, {place}: The limit is {_MAX_CUE_LENGTH} characters."
-            )
-        turns = () if event.is_comment or event.is_drawing else tuple(speakers.turns(event))
-        if turns:
-            passages = tuple(Passage(text, place, voice) for text, voice in turns)
-            cues[event.start, turns] = Cue(max(0, event.start) / 1000, event.end / 1000, passages)
+@dataclass(frozen=True)
+class Subtitles:
+    cues: list[Cue]  # in the order of their times
+    cast: Cast
+    record: Record
+
+
+def read_subtitles(
+    path: Path,
+    kind: str,
+    encoding: str | None,
+    voices: Mapping[str, str],
+    language: str | None = None,
+) -> Subtitles:
+    """Read a file of the `kind` srt, vtt or ass. `voices` maps speakers' labels to voices."""
+    record = Record()
+    events = read_events(read_text(path, encoding), kind, path, record)
+    _drop_layers(events, record)
+    _drop_rolled_lines(events, record)
+    _keep_one_language(events, parse_language(language), path, record)
+    lines = [_DASH.sub("", line.text) for event in events for line in event.lines]
+    cast = Cast(voices, lines, len(events))
+    cues = [cue for event in events if (cue := _cue(event, cast, record)).passages]
     if not cues:
         raise NothingToSpeakError(f"{path} holds no {kind.upper()} cue with something to speak.")
-    speakers.warn_of_unused()
-    return sorted(cues.values(), key=lambda cue: cue.start)
+    cast.warn_of_unused()
+    main = None if language else languages.main_language(lines)
+    return Subtitles([_finished(cue, main) for cue in _with_whole_sentences(cues)], cast, record)
 
 
-def _events(text: str, kind: str, path: Path) -> list[pysubs2.SSAEvent]:
-    if text.lstrip().startswith("WEBVTT"):  # whatever a download called it
-        kind = "vtt"
-    if kind != "ass":
-        text = "\n".join(_cue_lines(text, kind, path))
-    try:
-        return pysubs2.SSAFile.from_string(text, kind, keep_html_tags=True).events
-    except (pysubs2.Pysubs2Error, ValueError, LookupError, TypeError) as error:
-        raise InvalidRequestError(f"{path} cannot be read as {kind.upper()}: {error}") from error
+def _text(lines: list[Line]) -> str:
+    return " ".join(" ".join(line.text for line in lines).split())
 
 
-def _cue_lines(text: str, kind: str, path: Path) -> Iterator[str]:
-    """Only the cues, since pysubs2 takes a bad time, a note or a cue's name for spoken text."""
-    pattern = (WebVTTFormat if kind == "vtt" else SubripFormat).TIMESTAMP
-    lines = text.split("\n")
-    is_in_cue = False
-    for number, (line, below) in enumerate(zip(lines, [*lines[1:], ""], strict=True), 1):
-        if _TIMING.match(line):
-            if len(pattern.findall(line)) != 2:
-                raise InvalidRequestError(
-                    f"{path}, line {number}: These times are not written as in "
-                    f"00:01:02{'.' if kind == 'vtt' else ','}500 --> 00:01:04"
-                    f"{'.' if kind == 'vtt' else ','}000."
-                )
-            yield _NEXT_NUMBER
-            is_in_cue = True
-        elif (kind == "vtt" and not line) or (line.strip().isdigit() and _TIMING.match(below)):
-            is_in_cue = False
-        if is_in_cue:
-            yield line
-    yield _NEXT_NUMBER
+def _drop_layers(events: list[Event], record: Record) -> None:
+    """Empty the copies of a cue that ASS has for each layer of an effect."""
+    seen = set()
+    for event in events:
+        key = (event.start, event.name, _text(event.lines))
+        if key in seen:
+            record.add(event.place, "repeated line", _text(event.lines))
+            event.lines = []
+        seen.add(key)
 
 
-class _Speakers:
-    def __init__(self, voices: Mapping[str, str]) -> None:
-        self._voices = {label.casefold(): voice for label, voice in voices.items()}
-        self._seen: set[str] = set()
+def _drop_rolled_lines(events: list[Event], record: Record) -> None:
+    """In captions that scroll or grow, as YouTube's do, keep each word where it first shows."""
+    shown = [event for event in events if event.lines]
+    repeats = [_repeated_start(before, event) for before, event in pairwise(shown)]
+    texts = [_text(event.lines) for event in shown[1:]]
+    evidence = 0  # people repeat themselves too, but not as a line above new words
+    for event, text, repeat in zip(shown[1:], texts, repeats, strict=True):
+        if repeat and (repeat != text or event.end - event.start < 0.1):
+            evidence += 2 if repeat.startswith(_text(event.lines[:1])) else 1
+    if evidence < 2 or 3 * sum(map(bool, repeats)) < len(repeats):
+        return
+    growing = shown[0]
+    for event, text, repeat in zip(shown[1:], texts, repeats, strict=True):
+        record.add(event.place, "repeated line", repeat)
+        done = 0
+        while event.lines and done + len(_text(event.lines[:1])) <= len(repeat):
+            done += len(_text([event.lines.pop(0)])) + 1
+        if done < len(repeat):  # a line has grown, and its new words join its start
+            rest = text[len(repeat) : done + len(_text([event.lines.pop(0)]))]
+            growing.lines[-1] = growing.lines[-1]._replace(text=growing.lines[-1].text + rest)
+            growing.end = event.end
+        if event.lines:
+            growing = event
 
-    def turns(self, event: pysubs2.SSAEvent) -> Iterator[tuple[str, str | None]]:
-        """Each turn's text and voice. A label or a dash at a line's start begins a turn."""
-        usual = self._voice(event.name) or self._voices.get(event.style.casefold())
-        self._seen.add(event.style.casefold())
-        turns: list[tuple[list[str], str | None]] = [([], usual)]
-        for line in re.split(r"\\[Nn]|(?=<v[ .])", event.text.replace(r"\h", " ")):
-            tag = _VOICE_TAG.search(line)
-            text, has_dash = _DASH.subn("", html.unescape(_TAG.sub("", line)))
-            label, text = (html.unescape(tag[1]), text) if tag else self._split_label(text)
-            if label or has_dash:
-                turns.append(([], self._voice(label) or usual))
-            turns[-1][0].append(text)
-        for lines, voice in turns:
-            if signs.has_words(text := signs.tidy(_DESCRIPTION.sub(" ", "\n".join(lines)))):
-                yield text, voice
 
-    def warn_of_unused(self) -> None:
-        if unused := self._voices.keys() - self._seen:
-            labels = ", ".join(sorted(self._seen - {"", "default"})[:20]) or "none"
-            _log.warning(
-                "No cue has the speaker %s. Labels: %s.", ", ".join(sorted(unused)), labels
-            )
+def _repeated_start(before: Event, event: Event) -> str:
+    """Return the last lines of the cue before, if this cue begins with them."""
+    if event.start - before.end > _ADJOINING_SECONDS:
+        return ""
+    text = _text(event.lines)
+    for count in range(min(len(before.lines), 4), 0, -1):
+        ending = _text(before.lines[-count:])
+        cuts_word = re.fullmatch("[A-Za-z]{2}", text[len(ending) - 1 : len(ending) + 1])
+        if text.startswith(ending) and not cuts_word:
+            return ending
+    return ""
 
-    def _split_label(self, line: str) -> tuple[str, str]:
-        """Words before a colon are a label if they are in capitals, or were given a voice."""
-        if match := _LABEL.match(line):
-            label = match[1] or match[2]
-            if label.casefold() in self._voices or (match[1] and label.isupper()):
-                return label, line[match.end() :]
-        return "", line
 
-    def _voice(self, label: str) -> str | None:
-        self._seen.add(label := label.strip().casefold())
-        return self._voices.get(label)
+def _keep_one_language(events: list[Event], wanted: str | None, path: Path, record: Record) -> None:
+    """In a bilingual file, drop the lines that translate those in the wanted language."""
+    shown = (event for event in events if event.lines)
+    screens = [list(own) for _, own in groupby(shown, lambda event: event.start)]
+    texts = [[line.text for event in screen for line in event.lines] for screen in screens]
+    pair = languages.two_languages(texts)
+    if pair is None or (len(screens) < 2 and wanted is None):
+        return
+    chosen = "zh" if wanted == "yue" else wanted or pair[0]
+    if chosen not in pair:
+        raise InvalidRequestError(f"{path} is in {' and '.join(pair)}. Give one as --lang.")
+    if wanted is None:
+        _log.warning("%s is in %s and %s. The first is spoken; --lang chooses.", path, *pair)
+    for screen, lines in zip(screens, texts, strict=True):
+        found = languages.line_languages(lines, pair)
+        is_kept = iter([own == chosen or chosen not in found for own in found])
+        for event in screen:
+            written, event.lines = event.lines, []
+            for line in written:
+                if next(is_kept):
+                    event.lines.append(line)
+                else:
+                    record.add(event.place, "other language", line.text)
+
+
+def _cue(event: Event, cast: Cast, record: Record) -> Cue:
+    """Split an event into turns. A label or a dash at a line's start begins one."""
+    usual = event.name
+    if cast.is_named(event.style) and not cast.is_named(event.name):
+        usual = event.style
+    turns: list[tuple[str, list[str]]] = [("", [])]
+    for line in event.lines:
+        text, has_dash = _DASH.subn("", line.text)
+        label = line.speaker
+        if not label:
+            label, text = cast.split(text, event.place, record)
+        if label or has_dash:
+            turns.append((label, []))
+        turns[-1][1].append(text)
+    passages = []
+    for label, lines in turns:
+        text = without_reasoning("\n".join(lines), event.place, record)
+        text = without_directions(text, event.place, record, is_script=False)
+        text = signs.tidy(_with_commas(re.sub("[♪♫♬]", " ", text).strip()))
+        if signs.has_words(text):
+            voice = cast.take_turn(label) or cast.take_turn(usual)
+            passages.append(Passage(text, event.place.name, voice))
+    opens_turn = bool(event.lines) and not (turns[0][1] or event.lines[0].speaker)
+    return Cue(event.start, event.end, tuple(passages), opens_turn)
+
+
+def _with_commas(text: str) -> str:
+    """Write the commas for which Chinese and Japanese subtitles have a space or a new line."""
+    if _LETTER_SPACED.fullmatch(text):
+        return text
+    if not re.search("[，。、]", text):
+        text = re.sub(rf"(?<={_HAN})\n(?={_HAN})", " ", text)
+    comma = "、" if re.search("[\u3041-\u3096]", text) else "，"
+    return _PAUSE_SPACE.sub(lambda match: (match[1] or match[2]) + comma, text)
+
+
+def _with_whole_sentences(cues: list[Cue]) -> Iterator[Cue]:
+    """Join a sentence that runs on in the next cue, or let it trail off if that cue must wait."""
+    # Many files have no full stops at all, and there a missing one shows nothing.
+    has_stops = any(re.search(r"[^.][.。]\W?$", cue.passages[-1].text) for cue in cues)
+    num_closed = sum(ends_sentence(cue.passages[-1].text) for cue in cues)
+    is_punctuated = has_stops and 5 * num_closed >= 2 * len(cues)
+    cue = cues[0]
+    for following in cues[1:]:
+        *earlier, last = cue.passages
+        first, *later = following.passages
+        has_comma = last.text[-1] in ",，、"
+        has_sign = has_comma or first.text[0].islower()
+        is_near = cue.start < following.start and following.start - cue.end <= _ADJOINING_SECONDS
+        is_open = any(map(str.isalpha, last.text)) and not ends_sentence(last.text)
+        is_same_turn = last.voice == first.voice and not following.opens_turn
+        if is_open and is_same_turn and (has_sign or (is_punctuated and is_near)):
+            if has_stops and is_near and following.end - cue.start <= _MAX_JOINED_SECONDS:
+                whole = replace(last, text=signs.tidy(f"{last.text}\n{first.text}"))
+                cue = replace(cue, end=following.end, passages=(*earlier, whole, *later))
+                continue
+            unfinished = replace(last, text=last.text.rstrip(",，、") + "…")
+            cue = replace(cue, passages=(*earlier, unfinished))
+        yield cue
+        cue = following
+    yield cue
+
+
+def _finished(cue: Cue, main_language: str | None) -> Cue:
+    passages = (
+        replace(
+            passage,
+            text=with_literal_brackets(passage.text),
+            language=languages.language_for(passage.text, main_language),
+        )
+        for passage in cue.passages
+    )
+    return replace(cue, passages=tuple(passages))

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from cosyvoice_vllm.batch.subtitle_files import timestamp
 from cosyvoice_vllm.batch.suspects import expected_seconds
 from cosyvoice_vllm.narration.books.parts import Book
-from cosyvoice_vllm.narration.cues import Cue
+from cosyvoice_vllm.narration.cues import Subtitles
 from cosyvoice_vllm.narration.dubbing import with_room
 from cosyvoice_vllm.narration.passages import Passage
 from cosyvoice_vllm.narration.script import Script
 
-Split = Callable[[str], list[str]]  # a text into its segments, as the model reads them
+Split = Callable[[Passage], list[str]]  # a passage into its segments, as the model reads them
 
 
 def book_lines(book: Book, scripts: Sequence[Script], split: Split, speed: float) -> Iterator[str]:
-    """A segment on each line, and an empty line between paragraphs. A list of chapters ends it."""
+    """Yield a line for each segment, an empty one between paragraphs, and a list of chapters."""
     lengths = []
     for script in scripts:
         yield f"== {script.number}. {script.title}"
@@ -25,7 +25,7 @@ def book_lines(book: Book, scripts: Sequence[Script], split: Split, speed: float
                 is_scene = place and passage.pause == script.pauses.scene != script.pauses.paragraph
                 yield "\n* * *\n" if is_scene else ""
             place = passage.place
-            segments = split(passage.text)
+            segments = split(passage)
             yield from (_with_voice(passage, segment) for segment in segments)
             seconds += passage.pause + script.pauses.sentence * len(segments[1:])
             seconds += sum(map(expected_seconds, segments)) / speed
@@ -34,22 +34,25 @@ def book_lines(book: Book, scripts: Sequence[Script], split: Split, speed: float
     yield f"Title: {book.details.title}"
     yield f"Author: {book.details.author or 'none'}"
     yield f"Cover: {'yes' if book.details.cover else 'none'}"
-    if book.left_out:
-        yield f"Left out: {'; '.join(book.left_out)}"
+    if book.matter:
+        yield f"Left out: {'; '.join(book.matter)}"
+    yield from book.speakers
     for script, seconds in zip(scripts, lengths, strict=True):
         yield f"{script.number:4}  {clock(seconds)}  {script.title}"
     yield f"Expected length: {clock(sum(lengths))}"
 
 
-def dub_lines(cues: Sequence[Cue], split: Split, speed: float, max_speed: float) -> Iterator[str]:
+def dub_lines(subtitles: Subtitles, split: Split, speed: float, max_speed: float) -> Iterator[str]:
+    """Yield a line for each cue, with its time, and then the speakers and the length."""
     end = 0.0
-    for cue, room in with_room(cues):
-        segments = [(passage, text) for passage in cue.passages for text in split(passage.text)]
+    for cue, room in with_room(subtitles.cues):
+        segments = [(passage, text) for passage in cue.passages for text in split(passage)]
         seconds = sum(expected_seconds(text) for _, text in segments) / speed
         said = " ".join(_with_voice(*segment) for segment in segments)
         note = "\t(may not fit)" if seconds / max_speed > room else ""
         yield f"{timestamp(cue.start)}\t{said}{note}"
         end = max(end, cue.end, cue.start + min(seconds, room))
+    yield from subtitles.cast.listing()
     yield f"Expected length: {clock(end)}"
 
 

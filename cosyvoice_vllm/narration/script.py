@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.narration.books import signs
+from cosyvoice_vllm.narration.books.asides import with_literal_brackets
 from cosyvoice_vllm.narration.books.parts import Block, Chapter, Kind
+from cosyvoice_vllm.narration.languages import language_for
 from cosyvoice_vllm.narration.passages import Passage
 from cosyvoice_vllm.narration.sentences import (
     MAX_SENTENCE_LENGTH,
@@ -18,7 +20,6 @@ from cosyvoice_vllm.narration.sentences import (
 SENTENCE_BREAK = '<break time="1ms"/>'
 _CLAUSE_SECONDS = 0.2
 _ROMAN = re.compile(r"\b[IVXLC]+\b")
-_ROMAN_VALUES = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Pauses:
     paragraph: float
     scene: float
     chapter: float
+    turn: float
 
     @property
     def clause(self) -> float:
@@ -44,6 +46,7 @@ class Script:
     chapter: Chapter
     pauses: Pauses
     dialogue_voice: str | None = None
+    language: str | None = None  # the book's, for a paragraph that is only a number
 
     @property
     def title(self) -> str:
@@ -52,10 +55,14 @@ class Script:
     def __iter__(self) -> Iterator[Passage]:
         pause = self.pauses.chapter
         count = 0
+        speaker = ""
         for block in self.chapter.blocks:
             if block.kind == Kind.SCENE_BREAK:
                 pause = self.pauses.scene if count else pause
                 continue
+            if speaker and block.speaker not in ("", speaker) and pause == self.pauses.paragraph:
+                pause = self.pauses.turn
+            speaker = block.speaker
             count += 1
             yield from self._passages(block, f"chapter {self.number}, paragraph {count}", pause)
             pause = self.pauses.paragraph
@@ -67,16 +74,18 @@ class Script:
                 if before:
                     is_new = ends_sentence(before.rstrip("”’\"'»")) and not text[0].islower()
                     pause = self.pauses.sentence if is_new else self.pauses.clause
-                yield Passage(text, place, voice, pause)
+                language = language_for(text.replace(SENTENCE_BREAK, ""), self.language)
+                yield Passage(text, place, voice, pause, language)
                 before = text
 
     def _stretches(self, block: Block) -> Iterator[tuple[str, str | None]]:
-        if block.kind == Kind.HEADING or signs.is_bare_number(block.text):
-            yield _with_spoken_numeral(block.text), None
-        elif self.dialogue_voice is None:
-            yield block.text, None
+        written = with_literal_brackets(block.text)
+        if block.kind == Kind.HEADING or signs.is_bare_number(written):
+            yield _with_spoken_numeral(written), block.voice
+        elif self.dialogue_voice is None or block.speaker:
+            yield written, block.voice
         else:
-            for text, is_speech in split_quotations(block.text):
+            for text, is_speech in split_quotations(written):
                 yield text, self.dialogue_voice if is_speech else None
 
 
@@ -99,8 +108,5 @@ def _with_spoken_numeral(heading: str) -> str:
     label = label or signs.numbered_title(heading)
     if not (numeral := _ROMAN.search(heading, 0, len(label))):
         return heading
-    values = [_ROMAN_VALUES[letter] for letter in numeral[0]]
-    pairs = zip(values, [*values[1:], 0], strict=True)
-    number = sum(-value if value < following else value for value, following in pairs)
-    spoken = f'<sub alias="{number}">{numeral[0]}</sub>'
+    spoken = f'<sub alias="{signs.number_of(numeral[0])}">{numeral[0]}</sub>'
     return heading[: numeral.start()] + spoken + heading[numeral.end() :]

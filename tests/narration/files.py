@@ -1,5 +1,6 @@
 """Making books, and hearing what was made of them."""
 
+import html
 import io
 import zipfile
 
@@ -44,6 +45,33 @@ def epub(documents, contents, version=3, others=()):
     spine = "".join(f'<itemref idref="{name}"/>' for name in documents)
     files["OPS/book.opf"] = _PACKAGE.format("".join(items), spine)
     files |= {"META-INF/container.xml": _CONTAINER, "OPS/cover.png": picture(), **dict(others)}
+    return _zipped(files)
+
+
+def docx(paragraphs, note=""):
+    """A paragraph is its text, or else WordprocessingML."""
+    run = '<w:r><w:t xml:space="preserve">{}</w:t></w:r>'
+    contents = (own if own[:3] == "<w:" else run.format(html.escape(own)) for own in paragraphs)
+    body = "".join(f"<w:p>{own}</w:p>" for own in contents)
+    root = (
+        '<w:{0} xmlns:w="http://schemas.openxmlformats.org/wordprocessingml/2006/main">{1}</w:{0}>'
+    )
+    footnote = f'<w:footnote w:id="1"><w:p>{run.format(note)}</w:p></w:footnote>'
+    return _zipped(
+        {
+            "word/document.xml": root.format("document", f"<w:body>{body}</w:body>"),
+            "word/footnotes.xml": root.format("footnotes", footnote),
+        }
+    )
+
+
+def srt(*cues):
+    """Each cue is its start and its text, and lasts a second."""
+    times = "00:00:{:06.3f} --> 00:00:{:06.3f}"
+    return "".join(f"1\n{times.format(start, start + 1)}\n{text}\n\n" for start, text in cues)
+
+
+def _zipped(files):
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, content in files.items():

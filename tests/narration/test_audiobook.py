@@ -161,7 +161,7 @@ def test_a_dry_run_prints_what_the_model_is_given(narrate, engine):
         (["--lang", "klingon"], "Unknown language"),
         (["--chapters", "2"], "There is no chapter 2"),
         (["--scene-pause", "nan"], "a pause must be"),
-        (["--speaker", "a=b"], "are for subtitles"),
+        (["--max-speed", "1.2"], "is for subtitles"),
     ],
 )
 def test_a_mistake_is_reported_once_and_before_any_speech(narrate, engine, flags, cause):

@@ -13,6 +13,7 @@ RAIN = (
     "All through the long evening we sat by the window and listened to the rain, which had not "
     "stopped since the well-known storm of Monday. Nobody spoke, and nobody lit the lamp."
 )
+PAGES = RAIN.replace("to the ", "to the{}").replace("spoke, ", "spoke,{}")
 EXPECTED = [
     ("Chapter 1", ["Chapter 1", RAIN, "", "The café was shut."]),
     ("Chapter 2", ["Chapter 2", "We left at dawn."]),
@@ -119,7 +120,7 @@ def test_every_format_gives_the_same_book(tmp_path, kind, content):
 
 
 def test_what_is_left_out_is_named_and_can_be_kept(tmp_path):
-    assert read(tmp_path, "epub", epub(DOCUMENTS, CONTENTS)).left_out == ["Copyright"]
+    assert read(tmp_path, "epub", epub(DOCUMENTS, CONTENTS)).matter.keys() == {"Copyright"}
     book = read(tmp_path, "epub", epub(DOCUMENTS, CONTENTS), keeps_matter=True)
     assert outline(book)[0] == ("Copyright", ["Copyright 1900. All rights reserved."])
 
@@ -128,7 +129,7 @@ def test_what_is_left_out_is_named_and_can_be_kept(tmp_path):
     ("text", "expected"),
     [
         ("One line.\nAnother line.", [("book", ["One line.", "Another line."])]),
-        (RAIN.replace(" to the ", " to the\n\n17\n\n"), [("book", [RAIN])]),
+        (PAGES.format("\n\n17\n\n", "\n\n18\n\n"), [("book", [RAIN])]),
         (
             "Chapter 1\nWho Was It?\n\nWas it me?\n\nChapter 2\n\nWas it you?",
             [
@@ -192,7 +193,7 @@ def test_a_title_page_decides_no_chapters(tmp_path, front):
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
-        ("<p>" + RAIN.replace(" to the ", " to the</p><p>17</p><p>") + "</p>", [RAIN]),
+        ("<p>" + PAGES.format("</p><p>17</p><p>", "</p><p>18</p><p>") + "</p>", [RAIN]),
         (
             "<ul><li>a loaf of the darkest bread</li><li><p>some milk</p></li></ul>",
             ["a loaf of the darkest bread", "some milk"],
@@ -228,7 +229,7 @@ def test_the_contents_tell_sections_from_chapters(tmp_path, outer, titles):
 
 
 def test_legal_notices_and_a_table_of_pictures_are_front_matter(tmp_path):
-    front = """<h1>Rain</h1><p>No part may be copied without permission.</p><p>Write to us.</p>
+    front = """<h1>Rain</h1><p>No part may be copied without permission.</p><p>ISBN 0-00</p>
     <h2>Illustrations</h2><table><tr><td>Artist.</td></tr></table>"""
     assert outline(read(tmp_path, "html", front + FIRST + SECOND)) == EXPECTED
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from cosyvoice_vllm import InvalidRequestError
-from cosyvoice_vllm.narration.cues import read_cues
+from cosyvoice_vllm.narration.cues import read_subtitles
 from tests.batch.stand_in import RATE
-from tests.narration.files import decoded, pitches, sounds
+from tests.narration.files import decoded, pitches, sounds, srt
 
 SRT = """1
 00:00:00,000 --> 00:00:02,000
@@ -55,14 +55,9 @@ Dialogue: 0,0:00:03.00,0:00:04.00,Default,,0,0,0,,{\p1}m 0 0 l 100 0 100 100{\p0
 """
 
 
-def srt(*cues):
-    times = "00:00:{:06.3f} --> 00:00:{:06.3f}"
-    return "".join(f"1\n{times.format(start, start + 1)}\n{text}\n\n" for start, text in cues)
-
-
 def said(tmp_path, kind, text, encoding="utf-8"):
     (tmp_path / "a").write_text(text, encoding, newline="\r\n")
-    cues = read_cues(tmp_path / "a", kind, None, {"ANNA": "high"})
+    cues = read_subtitles(tmp_path / "a", kind, None, {"ANNA": "high"}).cues
     return [(cue.start, own.text, own.voice) for cue in cues for own in cue.passages]
 
 
@@ -74,16 +69,17 @@ def test_only_the_words_of_each_format_are_spoken(tmp_path, kind, text, encoding
 
 
 def test_dashes_and_labels_begin_turns(tmp_path):
-    text = srt((1, "- Ready?\n- ANNA (softly): Yes."), (2, "MAN 2: (LAUGHS) Go (now)."))
-    expected = [(1, "Ready?", None), (1, "Yes.", "high"), (2, "Go (now).", None)]
+    text = srt((1, "- Ready?\n- ANNA (softly): Yes."), (2, "MAN 2: (LAUGHS) Go (now).\nMAN 2: Go."))
+    expected = [(1, "Ready?", None), (1, "Yes.", "high"), (2, "Go (now).", None), (2, "Go.", None)]
     assert said(tmp_path, "srt", text) == expected
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (srt((1, "Hi.")) + "2\n00:00:05 --> 00:00:06\nHo.", "line 6: These times"),
+        (srt((1, "Hi.")) + "2\n00:00:O5,000 --> 00:00:06,000\nHo.", "line 6: These times"),
         ("1\n99:00:00,000 --> 99:00:01,000\nHi.", "The limit is 24 hours"),
+        ("1\n100:00:01,000 --> 100:00:02,000\nHi.", "The limit is 24 hours"),
         ("Just prose.", "holds no SRT cue"),
     ],
 )
@@ -103,7 +99,7 @@ def test_each_cue_starts_at_its_time_in_its_speakers_voice(command, name):
 
 
 def test_long_speech_is_sped_up_to_a_limit_and_then_listed(command):
-    Path("a.srt").write_text(srt((1, "one " * 8), (2.6, "two " * 12), (4, "ANNA: Three.")))
+    Path("a.srt").write_text(srt((1, "One " * 8), (2.6, "Two " * 12), (4, "Three.")))
     status, output, errors = command("narrate", "a.srt", "-o", "a.wav", "--max-speed", 1.5)
     samples = decoded("a.wav")
     assert sounds(samples, least_gap=0.03) == pytest.approx(
@@ -111,7 +107,7 @@ def test_long_speech_is_sped_up_to_a_limit_and_then_listed(command):
     )
     assert pitches(samples[: 2 * RATE]) == [400]
     assert (status, errors.count("\n")) == (0, 1)
-    assert "a.srt, cue 2 at 00:00:02.600 (two two" in errors
+    assert "a.srt, cue 2 at 00:00:02.600 (Two Two" in errors
     assert float(errors.split("It runs ")[1][:4]) == pytest.approx(0.6, abs=0.04)
     assert "sped up: 2; still too long: 1" in output
 

@@ -1,6 +1,10 @@
-"""The ZIP file of an EPUB, opened within limits."""
+"""The ZIP file of an EPUB or a DOCX, opened within limits."""
 
+import html
 import io
+import posixpath
+import re
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,23 +15,31 @@ from lxml import etree
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.text_files import decode_lines
-from cosyvoice_vllm.narration.books.html_text import Element, parse_html, resolve
+from cosyvoice_vllm.narration.books.html_source import Element, parse_html
+from cosyvoice_vllm.narration.books.html_text import resolve
 from cosyvoice_vllm.narration.books.parts import MAX_TEXT_BYTES
 
 MAX_UNPACKED_BYTES = 1 << 30
 _ENCRYPTION = "META-INF/encryption.xml"
+_FOREIGN_ENTITY = re.compile(rb"&(?!(?:amp|lt|gt|quot|apos|#\w+);)(?:\w{1,32};)?")
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OSError)
 
 
 class Archive:
-    """Every fault is an InvalidRequestError that names the book."""
+    """A book's members, by name. Every fault is an InvalidRequestError that names the book."""
 
-    def __init__(self, path: Path, file: zipfile.ZipFile, encoding: str | None) -> None:
+    def __init__(self, path: Path, file: zipfile.ZipFile, encoding: str | None, kind: str) -> None:
         self._path = path
+        self._kind = kind
         self._file = file
         self._encoding = encoding
         self._text_bytes = 0
-        self._members = {_key(member): member for member in file.infolist()}
+        self._members = {_name(member): member for member in file.infolist()}
+        self._by_loose_name = {_loose(name): name for name in self._members}
+        self._by_base_name: dict[str, str] = {}  # "" where several members have it
+        for name in self._members:
+            base = _loose(posixpath.basename(name))
+            self._by_base_name[base] = "" if base in self._by_base_name else name
         if sum(member.file_size for member in file.infolist()) > MAX_UNPACKED_BYTES:
             raise InvalidRequestError(
                 f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB."
@@ -35,25 +47,38 @@ class Archive:
         self._encrypted: set[str] = set()
         if _ENCRYPTION in self:  # it also lists obfuscated fonts, which do no harm
             listed = self.xml(_ENCRYPTION).iterfind(".//{*}CipherReference")
-            self._encrypted = {resolve(own.get("URI", ""), "")[0].lower() for own in listed}
+            self._encrypted = {self.find(resolve(own.get("URI", ""), "")[0]) for own in listed}
 
     def __contains__(self, name: str) -> bool:
-        return name.lower() in self._members
+        return self.find(name) in self._members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def find(self, name: str) -> str:
+        """Return the member that a book means by `name`, or else `name` itself.
+
+        Books get the case, the Unicode form and the folder wrong. An exact match comes first.
+        """
+        if name in self._members:
+            return name
+        found = self._by_loose_name.get(_loose(name))
+        return found or self._by_base_name.get(_loose(posixpath.basename(name))) or name
 
     def damaged(self, cause: object) -> InvalidRequestError:
-        return _damaged(self._path, cause)
+        return _damaged(self._path, self._kind, cause)
 
     def size(self, name: str) -> int:
-        """Of a member that can be read."""
+        """Return a member's unpacked size, or refuse one that cannot be read."""
         if name not in self:
             raise self.damaged(f"it lacks {name}")
-        member = self._members[name.lower()]
-        if member.flag_bits & 1 or name.lower() in self._encrypted:
+        member = self._members[self.find(name)]
+        if member.flag_bits & 1 or self.find(name) in self._encrypted:
             raise InvalidRequestError(
                 f"{self._path} is encrypted, with DRM or a password. Use a copy that is not."
             )
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise self.damaged(f"{name} is compressed in a way that EPUB does not allow")
+            raise self.damaged(f"{name} is compressed in a way that {self._kind} does not allow")
         return member.file_size
 
     def check_text_size(self, names: list[str]) -> None:
@@ -66,17 +91,28 @@ class Archive:
         """No more is unpacked than the archive declares."""
         size = self.size(name)
         try:
-            with self._file.open(self._members[name.lower()]) as member:
+            with self._file.open(self._members[self.find(name)]) as member:
                 return member.read(size + 1)
         except _ZIP_ERRORS as error:
             raise self.damaged(f"{name} cannot be unpacked: {error}") from error
 
     def xml(self, name: str) -> Element:
-        parser = etree.XMLParser(resolve_entities=False, remove_comments=True, remove_pis=True)
+        """Parse a member. Slips such as a bare & are forgiven, but a file that is cut is not."""
+        data = self._text(name).removeprefix(b"\xef\xbb\xbf").strip(b" \t\r\n")
+        if b"\0" not in data[:4]:  # as in UTF-16
+            data = _FOREIGN_ENTITY.sub(_as_character_reference, data)
+        parser = etree.XMLParser(resolve_entities=False, remove_pis=True, recover=True)
         try:
-            return etree.fromstring(self._text(name).lstrip(), parser)
+            root = etree.fromstring(data or b"<empty/>", parser)
         except etree.XMLSyntaxError as error:
             raise self.damaged(f"{name} is not XML: {error.msg}") from error
+        faults = [own for own in parser.error_log if own.level_name == "FATAL"]
+        if faults and (root is None or not re.search(rb"</\w*:?(?:package|ncx|container)>", data)):
+            raise self.damaged(f"{name} is not XML: {faults[0].message.strip()}")
+        return root
+
+    def style_sheet(self, name: str) -> str:
+        return self._text(name).decode("utf-8-sig", "replace") if name in self else ""
 
     def html(self, name: str) -> Element:
         place = f"{self._path}, {name}"
@@ -90,7 +126,7 @@ class Archive:
 
 
 @contextmanager
-def open_archive(path: Path, encoding: str | None) -> Iterator[Archive]:
+def open_archive(path: Path, encoding: str | None, kind: str = "EPUB") -> Iterator[Archive]:
     try:
         raw = path.open("rb")
     except OSError as error:
@@ -99,18 +135,27 @@ def open_archive(path: Path, encoding: str | None) -> Iterator[Archive]:
         try:
             file = zipfile.ZipFile(raw)
         except _ZIP_ERRORS as error:
-            raise _damaged(path, "it is not a whole ZIP file") from error
+            raise _damaged(path, kind, "it is not a whole ZIP file") from error
         with file:
-            yield Archive(path, file, encoding)
+            yield Archive(path, file, encoding, kind)
 
 
-def _key(member: zipfile.ZipInfo) -> str:
-    """Names are UTF-8, even if the packer did not say so. Books get their case wrong."""
+def _name(member: zipfile.ZipInfo) -> str:
+    """Return a member's name, which is UTF-8 even if the packer did not say so."""
     name = member.filename
     if not member.flag_bits & 0x800:
         name = name.encode("cp437", "replace").decode(errors="replace")
-    return name.replace("\\", "/").lower()
+    return name.replace("\\", "/")
 
 
-def _damaged(path: Path, cause: object) -> InvalidRequestError:
-    return InvalidRequestError(f"{path} is damaged, or is no EPUB: {cause}.")
+def _loose(name: str) -> str:
+    return unicodedata.normalize("NFC", name.replace("\\", "/")).lower()
+
+
+def _as_character_reference(entity: re.Match[bytes]) -> bytes:
+    text = html.escape(html.unescape(entity[0].decode()))
+    return text.encode("ascii", "xmlcharrefreplace")
+
+
+def _damaged(path: Path, kind: str, cause: object) -> InvalidRequestError:
+    return InvalidRequestError(f"{path} is damaged, or is no {kind}: {cause}.")

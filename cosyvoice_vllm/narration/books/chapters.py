@@ -1,144 +1,89 @@
 """Groups a book's blocks into chapters, and leaves out what a narrator would not read."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.mending import mended
-from cosyvoice_vllm.narration.books.parts import Block, Book, Chapter, Details, Kind
+from cosyvoice_vllm.narration.books.headings import with_chapter_marks
+from cosyvoice_vllm.narration.books.parts import Block, Book, Chapter, Kind
+from cosyvoice_vllm.narration.record import Record, excerpt
 
-_SPOKEN = (Kind.HEADING, Kind.PARAGRAPH)
 _MAX_TITLE_COLUMNS = 160
-_MAX_SUBTITLE_COLUMNS = 60
-_MAX_NAME_LENGTH = 50  # of a part that is left out
+_TITLE_PAGE_BLOCKS = 12  # within which the author's line is looked for
 
 
-def make_book(details: Details, blocks: list[Block], *, keeps_matter: bool) -> Book:
-    blocks = mended(list(_without_notes(blocks)))
+def add_chapters(book: Book, blocks: list[Block], *, keeps_matter: bool) -> None:
+    """Fill `book` with its chapters. Front and back matter goes on its record."""
+    blocks = [_as_paragraph_if_long(block) for block in _without_menus(blocks, book.record)]
+    _find_details(book, blocks)
     if sum(block.kind == Kind.CHAPTER for block in blocks) < 2:
-        blocks = _marked_by_headings(details, [b for b in blocks if b.kind != Kind.CHAPTER])
-    book = Book(details, [], [])
+        unmarked = [block for block in blocks if block.kind != Kind.CHAPTER]
+        blocks = with_chapter_marks(book.details, unmarked, book.record)
     sections = list(_sections(blocks))
     waiting: list[Block] = []  # a part's heading is read at the start of its first chapter
+    is_in_front = True
     for section in sections:
         # A file's only section is its text, whatever it looks like.
-        is_whole = keeps_matter or len(sections) == 1
-        kept = section.blocks if is_whole else _without_matter(section, book)
-        if not keeps_matter:
-            kept = [block for block in kept if not block.matter]
+        if len(sections) > 1:
+            section.blocks = _with_matter_named(section, book, is_in_front=is_in_front)
+        kept = section.blocks if keeps_matter else _without_matter(section.blocks, book)
         if any(block.kind == Kind.PARAGRAPH for block in kept):
             while kept[-1].kind == Kind.SCENE_BREAK:
                 kept.pop()
             book.chapters.append(Chapter(_title(section, book), waiting + kept))
             waiting = []
+            is_in_front = is_in_front and not section.title and len(book.chapters) < 3
         elif any(block.kind == Kind.HEADING for block in kept):
             waiting += kept
-        elif section.title or any(block.kind in _SPOKEN for block in section.blocks):
-            matter = next(filter(None, (block.matter for block in section.blocks)), "title page")
-            book.left_out.append(_shortened(section.title) or matter)
     if waiting:
         book.chapters.append(Chapter(_title(Chapter("", waiting), book), waiting))
-    return book
 
 
-def _without_notes(blocks: list[Block]) -> Iterator[Block]:
-    """A paragraph that has no words is a scene break."""
-    marks: set[str] = set()
-    for block in blocks:
-        if block.kind not in _SPOKEN:
-            yield block
+def _as_paragraph_if_long(block: Block) -> Block:
+    is_too_long = block.kind == Kind.HEADING and columns(block.text) > _MAX_TITLE_COLUMNS
+    return replace(block, kind=Kind.PARAGRAPH) if is_too_long else block
+
+
+def _without_menus(blocks: list[Block], record: Record) -> Iterator[Block]:
+    """Drop the paragraphs that only link to a heading or the next page. Other links are text."""
+    titles = {_letters(own.text) for own in blocks if own.kind in (Kind.HEADING, Kind.CHAPTER)}
+    for is_link, group in groupby(blocks, lambda block: block.is_link):
+        run = list(group)
+        if not is_link:
+            yield from run
             continue
-        opening = re.match(r"\[\^?(\w{1,3}|[*†‡])\]|[⁰¹²³⁴-⁹]+", block.text)
-        is_note = opening and (opening[1] or opening[0]) in marks
-        if block.kind == Kind.PARAGRAPH and is_note:
-            continue
-        marks.update(mark[1] or mark[2] for mark in signs.NOTE_MARK.finditer(block.text, 1))
-        if signs.has_words(text := signs.NOTE_MARK.sub("", block.text).strip()):
-            is_too_long = columns(text) > _MAX_TITLE_COLUMNS
-            yield replace(block, text=text, kind=Kind.PARAGRAPH if is_too_long else block.kind)
-        elif text:
-            yield Block(Kind.SCENE_BREAK)
+        entries = [
+            _letters(own.text) in titles
+            or bool(signs.heading_label(own.text) and not ends_sentence(own.text))
+            or bool(signs.NAVIGATION.fullmatch(_letters(own.text)))
+            for own in run
+        ]
+        for block, is_entry in zip(run, entries, strict=True):
+            if is_entry or 2 * sum(entries) > len(run):
+                record.add(block.place, "contents", block.text)
+            else:
+                yield block
 
 
-def _marked_by_headings(details: Details, blocks: list[Block]) -> list[Block]:
-    """Chapters begin at the highest level that has several headings, or else at each document."""
-    blocks = _without_listed_headings(blocks)
-    headings = [block for block in blocks if block.kind == Kind.HEADING]
-    if not headings:
-        return [Block(Kind.CHAPTER) if block.kind == Kind.DOCUMENT else block for block in blocks]
-    counts = Counter(block.level for block in headings)
-    repeated = (level for level, count in Counter(_levels_of_text(blocks)).items() if count > 1)
-    level = min(repeated, default=max(counts))
-    first = headings[0]
-    if first.level == 1 and counts[1] == 1 and not signs.chapter_label(first.text):
-        details.title = details.title or first.text
-    marked: list[Block] = []
-    for block, below in zip(blocks, [*blocks[1:], Block(Kind.DOCUMENT)], strict=True):
-        is_subtitle = bool(marked) and _is_subtitle(block, marked[-1])
-        is_start = block.level <= level or signs.chapter_label(block.text)
-        if block.kind == Kind.HEADING and is_start and not is_subtitle:
-            title = f"{block.text} {below.text}" if _is_subtitle(below, block) else block.text
-            marked.append(Block(Kind.CHAPTER, title))
-        marked.append(block)
-    return marked
-
-
-def _levels_of_text(blocks: list[Block]) -> Iterator[int]:
-    """The level of each heading that has prose below it, unlike the lines of a title page."""
-    above: list[int] = []
-    for block in blocks:
-        if block.kind == Kind.HEADING:
-            above = [level for level in above if level < block.level]
-            if not signs.CONTENTS_TITLE.fullmatch(_name(block.text)):
-                above.append(block.level)
-        elif block.kind == Kind.PARAGRAPH and signs.is_prose(block.text):
-            yield from above
-            above = []
-
-
-def _is_subtitle(block: Block, above: Block) -> bool:
-    """Whether it is the name below a heading such as "Chapter 2"."""
-    label = _label(above.text)
-    is_bare = bool(label) and not signs.has_words(above.text[len(label) :])
-    is_sentence = ends_sentence(block.text) and not re.search(r" [A-Z]\w*[?!]$", block.text)
-    is_name = not (is_sentence or _label(block.text))
-    is_short = block.kind in _SPOKEN and columns(block.text) <= _MAX_SUBTITLE_COLUMNS
-    return above.kind == Kind.HEADING and is_bare and is_name and is_short
-
-
-def _without_listed_headings(blocks: list[Block]) -> list[Block]:
-    """A heading that has no text below it, and comes again later, is a line of the contents.
-
-    So are the headings between the two that have nothing below them.
-    """
-    listed: set[int] = set()
-    later: set[str] = set()
-    run: dict[str, int] = {}  # the headings between here and the next text, the nearest last
-    for index, block in reversed(list(enumerate(blocks))):
-        if block.kind == Kind.PARAGRAPH and signs.is_prose(block.text):
-            run.clear()
-        elif block.kind == Kind.HEADING:
-            label = signs.chapter_label(block.text) or block.text.casefold()
-            while label in run and next(reversed(run)) != label:
-                between = run.popitem()[1]
-                if blocks[between + 1].kind != Kind.PARAGRAPH:
-                    listed.add(between)
-            if label in later and run:
-                listed.add(index)
-            run.setdefault(label, index)
-            later.add(label)
-    return [block for index, block in enumerate(blocks) if index not in listed]
+def _find_details(book: Book, blocks: list[Block]) -> None:
+    """Take a missing author or title from lines such as "作者：…" before the first chapter."""
+    for block in blocks[:_TITLE_PAGE_BLOCKS]:
+        if signs.chapter_label(block.text):
+            return
+        if line := signs.DETAIL.fullmatch(block.text):
+            book.details.author = book.details.author or line["author"] or line["writer"] or ""
+            book.details.title = book.details.title or line["title"] or line["work"] or ""
 
 
 def _sections(blocks: list[Block]) -> Iterator[Chapter]:
     """Front matter ends with its document, and a list of contents also where prose begins."""
     section = Chapter("", [])
     for block in blocks:
+        is_contents = signs.is_contents(section.title)
         name = _name(section.title)
-        is_contents = signs.CONTENTS_TITLE.fullmatch(name)
         is_over = (
             block.kind == Kind.DOCUMENT and (is_contents or _is_outer(name, is_before_text=True))
         ) or (is_contents and _is_text(block))
@@ -152,32 +97,44 @@ def _sections(blocks: list[Block]) -> Iterator[Chapter]:
 
 
 def _is_text(block: Block) -> bool:
-    return block.kind == Kind.PARAGRAPH and not block.is_item and signs.is_prose(block.text)
+    is_running = block.kind == Kind.PARAGRAPH and not block.is_item
+    return is_running and bool(block.speaker or signs.is_prose(block.text))
 
 
-def _without_matter(section: Chapter, book: Book) -> list[Block]:
-    """The blocks that are left once the section is judged by its title and its place."""
+def _with_matter_named(section: Chapter, book: Book, *, is_in_front: bool) -> list[Block]:
+    """Set `matter` on the blocks that their words, or the section's title, show to be matter."""
     name = _name(section.title)
     paragraphs = [block.text for block in section.blocks if block.kind == Kind.PARAGRAPH]
-    if signs.CONTENTS_TITLE.fullmatch(name) or _is_outer(name, is_before_text=not book.chapters):
-        return []
-    is_listing = paragraphs and (
-        not signs.is_prose(paragraphs[0]) or not paragraphs[0][0].isalpha()
-    )
-    if signs.BACK_TITLE.fullmatch(name) and book.chapters and (is_listing or not paragraphs):
-        return []
-    is_title = _letters(name) == _letters(book.details.title) or signs.IMPRINT.search(name)
-    is_opening = is_title or not (name and paragraphs)
-    if book.chapters or _label(name) or not is_opening:
+    is_listing = not (paragraphs and signs.is_prose(paragraphs[0]) and paragraphs[0][0].isalpha())
+    is_back = signs.BACK_TITLE.fullmatch(name) and book.chapters and is_listing
+    if is_back or signs.is_contents(name) or _is_outer(name, is_before_text=is_in_front):
+        return [replace(block, matter=excerpt(section.title)) for block in section.blocks]
+    is_title = _letters(name) == _letters(book.details.title) or signs.is_imprint(name)
+    if not is_in_front or signs.heading_label(name) or (name and paragraphs and not is_title):
         return section.blocks
-    prose = list(filter(signs.is_prose, paragraphs))
-    if 2 * sum(signs.LEGAL.search(text) is not None for text in prose) >= len(prose):
-        return []
-    return [
-        block
-        for block in section.blocks
-        if signs.is_prose(block.text) or not signs.IMPRINT.search(block.text)
-    ]
+    is_imprint = [signs.is_imprint(block.text) for block in section.blocks]
+    has_prose = any(map(_is_text, section.blocks))
+    named = []
+    for index, block in enumerate(section.blocks):
+        is_display = block.kind == Kind.HEADING or block.text.isupper() or index == 0
+        # A title has no mark of its own, but an imprint below it, or no text at all.
+        is_title_line = _letters(block.text) == _letters(book.details.title) or (
+            is_display and (block.kind == Kind.HEADING or any(is_imprint[index : index + 3]))
+        )
+        is_matter = (
+            is_imprint[index] or signs.is_contents(block.text) or (is_title_line and not has_prose)
+        )
+        is_kept = block.matter or block.speaker or not is_matter
+        named.append(block if is_kept else replace(block, matter="title page"))
+    return named
+
+
+def _without_matter(blocks: list[Block], book: Book) -> list[Block]:
+    for block in blocks:
+        if block.matter and block.text:
+            book.record.add(block.place, f"front or back matter ({block.matter})", block.text)
+            book.matter[block.matter] = None
+    return [block for block in blocks if not block.matter]
 
 
 def _is_outer(name: str, *, is_before_text: bool) -> bool:
@@ -189,14 +146,6 @@ def _title(section: Chapter, book: Book) -> str:
     heading = next((block.text for block in section.blocks if block.kind == Kind.HEADING), "")
     unnamed = f"Section {len(book.chapters) + 1}" if book.chapters else book.details.title
     return section.title or heading or unnamed
-
-
-def _label(title: str) -> str:
-    return signs.chapter_label(title) or signs.opening_number(title)
-
-
-def _shortened(title: str) -> str:
-    return title if len(title) <= _MAX_NAME_LENGTH else f"{title[:_MAX_NAME_LENGTH].rstrip()}..."
 
 
 def _name(title: str) -> str:

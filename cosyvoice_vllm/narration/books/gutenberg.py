@@ -3,21 +3,26 @@
 import re
 
 from cosyvoice_vllm.narration.books.parts import Block, Details
+from cosyvoice_vllm.narration.record import Record
 
 _START = re.compile(r"\*+ ?(?:START OF TH(?:E|IS) PROJECT GUTENBERG|END\*? ?THE SMALL PRINT)", re.I)
 _END = re.compile(r"(?:\*+ ?)?End of (?:the |this )?Project Gutenberg", re.IGNORECASE)
 _FIELD = r"\b{}: (.+?)(?= (?:Author|Illustrator|Translator|Editor|Language|\w+ [Dd]ate):|$)"
 
 
-def without_gutenberg(details: Details, blocks: list[Block]) -> list[Block]:
-    """The banner's title and author fill what `details` lacks."""
+def without_gutenberg(details: Details, blocks: list[Block], record: Record) -> list[Block]:
+    """Return the book's own blocks. The banner's title and author fill what `details` lacks."""
     start = next((index + 1 for index, own in enumerate(blocks) if _START.search(own.text)), 0)
     ends = (index for index in range(start, len(blocks)) if _END.match(blocks[index].text))
     banner = blocks[:start]
     if re.search("^$|gutenberg|, by ", details.title, re.IGNORECASE):
         details.title = _field("Title", banner) or details.title
     details.author = details.author or _field("Author", banner)
-    return blocks[start : next(ends, None)]
+    end = next(ends, len(blocks))
+    for block in banner + blocks[end:]:
+        if block.is_spoken:
+            record.add(block.place, "Project Gutenberg's notice", block.text)
+    return blocks[start:end]
 
 
 def _field(name: str, banner: list[Block]) -> str:

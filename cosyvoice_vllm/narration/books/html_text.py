@@ -1,20 +1,22 @@
-"""Finds the text of HTML and XHTML documents, without their notes and page numbers."""
+"""Finds the text of HTML and XHTML documents. Notes and hidden text go on the record."""
 
 import html
 import posixpath
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
 from urllib.parse import unquote
 
 from lxml import etree
 
-from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.narration.books import signs
+from cosyvoice_vllm.narration.books.html_source import Element, is_hidden, is_raised
 from cosyvoice_vllm.narration.books.parts import Block, Details, Kind
 from cosyvoice_vllm.narration.books.plain_text import read_preformatted
+from cosyvoice_vllm.narration.record import Place, Record
 
-Element = etree._Element
-Place = tuple[str, str]  # a document's name, and an id in it or ""
+Target = tuple[str, str]  # of a link: a document's name, and an id in it or ""
 
 
 def _names(words: str) -> frozenset[str]:
@@ -24,48 +26,74 @@ def _names(words: str) -> frozenset[str]:
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _BLOCKS = _names(
     "address article aside blockquote body caption center dd details div dl dt figcaption figure "
-    "footer h1 h2 h3 h4 h5 h6 header hgroup hr li main ol p pre section summary table tr ul"
+    "footer h1 h2 h3 h4 h5 h6 header hgroup hr li main ol p pre section summary table tr ul "
+    "text"
 )
-_UNSPOKEN_TAGS = _names(
-    "head title script style template noscript nav svg rt rp del audio video object iframe "
-    "button select textarea annotation annotation-xml"
+
+
+def _rules(names_by_rule: dict[str, str]) -> dict[str, str]:
+    return {name: rule for rule, names in names_by_rule.items() for name in names.split()}
+
+
+_MARKUP = "markup"  # the rule for code and metadata, which are no text to record
+_RULE_BY_TAG = _rules(
+    {
+        _MARKUP: "title script style annotation annotation-xml metadata",
+        "navigation or form": "nav button select textarea",
+        "ruby": "rt rp",
+        "deleted text": "del",
+        "hidden text": "template noscript audio video iframe desc",
+        "reasoning": "think thinking",
+    }
 )
 # From epub:type, ARIA roles and class names, without their hyphens.
-_UNSPOKEN = _names(
-    "noteref footnote footnotes endnote endnotes rearnote rearnotes backlink pagebreak pagelist "
-    "pagenum pagenumber pageno xebookmakerpageno linenum lnum fnanchor footnoteref "
-    "footnotereference sidenote pgboilerplate transnote msofootnotereference msofootnotetext "
-    "msocommentreference msocommenttext sdfootnoteanc sdfootnote mweditsection"
+_RULE_BY_CLASS = _rules(
+    {
+        "note mark": "noteref backlink fnanchor footnoteref footnotereference sdfootnoteanc "
+        "msofootnotereference msocommentreference",
+        "note": "footnote footnotes endnote endnotes rearnote rearnotes sidenote transnote "
+        "msofootnotetext msocommenttext sdfootnote",
+        "page number": "pagebreak pagelist pagenum pagenumber pageno xebookmakerpageno",
+        "line number": "linenum lnum",
+        "Project Gutenberg's notice": "pgboilerplate",
+        "navigation or form": "mweditsection",
+    }
 )
-_UNSPOKEN_TYPES = _names("note annotation annoref comment navigation banner contentinfo")
+_RULE_BY_TYPE = _RULE_BY_CLASS | _rules(
+    {"note": "annotation annoref comment", "navigation or form": "navigation banner contentinfo"}
+)
 _MATTER_TYPES = _names(
-    "frontmatter cover titlepage halftitlepage copyrightpage imprint dedication toc landmarks loi "
-    "lot colophon index seriespage othercredits"
+    "cover titlepage halftitlepage copyrightpage imprint dedication toc landmarks loi lot colophon "
+    "index seriespage othercredits"
 )
 _BODY_TYPES = _names("bodymatter chapter preface foreword introduction prologue")
 _SCENE_BREAKS = _names("scenebreak sectionbreak spacebreak")
 _STANZAS = _names("stanza linegroup lg")
 _ITEMS = _names("li dt dd tr")
-_HIDDEN = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
+_MAX_MARK_ELEMENTS = 8  # within a note's mark or an exponent
+_RAISE = str.maketrans("0123456789-−–+", "⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁻⁻⁺")
+_GLYPH_CLASS = re.compile("gaiji|glyph|char|dropcap|initial|inline|rare", re.IGNORECASE)
+_NO_GLYPH = re.compile(
+    r"(?i:image|img|picture|icon|logo|alt).*|.*\.\w{3,4}|[插配]?[图圖]片?|注释?|封面"
+)
 _SIGN = r"\d{1,4}|[*†‡§]{1,3}|[a-z]|[①-⑳]|注\d*"
 _RAISED_MARK = re.compile(rf"[\[(（〔]?(?:{_SIGN})[\])）〕]?", re.IGNORECASE)
 _LEVEL_MARK = re.compile(rf"[\[(（〔](?:{_SIGN})[\])）〕]|[*†‡①-⑳]{{1,3}}", re.IGNORECASE)
 
 
-def parse_html(text: str, name: str) -> Element:
-    """XHTML is read as HTML too, which knows `&nbsp;` and forgives what books get wrong."""
-    parser = etree.HTMLParser(
-        encoding="utf-8", remove_comments=True, remove_pis=True, huge_tree=True
-    )
-    root = etree.fromstring(text.encode(), parser)
-    for error in parser.error_log:
-        if error.level_name == "FATAL" and text.strip():
-            raise InvalidRequestError(f"{name}, line {error.line}: {error.message.strip()}")
-    return etree.Element("html") if root is None else root
+@dataclass(frozen=True)
+class _Context:
+    """An open element, and what it takes over from those around it."""
+
+    element: Element
+    matter: str
+    heading_level: int = 0
+    is_preformatted: bool = False
+    is_link: bool = False
 
 
 def text_of(element: Element | None) -> str:
-    return "" if element is None else signs.tidy("".join(map(str, element.itertext())))
+    return "" if element is None else signs.tidy(str(element.xpath("string()")))
 
 
 def types_of(element: Element) -> set[str]:
@@ -73,8 +101,8 @@ def types_of(element: Element) -> set[str]:
     return {name.removeprefix("doc-").replace("-", "") for name in written.split()}
 
 
-def resolve(href: str, document: str) -> Place:
-    """Where a link in `document` leads."""
+def resolve(href: str, document: str) -> Target:
+    """Return where a link in `document` leads."""
     path, _, fragment = href.partition("#")
     path = posixpath.join(posixpath.dirname(document), unquote(path)) if path else document
     return posixpath.normpath(path).lstrip("/"), unquote(fragment)
@@ -92,33 +120,72 @@ def details_of(root: Element) -> Details:
 class HtmlReader:
     """Reads a book's documents in order, since a note may lie in a later one than its mark."""
 
-    def __init__(self, chapters: Mapping[Place, str] | None = None) -> None:
+    def __init__(
+        self,
+        record: Record,
+        naming: str = "line {line}",
+        chapters: Mapping[Target, str] | None = None,
+        *,
+        is_rendered: bool = False,
+    ) -> None:
+        """`naming` is a place's pattern. Rendered HTML has its source's lines in `data-line`."""
         self.blocks: list[Block] = []
+        self._record = record
+        self._naming = naming
+        self._is_rendered = is_rendered
         self._chapters = dict(chapters or {})
-        self._notes: set[Place] = set()
+        self._notes: set[Target] = set()
         self._name = ""
+        self._number = 0  # of the document
+        self._line = 1
+        self._start_place = Place()  # of the open paragraph
         self._pieces: list[str] = []
-        self._open: list[tuple[Element, str]] = []  # with the kind of matter that each lies in
+        self._open: list[_Context] = []
         self._is_only_links = True
+        self._has_words = False
         self._is_note = False
 
     def read(self, root: Element, name: str, matter: str = "") -> None:
-        """`matter` names what the whole document is, unless its markup says otherwise."""
+        """Add a document's blocks. `matter` names what it all is, unless its markup differs."""
         self._name = name
-        self._open = [(root, matter)]
+        self._number += not self._is_rendered
+        self._open = [_Context(root, matter)]
         self._find_lost_chapters(root)
         self._arrive("")
-        walk = etree.iterwalk(root, events=("start", "end"))
+        walk = etree.iterwalk(root, events=("start", "end", "comment"))
         for event, element in walk:
             if event == "end":
                 self._end(element)
-            elif self._is_unspoken(element):
+                continue
+            line = element.get("data-line", "") if self._is_rendered else str(element.sourceline)
+            self._line = int(line) if line and line.isdecimal() else self._line
+            if event == "comment":
+                if not (element.text or "?").startswith("?"):  # as XML's declaration does
+                    self._record.add(self._place, "comment", element.text or "")
+                self._add(element.tail)
+            elif rule := self._rule_for(element):
                 walk.skip_subtree()
-                for inner in element.iter():
-                    self._arrive_at(inner)
+                self._leave_out(element, rule)
+            elif (raised := self._raised_text(element)) is not None:
+                walk.skip_subtree()
+                self._arrive_at(element)
+                self._add(raised)
             else:
                 self._start(element)
         self._flush()
+
+    @property
+    def _place(self) -> Place:
+        name = self._naming.format(name=self._name, line=self._line)
+        return Place(self._number, self._line, name)
+
+    def _leave_out(self, element: Element, rule: str) -> None:
+        for inner in element.iter(etree.Element):
+            self._arrive_at(inner)
+        is_in_body = element.tag == "title" and self._open[-1].element.tag != "head"
+        if rule != _MARKUP or is_in_body:
+            self._record.add(self._place, rule, " ".join(map(str, element.itertext())))
+        self._is_note &= rule != "note"  # its anchor has been used up
 
     def _find_lost_chapters(self, root: Element) -> None:
         """An entry of the contents whose anchor is missing stands for the document's start."""
@@ -130,12 +197,16 @@ class HtmlReader:
     def _start(self, element: Element) -> None:
         self._part_at(element)
         types = types_of(element)
-        matter = self._open[-1][1]
-        if types & _BODY_TYPES:
-            matter = ""
-        elif kinds := types & _MATTER_TYPES:
-            matter = min(kinds - {"frontmatter"}, default="front matter")
-        self._open.append((element, matter))
+        outer = self._open[-1]
+        matter = "" if types & _BODY_TYPES else min(types & _MATTER_TYPES, default=outer.matter)
+        context = _Context(
+            element,
+            matter,
+            heading_level=_HEADINGS.get(element.tag, outer.heading_level),
+            is_preformatted=outer.is_preformatted or element.tag == "pre",
+            is_link=outer.is_link or _is_inner_link(element),
+        )
+        self._open.append(context)
         self._arrive_at(element)
         if element.tag == "hr" or _classes(element) & _SCENE_BREAKS:
             self.blocks.append(Block(Kind.SCENE_BREAK))
@@ -145,12 +216,53 @@ class HtmlReader:
             self._pieces.append(", ")
         elif element.tag == "break":
             self._pieces.append(f' <break time="{html.escape(element.get("time", "500ms"))}"/> ')
-        elif element.tag == "img" and re.fullmatch('[“‘"]?[A-Z]', element.get("alt", "")):
-            self._add(element.get("alt"))  # an initial that is a picture
+        elif element.tag == "img":
+            self._add_picture(element)
+        elif element.tag == "sub" and self._last_character.isdigit():
+            self._add(" ")
+        elif self._is_rendered and element.get("data-number"):
+            self._add(f"{element.get('data-number')}. ")
         self._add(element.text)
+        if element.tag == "sub" and (element.tail or "")[:1].isdigit():
+            self._add(" ")
+
+    def _add_picture(self, picture: Element) -> None:
+        """Speak a picture that stands for a character or a heading. Others are only described."""
+        text = signs.tidy(picture.get("alt") or picture.get("title", ""))
+        goes_on = bool((picture.tail or "").strip())
+        is_inline = self._has_words or goes_on
+        is_glyph = len(text.lstrip('“‘"')) == 1 or _GLYPH_CLASS.search(picture.get("class", ""))
+        is_word = self._has_words and goes_on and len(text) <= 12
+        is_heading = self._open[-1].heading_level and not is_inline and signs.heading_label(text)
+        if text and not _NO_GLYPH.fullmatch(text) and (is_glyph or is_word or is_heading):
+            self._add(text)
+        elif text or (self._has_words and goes_on):
+            self._record.add(self._place, "picture", text or picture.get("src", "")[:100])
+
+    def _raised_text(self, element: Element) -> str | None:
+        """Return a superscript in a form that keeps it apart from its base, or None for others."""
+        is_superscript = is_raised(element) or _classes(element) & {"sup", "super", "superscript"}
+        if not (is_superscript and _is_small(element)) or element.find(".//a[@href]") is not None:
+            return None
+        text = text_of(element)
+        if (element.tail or "").startswith(("/", "⁄")):
+            return f" {text}"  # a fraction's numerator
+        if re.fullmatch(r"\d\d", text) and re.search(
+            r"[$€£¥]\d+$", "".join(self._pieces[-2:])[-12:]
+        ):
+            return f".{text}"  # the cents of a price
+        if re.fullmatch(r"[-−–+]?[0-9]+", text):
+            return text.translate(_RAISE)
+        if self._last_character.isalnum() and re.fullmatch(r"[-−+.\d]*[bcf-zA-Z]?[-−+./\d]*", text):
+            return f"^{text}" if len(text) == 1 else f"^({text})" if text else ""
+        return None
+
+    @property
+    def _last_character(self) -> str:
+        return self._pieces[-1][-1:] if self._pieces else ""
 
     def _end(self, element: Element) -> None:
-        if self._open[-1][0] is element:
+        if self._open[-1].element is element:
             self._part_at(element)
             self._open.pop()
         self._add(element.tail)
@@ -167,13 +279,15 @@ class HtmlReader:
     def _add(self, text: str | None) -> None:
         if text:
             self._pieces.append(text)
-            if self._is_only_links and any(map(str.isalpha, text)):
-                self._is_only_links = any(_is_inner_link(outer) for outer, _ in self._open)
+            if signs.has_words(text):
+                self._start_place = self._start_place if self._has_words else self._place
+                self._has_words = True
+                self._is_only_links &= self._open[-1].is_link or not any(map(str.isalpha, text))
 
     def _break_line(self) -> None:
         """Two in a row end a paragraph, outside a heading."""
         last = next((piece for piece in self._pieces[:-4:-1] if piece.strip(" \t\r\n")), "")
-        if last == "\v" and not self._heading_level():
+        if last == "\v" and not self._open[-1].heading_level:
             self._flush()
         else:
             self._pieces.append("\v")
@@ -190,52 +304,52 @@ class HtmlReader:
         elif fragment and place in self._notes:
             self._is_note |= not any(map(str.isalpha, "".join(self._pieces[:9])))
 
-    def _is_unspoken(self, element: Element) -> bool:
-        if _is_note_mark(element):
-            target = resolve(element.get("href", ""), self._name)
-            self._notes.add(target)
-            return True
+    def _rule_for(self, element: Element) -> str:
+        """Return the rule by which the element is not spoken, or ""."""
+        if self._is_note_mark(element):
+            self._notes.add(resolve(element.get("href", ""), self._name))
+            return "note mark"
         types = types_of(element)
-        return bool(
-            element.tag in _UNSPOKEN_TAGS
-            or (types | _classes(element)) & _UNSPOKEN
-            or types & _UNSPOKEN_TYPES
-            or element.get("hidden") is not None
-            or _HIDDEN.search(element.get("style", ""))
-            or self._is_raised_mark(element)
-        ) and not _wraps_text(element, types)
+        if is_hidden(element):
+            return "hidden text"
+        if _wraps_text(element, types):
+            return ""
+        rules = [
+            _RULE_BY_TAG.get(element.tag),
+            *map(_RULE_BY_TYPE.get, sorted(types)),
+            *map(_RULE_BY_CLASS.get, sorted(_classes(element))),
+        ]
+        return next(filter(None, rules), "")
 
-    def _is_raised_mark(self, element: Element) -> bool:
-        """A raised number after punctuation or a whole word is a note's, and no power."""
-        if element.tag != "sup" or len(element) or not self._pieces:
+    def _is_note_mark(self, element: Element) -> bool:
+        """Whether it links to a note. In "turn to [12]", the link is a word of the sentence."""
+        if not (_is_inner_link(element) and "#" in element.get("href", "") and _is_small(element)):
             return False
-        is_mark = re.fullmatch(r"\[?(?:\d{1,3}|[*†‡])\]?", text_of(element))
-        return bool(
-            is_mark and re.search(r"(?:[.,;:!?”’\"。，]|[^\W\d]{3})$", self._pieces[-1][-3:])
-        )
-
-    def _heading_level(self) -> int:
-        return max((_HEADINGS.get(element.tag, 0) for element, _ in self._open), default=0)
+        if "noteref" in types_of(element):
+            return True
+        if any(map(is_raised, [*element.iter(etree.Element), self._open[-1].element])):
+            return _RAISED_MARK.fullmatch(text_of(element)) is not None
+        is_word = re.search(r"\b(?:to|see|at|in|and|or) $", "".join(self._pieces[-1:])[-9:])
+        return not is_word and _LEVEL_MARK.fullmatch(text_of(element)) is not None
 
     def _flush(self) -> None:
-        text = "".join(self._pieces).replace("\v", "\n")
+        text = "".join(self._pieces).replace("\v", "\n").strip()
+        context = self._open[-1]
+        block = Block(Kind.PARAGRAPH, text, matter=context.matter, place=self._start_place)
+        if self._is_note and self._has_words and not context.heading_level:
+            self._record.add(block.place, "note", text)
+        elif text and context.heading_level:
+            self.blocks.append(replace(block, kind=Kind.HEADING, level=context.heading_level))
+        elif text and context.is_preformatted:
+            self.blocks += (replace(block, text=own) for own in read_preformatted(text))
+        elif text:
+            is_link = self._is_only_links and any(map(str.isalpha, text))
+            is_item = is_link or any(own.element.tag in _ITEMS for own in self._open[-2:])
+            self.blocks.append(replace(block, is_item=is_item, is_link=is_link))
+        self._is_note &= not self._has_words
         self._pieces.clear()
-        is_only_links = self._is_only_links
         self._is_only_links = True
-        if not text.strip():
-            return
-        is_note = self._is_note
-        self._is_note = False
-        matter = self._open[-1][1] if self._open else ""
-        if level := self._heading_level():
-            self.blocks.append(Block(Kind.HEADING, signs.tidy(text), level, matter))
-        elif any(element.tag == "pre" for element, _ in self._open):
-            self.blocks += (
-                Block(Kind.PARAGRAPH, own, 0, matter) for own in read_preformatted(text)
-            )
-        elif not (is_note or (is_only_links and any(map(str.isalpha, text)))):
-            is_item = any(element.tag in _ITEMS for element, _ in self._open[-2:])
-            self.blocks.append(Block(Kind.PARAGRAPH, signs.tidy(text), 0, matter, is_item))
+        self._has_words = False
 
 
 def _classes(element: Element) -> set[str]:
@@ -244,8 +358,8 @@ def _classes(element: Element) -> set[str]:
 
 def _wraps_text(element: Element, types: set[str]) -> bool:
     """Whether the class `pagebreak` only starts a new page, at a heading or a paragraph."""
-    is_page_start = _classes(element) & _UNSPOKEN == {"pagebreak"} and "pagebreak" not in types
-    return is_page_start and not signs.is_page_number(text_of(element))
+    is_page_start = _classes(element) & _RULE_BY_CLASS.keys() == {"pagebreak"} and not types
+    return is_page_start and not (_is_small(element) and signs.is_page_number(text_of(element)))
 
 
 def _is_inner_link(element: Element) -> bool:
@@ -253,10 +367,6 @@ def _is_inner_link(element: Element) -> bool:
     return href is not None and ":" not in href.partition("#")[0]
 
 
-def _is_note_mark(element: Element) -> bool:
-    if not (_is_inner_link(element) and "#" in element.get("href", "")):
-        return False
-    parent = element.getparent()
-    is_raised = element.find(".//sup") is not None or (parent is not None and parent.tag == "sup")
-    pattern = _RAISED_MARK if is_raised else _LEVEL_MARK
-    return "noteref" in types_of(element) or pattern.fullmatch(text_of(element)) is not None
+def _is_small(element: Element) -> bool:
+    """Whether it has few descendants. Taking the text of nested large ones costs their square."""
+    return next(islice(element.iter(), _MAX_MARK_ELEMENTS, None), None) is None

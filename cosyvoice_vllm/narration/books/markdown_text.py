@@ -1,54 +1,113 @@
 """Reads Markdown, by way of HTML."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 from markdown_it import MarkdownIt
+from markdown_it.rules_block.table import escapedSplit
+from markdown_it.token import Token
 from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.narration.books.html_text import HtmlReader, parse_html
+from cosyvoice_vllm.narration.books.html_source import apply_styles, parse_html, without_stray_tags
+from cosyvoice_vllm.narration.books.html_text import HtmlReader
 from cosyvoice_vllm.narration.books.parts import Block, Details
+from cosyvoice_vllm.narration.record import Place, Record, at_line
 
-# Pandoc's attributes after a heading, and Obsidian's comments.
-_EXTENSIONS = re.compile(r"(?<= )\{(?:[#.][^{}\n]{1,200}|-)\} *$|%%[^%]{0,5000}%%", re.MULTILINE)
+_MAX_NESTING = 64  # the parser drops what lies deeper. Each level of a list takes two
+_MAX_HEADER_LENGTH = 1 << 14  # of the front matter that is searched for a title and an author
+_PANDOC_ATTRIBUTES = re.compile(r"(?<= )\{(?:[#.][^{}\n]{1,200}|-)\} *$", re.MULTILINE)
+_OBSIDIAN_COMMENT = re.compile(r"(?<!\d)%%([^%]{0,5000})%%")
+# Without an address after it, "[Anna]: Hello" is text, and defines no link.
+_NO_DEFINITION = re.compile(
+    r"^([ >]{0,12})(?=\[[^\^\]\n][^\]\n]{0,200}\]:(?!\s{0,9}<?(?:#|[!-~]{0,200}(?:/|\.[a-z]))))",
+    re.MULTILINE,
+)
 
 
-def read_markdown(text: str, path: Path) -> tuple[Details, list[Block]]:
-    parser = MarkdownIt("commonmark").enable(["table", "strikethrough"])
-    parser.use(footnote_plugin).use(front_matter_plugin)
+def read_markdown(text: str, path: Path, record: Record) -> tuple[Details, list[Block]]:
+    parser = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING})
+    parser.enable(["table", "strikethrough"])
+    parser.use(footnote_plugin, move_to_end=False).use(front_matter_plugin)
     # People indent their paragraphs, and do not mean code by it.
     parser.disable("code")
+    parser.add_render_rule("footnote_ref", lambda *_: "")
+    parser.add_render_rule("footnote_reference_open", _open_note)
+    parser.add_render_rule("footnote_reference_close", lambda *_: "</div>")
+    text = _OBSIDIAN_COMMENT.sub(r"<!--\1-->", _PANDOC_ATTRIBUTES.sub("", text))
+    source = _NO_DEFINITION.sub(r"\1\\", without_stray_tags(text, is_html=False)).lstrip()
+    first_line = 1 + text[: len(text) - len(text.lstrip())].count("\n")
     environment: dict = {}
-    tokens = parser.parse(_EXTENSIONS.sub("", text.lstrip()), environment)
-    reader = HtmlReader()
-    html = parser.renderer.render(tokens, parser.options, environment)
-    reader.read(parse_html(html, str(path)), path.name)
-    has_header = tokens and tokens[0].type == "front_matter"
-    return _details(tokens[0].content if has_header else "", path), reader.blocks
+    tokens = parser.parse(source, environment)
+    _keep_all_words(tokens, source.split("\n"), first_line, path, record)
+    for note in environment.get("footnotes", {}).get("list", {}).values():
+        record.add(Place(name="an inline note"), "note", note.get("content", ""))
+    root = parse_html(parser.renderer.render(tokens, parser.options, environment), str(path))
+    apply_styles(root)
+    reader = HtmlReader(record, is_rendered=True)
+    reader.read(root, path.name)
+    header = tokens[0].content if tokens and tokens[0].type == "front_matter" else ""
+    record.add(at_line(first_line), "YAML front matter", header)
+    return _details(header[:_MAX_HEADER_LENGTH], path), reader.blocks
+
+
+def _open_note(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
+    return f'{tokens[index].content}<div role="doc-footnote">'
+
+
+def _keep_all_words(
+    tokens: Sequence[Token], lines: list[str], first_line: int, path: Path, record: Record
+) -> None:
+    """Note each element's line, and save the words that rendering would lose."""
+    num_columns = 0
+    is_counting = False
+    line = first_line
+    for index, token in enumerate(tokens):
+        line = first_line + token.map[0] if token.map else line
+        if token.level >= _MAX_NESTING - 2:
+            raise InvalidRequestError(f"{path}, line {line}: Lists or quotations nest too deeply.")
+        if token.type in ("html_block", "footnote_reference_open"):
+            token.content = f'<wbr data-line="{line}"/>{token.content}'
+        elif token.nesting > 0:
+            token.attrSet("data-line", line)
+        if token.type == "ordered_list_open":
+            is_counting = token.attrGet("start") is None
+        elif token.type == "list_item_open" and token.info:
+            # As in "1984. What a year", or a countdown.
+            if not is_counting or tokens[index + 1].type == "list_item_close":
+                token.attrSet("data-number", token.info)
+        elif token.type == "tr_open":
+            cells = escapedSplit(lines[line - first_line].strip(" >").removeprefix("|"))
+            if tokens[index - 1].type == "thead_open":
+                num_columns = len(cells) - (not cells[-1])
+            record.add(at_line(line), "cell outside its table", " ".join(cells[num_columns:]))
 
 
 def _details(header: str, path: Path) -> Details:
+    """Read the front matter as YAML's nodes, so that no alias is ever expanded."""
     try:
-        fields = yaml.load(header, yaml.BaseLoader) or {}
+        root = yaml.compose(header, yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
         # As in `title: Rain: a Story`, which site generators forgive.
-        fields = dict(re.findall(r"^(\w+): *(.*)", header, re.MULTILINE))
-    if not isinstance(fields, dict):
-        raise InvalidRequestError(
-            f"{path}, line 1: `---` opens front matter, but no `key: value` follows. "
-            "For a scene break there, write `***`."
-        )
-    fields = {key.lower(): value for key, value in fields.items()}
+        fields = {key.lower(): own for key, own in re.findall(r"^(\w+): *(.*)", header, re.M)}
+    else:
+        if root is not None and not isinstance(root, yaml.MappingNode):
+            raise InvalidRequestError(
+                f"{path}, line 1: `---` opens front matter, but no `key: value` follows. "
+                "For a scene break there, write `***`."
+            )
+        fields = {_plain(key).lower(): _plain(value) for key, value in (root.value if root else ())}
     return Details(
-        title=_plain(fields.get("title")),
-        author=_plain(fields.get("author") or fields.get("authors")),
-        language=_plain(fields.get("lang") or fields.get("language")),
+        title=fields.get("title", ""),
+        author=fields.get("author") or fields.get("authors", ""),
+        language=fields.get("lang") or fields.get("language", ""),
     )
 
 
-def _plain(value: object) -> str:
-    items = value if isinstance(value, list) else [value]
-    return ", ".join(" ".join(item.split()) for item in items if isinstance(item, str))
+def _plain(node: yaml.Node) -> str:
+    items = node.value[:20] if isinstance(node, yaml.SequenceNode) else [node]
+    texts = (item.value[:500] for item in items if isinstance(item, yaml.ScalarNode))
+    return " ".join(", ".join(texts).split())

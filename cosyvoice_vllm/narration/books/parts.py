@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from cosyvoice_vllm.narration.record import Place, Record
+
 MAX_TEXT_BYTES = 32 << 20
 MAX_COVER_BYTES = 16 << 20
+_NOWHERE = Place()
 
 
 class Kind(Enum):
@@ -22,6 +25,14 @@ class Block:
     level: int = 0  # of a heading; 1 is the highest
     matter: str = ""  # what the markup calls it, if it is front or back matter
     is_item: bool = False  # of a list or a table
+    is_link: bool = False  # whether all its words link to another place in the book
+    place: Place = _NOWHERE
+    speaker: str = ""  # the label of its turn, in a script
+    voice: str | None = None  # that the speaker was given
+
+    @property
+    def is_spoken(self) -> bool:
+        return self.kind in (Kind.HEADING, Kind.PARAGRAPH)
 
 
 @dataclass
@@ -43,5 +54,7 @@ class Chapter:
 @dataclass
 class Book:
     details: Details
-    chapters: list[Chapter]
-    left_out: list[str]  # the names of the parts that are not read
+    record: Record  # of the words that are not spoken
+    chapters: list[Chapter] = field(default_factory=list)
+    matter: dict[str, None] = field(default_factory=dict)  # the names of the parts left out
+    speakers: list[str] = field(default_factory=list)  # a description of each, in a script

@@ -1,4 +1,4 @@
-"""Finds the paragraphs and headings of plain text, which may be hard-wrapped."""
+"""Finds the paragraphs of plain text, which may be hard-wrapped."""
 
 import re
 from collections.abc import Iterator
@@ -8,25 +8,24 @@ from itertools import pairwise
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence, full_width, looks_wrapped
 from cosyvoice_vllm.narration.books import signs
 from cosyvoice_vllm.narration.books.parts import Block, Kind
+from cosyvoice_vllm.narration.record import Place, at_line
 
-_MAX_HEADING_COLUMNS = 100
 _UNDERLINE = re.compile(r"={3,}|-{3,}")
 _HASHES = re.compile(r"(#{1,6}) +(?=\S)")
-_FIRST = re.compile(r"(?:[A-Z]+ )?[1I一]\b")
 _ITALICS = re.compile(r"(?<![^\W_])_+|_+(?![^\W_])")
 
 
 def read_plain_text(text: str) -> list[Block]:
-    blocks = [block for lines in _paragraphs(text) for block in _blocks(lines)]
+    blocks = [_block(lines, at_line(number)) for number, lines in _paragraphs(text)]
     for index, (above, block) in enumerate(pairwise(blocks), 1):
-        if _is_contents(above.text) and not ends_sentence(block.text):
+        if signs.is_contents(above.text) and not ends_sentence(block.text):
             blocks[index] = replace(block, is_item=True)
-    return blocks if _has_chapters(blocks) else _with_unnamed_headings(blocks)
+    return blocks
 
 
 def read_preformatted(text: str) -> list[str]:
-    """The paragraphs alone."""
-    return [_joined(lines) for lines in _paragraphs(text)]
+    """Return the paragraphs of an HTML <pre> element."""
+    return [_joined(lines) for _, lines in _paragraphs(text)]
 
 
 class _Layout:
@@ -43,10 +42,12 @@ class _Layout:
         above = paragraph[-1]
         text = line.strip()
         if len(paragraph) == 1 and _UNDERLINE.fullmatch(text):
-            return _is_short(above) and not ends_sentence(above)
+            return signs.is_short(above) and not ends_sentence(above)
         if not (signs.has_words(above) and signs.has_words(text)) or text.startswith("***"):
             return False
         if signs.is_page_number(text) or signs.is_page_number(above.strip()):
+            return False
+        if line.startswith("\u3000") or any(map(signs.DETAIL.fullmatch, (above, text))):
             return False
         is_full = self._is_wrapped and columns(above) >= self._full
         if len(paragraph) == 1 and _is_heading(above) and not (is_full and text[0].islower()):
@@ -65,97 +66,36 @@ class _Layout:
         return self._is_wrapped and self._has_gaps
 
 
-def _paragraphs(text: str) -> Iterator[list[str]]:
-    """Each one's lines."""
-    lines = [line.rstrip() for line in signs.without_asides(text).splitlines()]
+def _paragraphs(text: str) -> Iterator[tuple[int, list[str]]]:
+    """Yield the number of each paragraph's first line, and its lines."""
+    lines = [line.rstrip() for line in text.splitlines()]
     layout = _Layout(lines)
     paragraph: list[str] = []
-    for line in [*lines, ""]:
+    for number, line in enumerate([*lines, ""], 1):
         if paragraph and not (line and layout.continues(paragraph, line)):
-            yield paragraph
+            yield number - len(paragraph), paragraph
             paragraph = []
         if line:
             paragraph.append(line)
 
 
-def _blocks(lines: list[str]) -> Iterator[Block]:
+def _block(lines: list[str], place: Place) -> Block:
     if len(lines) == 2 and _UNDERLINE.fullmatch(lines[1].strip()):
-        yield Block(Kind.HEADING, _joined(lines[:1]), 1 if "=" in lines[1] else 2)
-    elif hashes := _HASHES.match(text := _joined(lines)):
-        kind = Kind.HEADING if signs.has_words(text) else Kind.SCENE_BREAK
-        yield Block(kind, text[hashes.end() :], len(hashes[1]))
-    elif len(lines) == 1 and _is_heading(text):
-        yield Block(Kind.HEADING, text, 2)
-    else:
-        yield Block(Kind.PARAGRAPH, text)
+        return Block(Kind.HEADING, _joined(lines[:1]), 1 if "=" in lines[1] else 2, place=place)
+    text = _joined(lines)
+    if hashes := _HASHES.match(text):
+        return Block(Kind.HEADING, text[hashes.end() :], len(hashes[1]), place=place)
+    return Block(Kind.PARAGRAPH, text, place=place)
 
 
 def _joined(lines: list[str]) -> str:
     text = "\n".join(map(str.strip, lines))
-    return signs.tidy(_ITALICS.sub("", text) if signs.has_words(text) else text)
-
-
-def _has_chapters(blocks: list[Block]) -> bool:
-    """Whether prose follows a heading that is not just a part, the contents or a preface."""
-    heading = ""
-    for block in blocks:
-        if block.kind == Kind.HEADING:
-            label = signs.chapter_label(block.text)
-            is_outer = signs.PART.match(label) or signs.OWN_PART.match(label)
-            heading = "" if is_outer or _is_matter(block.text) else block.text
-        elif heading and signs.is_prose(block.text):
-            return True
-    return False
-
-
-def _with_unnamed_headings(blocks: list[Block]) -> list[Block]:
-    """Where no line says "Chapter": numbered titles, or else bare numbers, or else capitals."""
-    texts = ["", *(block.text for block in blocks), ""]
-    # A page may end in the middle of a sentence, and a chapter does not.
-    free = {index for index in range(len(blocks)) if not texts[index + 2][:1].islower()}
-    numbered = {index for index in free if signs.numbered_title(blocks[index].text)}
-    titles = [index for index in sorted(numbered) if not {index - 1, index + 1} & numbered]
-    numbers = [index for index, block in enumerate(blocks) if signs.is_bare_number(block.text)]
-    is_counted = numbers and _FIRST.match(blocks[numbers[0]].text) and free >= set(numbers)
-    if titles[1:] and _FIRST.match(blocks[titles[0]].text):
-        chosen = set(titles)
-    elif is_counted and numbers[-1] + 1 < len(blocks):
-        chosen = set(numbers)
-    elif any(signs.PART.match(signs.chapter_label(text)) for text in texts):
-        return blocks
-    else:
-        chosen = {index for index in free if _is_in_capitals(blocks[index].text)}
-    if len(chosen) < 2:
-        return blocks
-    return [
-        Block(Kind.HEADING, block.text, 2) if index in chosen else block
-        for index, block in enumerate(blocks)
-    ]
+    return _ITALICS.sub("", text) if signs.has_words(text) else text
 
 
 def _is_heading(line: str) -> bool:
-    text = line.strip()
-    if _HASHES.match(text):
-        return True
-    is_chapter = signs.chapter_label(text) and text[-1] not in "。，,"
-    return _is_short(text) and not text[:1].islower() and bool(is_chapter or _is_matter(text))
-
-
-def _is_matter(text: str) -> bool:
-    return _is_contents(text) or text.rstrip(".: ").lower() in ("footnotes", "endnotes")
-
-
-def _is_contents(text: str) -> bool:
-    return signs.CONTENTS_TITLE.fullmatch(text.rstrip(".:： ")) is not None
-
-
-def _is_in_capitals(text: str) -> bool:
-    is_title = text[:1].isalnum() and text[-1:].isalnum() and text != "THE END"
-    return is_title and text.isupper() and _is_short(text)
-
-
-def _is_short(line: str) -> bool:
-    return columns(line.strip()) <= _MAX_HEADING_COLUMNS
+    text = " ".join(line.split())
+    return bool(_HASHES.match(text)) or (signs.looks_like_heading(text) and text[-1] != "。")
 
 
 def _indent(line: str) -> int:

@@ -1,9 +1,11 @@
 """How headings, notes, page numbers and front matter are written."""
 
 import re
+import unicodedata
 
-from cosyvoice_vllm.batch.wrapping import ends_sentence
+from cosyvoice_vllm.batch.wrapping import columns, ends_sentence
 
+_MAX_HEADING_COLUMNS = 100
 _NUMBER_WORD = (
     "(?:one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|(?:thir|four|fif|six|seven"
     "|eigh|nine)teen(?:th)?|(?:twen|thir|for|fif|six|seven|eigh|nine)(?:ty|tieth)|hundred|first"
@@ -16,28 +18,48 @@ _DIVISION = (
     "|cap[ií]tulo|capitolo|parte|libro|глава|часть"
 )
 _OWN_PART = r"pr[oó]log(?:ue|o)?|[eé]p[ií]log(?:ue|o)?|preface|foreword|introduction|afterword"
-_HAN_NUMBER = r"[\d零〇一二三四五六七八九十百千两]{1,8}"
+_HAN_NUMBER = r"[\d零〇○一二三四五六七八九十百千万两兩廿卅壹贰貳叁參肆伍陆陸柒捌玖拾佰仟]{1,8}"
+_HAN_UNIT = "[章回卷部节節篇話话幕集折]"
+_HAN_OWN_PART = (
+    "[自代原总總]序|译者序|序[章言幕曲]?|前言|引[言子]|[导導绪緒]言|楔子|写在前面|尾[声聲]|[终終]章"
+    "|[后後][记記]|跋|[结結][语語]|大[结結]局|完本感言|プロローグ|エピローグ|まえがき|あとがき"
+    rf"|(?:番外篇?|外[传傳]|附[录錄])(?:{_HAN_NUMBER})?"
+)
 _CHAPTER = re.compile(
-    rf"(?:{_DIVISION}) {_NUMBER}(?!\w)(?=$|\s*[.:—–-]| (?-i:[^a-zа-я]))"
-    rf"|(?:{_OWN_PART}|пролог|эпилог)(?=\.?$|\s*[:—–])"
-    rf"|第 ?{_HAN_NUMBER} ?(?:章|[回卷部节節篇話话幕](?!\w))|제 ?\d{{1,4}} ?[장부화](?!\w)"
-    r"|(?:序章|序言|楔子|引子|尾声|尾聲|后记|後記|プロローグ|エピローグ)(?!\w)",
+    rf"(?:{_DIVISION}) ?(?<!\w(?=\D)){_NUMBER}(?!\w)(?=$|\s*[.:：—–-]| (?-i:[^a-zа-я]))"
+    rf"|(?:{_OWN_PART}|пролог|эпилог)(?=\.?$|\s*[:—–])|제 ?\d{{1,4}} ?[장부화](?!\w)",
     re.IGNORECASE,
 )
-_BARE_NUMBER = re.compile(
-    rf"(?:\d{{1,3}}|(?-i:(?=[IVXLC])){_ROMAN}|[一二三四五六七八九十]{{1,3}})\.?", re.I
+# Web novels put ornaments, or words such as 正文 and the volume's name, before the label.
+HAN_CHAPTER = re.compile(
+    r"[【\[（(〖《☆★◎●◆■=*—、 -]{0,12}"
+    rf"(?:(?:\w{{1,12}}[】\]》]?\s|\d{{1,4}}[.、]|正文[】\]]?){{1,2}}"
+    rf"(?=第 ?{_HAN_NUMBER} ?{_HAN_UNIT}(?!\w))|正文\s?)?"
+    rf"(?:第 ?(?P<number>{_HAN_NUMBER}) ?(?P<unit>{_HAN_UNIT})"
+    r"(?![的是里裡]|[写讲说][的得了]|(?<=回)[合事]|(?<=[节節])[课課车]|(?<=部)分\w)"
+    rf"|(?:{_HAN_OWN_PART}|[卷章] ?{_HAN_NUMBER}|[上中下][篇卷部])(?![\w，,])|番外(?!.*[。！？]))"
 )
-_NUMBERED_TITLE = re.compile(r"(?:[A-Z]+ )?(?:[IVXLC]{1,8}|\d{1,3})[.:](?= .{1,90}$)")
+_BARE_NUMBER = re.compile(
+    rf"(?:\d{{1,3}}|(?-i:(?=[IVXLC])){_ROMAN}|[一二三四五六七八九十]{{1,3}})\.?"
+    r"|[(（][\d一二三四五六七八九十]{1,3}[)）]",
+    re.IGNORECASE,
+)
+_OPENING_NUMBER = re.compile(
+    rf"[-—\[(（]? ?(?:\d{{1,3}}|(?-i:(?=[IVXLC])){_ROMAN}|[一二三四五六七八九十]{{1,3}}"
+    rf"|(?-i:(?=[A-Z])){_NUMBER_WORD}(?:-{_NUMBER_WORD})?(?=\.?$|[.:]))"
+    r"(?:\.?$| ?[-—\])）]$|[.:] | ?[—–] ?(?=\D)|(?=(?-i: [A-Z]{2}))"
+    r"|[.．、)） ](?=[\u3400-\u9fff]))",
+    re.IGNORECASE,
+)
+_NUMBERED_TITLE = re.compile(
+    r"(?:[A-Z]+ )?(?:[IVXLC]{1,8}|\d{1,3})[.:](?= .{1,90}$)"
+    rf"|[(（【]?{_HAN_NUMBER}[.．、:：)）】 ](?= ?[\u3041-\u9fff“《「].{{0,30}}$)"
+)
 _PAGE_NUMBER = re.compile(
-    r"\d{1,3}|[-–—\[] ?\d{1,4} ?[-–—\]]"
+    r"\d{1,3}|\[ ?\d{1,3} ?\]|[-–—] ?\d{1,4} ?[-–—]"
     r"|(?:page|pg?\.) ?\d{1,4}(?: (?:of|/) \d{1,4})?|第 ?\d+ ?[页頁]",
     re.IGNORECASE,
 )
-_ASIDE = re.compile(
-    r"\s?\[(?:(?:Footnote|Illustration|Sidenote|Transcriber)(?:[^\[\]]|\[[^\[\]]{0,80}\]){0,5000}+"
-    r"|(?:Pg|Page|p\.) ?[\divxlc]{1,6})\]"
-)
-NOTE_MARK = re.compile(r"\s?\[\^?(\d{1,3}|[A-Z*†‡])\]|(?<=[.,;:!?”’\"])([⁰¹²³⁴-⁹]{1,3})")
 _CUT_WIDE_TEXT = re.compile(
     r"(?<=[\u3001-\u9fff\uff00-\uffef])[ \t]*\n\s*(?=[\u3001-\u9fff\uff00-\uffef])"
 )
@@ -45,53 +67,110 @@ _CUT_WIDE_TEXT = re.compile(
 _CUT_WORD = re.compile(r"(?:(?<=\w[-—])|(?<=--)|(?<=\xad))\n\s*+(?=\w)")
 _INVISIBLE = re.compile("[\xad\u200b\u2060]")
 
-CONTENTS_TITLE = re.compile(
+_CONTENTS_TITLE = re.compile(
     r"(?:table of |brief )?contents|toc|(?:list of )?illustrations|目\s*[录錄次]|목차|차례"
     r"|inhalt(?:sverzeichnis)?|table des matières|sommaire|índice|indice|содержание|оглавление",
     re.IGNORECASE,
 )
 FRONT_TITLE = re.compile(
     r"(?:front )?cover(?: page)?|(?:half[- ]?)?title[- ]?(?:page)?|dedication|epigraph|imprint"
-    r"|front ?matter|frontispiece|praise for .*|封面|扉页|表紙",
+    r"|front ?matter|frontispiece|praise for .*|封面|扉页|书名页|献词|表紙",
     re.IGNORECASE,
 )
 OUTER_TITLE = re.compile(
     r"(?:un)?copyright(?: page| notice)?|colophon|also by .*|(?:foot|end) ?notes"
-    r"|(?:original )?transcriber.?s notes?|.*project gutenberg.*|版权(?:信息|页)?|奥付|注释|脚注",
+    r"|(?:original )?transcriber.?s notes?|.*project gutenberg.*"
+    r"|版权(?:信息|页|声明)?|奥付|注释|脚注",
     re.IGNORECASE,
 )
 BACK_TITLE = re.compile("notes|index", re.IGNORECASE)
-OWN_PART = re.compile(rf"\b(?:{_OWN_PART})\b", re.IGNORECASE)
+OWN_PART = re.compile(rf"\b(?:{_OWN_PART}|{_HAN_OWN_PART})\b", re.IGNORECASE)
 PART = re.compile(r"(?:part|book|volume|teil|livre|libro|часть)|.*[卷部篇부]$")  # of a label
-LEGAL = re.compile(
-    r"©|\b(?:copyright|ISBN|trademarks?|publishers?|permission|fictitious(?:ly)?)\b|版权", re.I
+NAVIGATION = re.compile(  # of a link's letters alone
+    r"(?:(?:back|return|go)?(?:to)?(?:the)?(?:next|prev|previous|back|top|home|index|contents"
+    r"|tableofcontents)(?:page|chapter)?|[上下]一?[章页頁节]|返回|目[录錄次]|首页|顶部)++"
 )
-IMPRINT = re.compile(
-    r"©|^copyright\b|all rights reserved|\bISBN\b|^(?:(?:first )?published|produced|printed"
-    r"|translated|illustrated|edited|e-?text prepared) (?:by|in)\b|^by (?-i:[A-Z])[^,]{0,40}$"
-    r"|^(?:title|author)\s*:|^作者|版权所有",
+DETAIL = re.compile(
+    r"(?:《?(?P<work>[^《》：:。，]{1,30}?)(?:》 ?| ))?"
+    r"(?:(?:作 ?者|著者|(?i:^author)) ?[:：] ?(?P<author>[^。！？，]{1,40})"
+    r"|(?P<writer>\w{2,8}) ?[ /]著)"
+    r"|(?:(?:书名|書名|(?i:title)) ?[:：] ?《?|《)(?P<title>[^《》。]{1,80})》?"
+)
+_NAMES = r"(?: (?-i:[A-Z\d]\S*|the|of|and|in|by|for|an?|de|v[ao]n|&)){1,16}\.?$"
+_IMPRINT = re.compile(
+    r"^\W*©|© ?\d{4}|^(?:text )?copyright,? (?:©|\(c\)|\d{4}|by\b)|(?:^|\. )all rights reserved"
+    r"|\bISBN\W{0,3}\d|^no part (?:of this \w+ )?may be|^this (?:book )?is a work of fiction"
+    rf"|^(?:(?:first )?published|printed|translated|illustrated|edited) (?:by|in){_NAMES}"
+    rf"|^by{_NAMES}"
+    r"|^(?:produced|e-?text prepared) by (?:[^,]{1,60}$|.{0,300}Proofread)"
+    r"|^(?:版权所有|图书在版编目)|^(?:出版社|出版时间|译者|责任编辑)[:：]",
     re.IGNORECASE,
 )
 
 
 def tidy(text: str) -> str:
-    """One line, without the page numbers and asides that transcribers put in brackets."""
-    text = _INVISIBLE.sub("", _CUT_WORD.sub("", without_asides(text)))
+    """Return the text as one line, with the words that a line's end has cut made whole."""
+    text = _INVISIBLE.sub("", _CUT_WORD.sub("", text))
     return " ".join(_CUT_WIDE_TEXT.sub("", text).split())
-
-
-def without_asides(text: str) -> str:
-    return _ASIDE.sub("", text)
 
 
 def has_words(text: str) -> bool:
     return any(map(str.isalnum, text))
 
 
+def is_short(line: str) -> bool:
+    return len(line) <= 4 * _MAX_HEADING_COLUMNS and columns(line.strip()) <= _MAX_HEADING_COLUMNS
+
+
+def is_contents(title: str) -> bool:
+    return _CONTENTS_TITLE.fullmatch(title.rstrip(".:： ")) is not None
+
+
+def is_list_title(title: str) -> bool:
+    return is_contents(title) or title.rstrip(".: ").lower() in ("footnotes", "endnotes")
+
+
+def is_imprint(text: str) -> bool:
+    """Whether a paragraph is a line of a title page, or a legal notice."""
+    return bool(_IMPRINT.search(text) or DETAIL.fullmatch(text))
+
+
+def looks_like_heading(line: str) -> bool:
+    """Whether a line of plain text is written as a chapter's heading, or that of the contents."""
+    is_chapter = chapter_label(line) and line[-1] not in "，,"
+    return is_short(line) and not line[:1].islower() and bool(is_chapter or is_list_title(line))
+
+
 def chapter_label(text: str) -> str:
-    """The start of a chapter's heading, such as "chapter iv". Empty for any other text."""
+    """Return the start of a chapter's heading, such as "chapter iv", or "" for any other text."""
+    if match := HAN_CHAPTER.match(text):
+        rest = text[match.end() :]
+        may_exclaim = match["unit"] in ("章", "回") and rest[:1].isalnum() and rest[-1] in "！？!?"
+        is_sentence = re.match(r"[\w，,]", rest) and ends_sentence(rest) and not may_exclaim
+        return "" if is_sentence else match[0].casefold()
     match = _CHAPTER.match(text)
     return match[0].casefold() if match else ""
+
+
+def heading_label(text: str) -> str:
+    return chapter_label(text) or opening_number(text)
+
+
+def number_of(numeral: str) -> int:
+    """Return the value of an Arabic, Roman or Chinese numeral. Punctuation around it is ignored."""
+    roman = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100}
+    if values := [roman[letter] for letter in numeral if letter in roman]:
+        pairs = zip(values, [*values[1:], 0], strict=True)
+        return sum(-value if value < following else value for value, following in pairs)
+    total = digits = 0
+    for letter in numeral.replace("两", "二").replace("○", "〇"):
+        value = int(unicodedata.numeric(letter, -1))
+        if value >= 10:
+            total += (digits or 1) * value
+            digits = 0
+        elif value >= 0:
+            digits = digits * 10 + value
+    return total + digits
 
 
 def is_bare_number(text: str) -> bool:
@@ -99,15 +178,16 @@ def is_bare_number(text: str) -> bool:
 
 
 def opening_number(text: str) -> str:
-    """The number of a heading such as "IV" or "4. Rain". Empty for any other text."""
-    first, _, rest = text.partition(" ")
-    return first if is_bare_number(first.rstrip(":")) and (not rest or first[-1] in ".:") else ""
+    """Return the number of a heading such as "IV" or "4. Rain", or "" for any other text."""
+    match = _OPENING_NUMBER.match(text)
+    return match[0].rstrip() if match else ""
 
 
 def numbered_title(text: str) -> str:
     """The start of a title such as "IV. Rain" or "STORY 4. RAIN." Empty for any other text."""
     match = _NUMBERED_TITLE.match(text)
-    return match[0] if match and (text.isupper() or not ends_sentence(text)) else ""
+    is_title = text.isupper() or not ends_sentence(text) or text.endswith(("？", "！"))
+    return match[0] if match and is_title else ""
 
 
 def is_page_number(text: str) -> bool:
@@ -118,5 +198,6 @@ def is_prose(text: str) -> bool:
     """Whether a paragraph is running text, and no line of a title page or a table of contents."""
     is_entry = chapter_label(text) or opening_number(text)
     if len(text) > 200:
-        return not is_entry
-    return ends_sentence(text) and not (is_entry or text.isupper() or IMPRINT.search(text))
+        return not (is_entry or _IMPRINT.match(text))
+    is_in_capitals = text.isupper() and columns(text) == len(text)
+    return ends_sentence(text) and not (is_entry or is_in_capitals or is_imprint(text))

@@ -1,0 +1,135 @@
+"""Parses HTML and XHTML as books write it, and applies what its style sheets hide or raise."""
+
+import html
+import re
+from collections.abc import Iterable
+from itertools import pairwise
+
+import cssselect2
+import tinycss2
+from lxml import etree
+from lxml.html import defs
+
+from cosyvoice_vllm.core.errors import InvalidRequestError
+
+Element = etree._Element
+
+_TAG = re.compile(r"<([A-Za-z][\w:-]*+)((?:[\s,.!?'’][^<>]{0,400})?)>")
+_CLOSING_TAG = re.compile(r"</([A-Za-z][\w:-]*+)\s*>")
+_CDATA = re.compile(r"<!\[CDATA\[((?:(?!<!\[CDATA\[).)*?)\]\]>", re.DOTALL)
+# An HTML parser takes all that follows one of these for its content.
+_RAW_TEXT = {
+    "title",
+    "script",
+    "style",
+    "textarea",
+    "xmp",
+    "plaintext",
+    "iframe",
+    "noembed",
+    "head",
+}
+_NEED_NO_END = {"br", "hr", "wbr", "break", "p", "li", "td", "th", "tr", "dt", "dd", "rt", "rp"}
+_PROPERTIES = ("display", "visibility", "opacity", "font-size", "left", "vertical-align")
+_HIDDEN = re.compile(
+    r"display\s*:\s*none|visibility\s*:\s*hidden|(?<![\w-])left\s*:\s*-\d{4}"
+    r"|(?P<shrunk>(?:opacity|font-size)\s*:\s*0(?![\d.]))",
+    re.IGNORECASE,
+)
+_RAISED = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
+
+
+def parse_html(text: str, name: str) -> Element:
+    """Parse a document. XHTML is read as HTML, which knows `&nbsp;` and forgives mistakes."""
+    text = _CDATA.sub(lambda match: html.escape(match[1], quote=False), text)
+    parser = etree.HTMLParser(encoding="utf-8", remove_pis=True, huge_tree=True)
+    root = etree.fromstring(without_stray_tags(text, is_html=True).encode(), parser)
+    for error in parser.error_log:
+        if error.level_name == "FATAL" and text.strip():
+            raise InvalidRequestError(f"{name}, line {error.line}: {error.message.strip()}")
+    return etree.Element("html") if root is None else root
+
+
+def without_stray_tags(text: str, *, is_html: bool) -> str:
+    """Turn angle brackets that are no tag into ‹these›, since a parser would swallow their words.
+
+    A tag is closed, needs no end, or has an attribute. In HTML, a known name is enough.
+    """
+    closed = {name.lower() for name in _CLOSING_TAG.findall(text)}
+    closed_raw = {  # the offsets of those whose next namesake closes them
+        opening.start()
+        for name in _RAW_TEXT & closed
+        for opening, following in pairwise(re.finditer(rf"<(/?){name}\b", text, re.IGNORECASE))
+        if following[1]
+    }
+    known = _NEED_NO_END | ((defs.tags - _RAW_TEXT) | {"head"} if is_html else set())
+
+    def replacement(match: re.Match[str]) -> str:
+        name = match[1].lower()
+        if name in _RAW_TEXT - known:
+            before = text[max(0, match.start() - 9) : match.start()].rpartition("\n")[2]
+            is_tag = match.start() in closed_raw and (is_html or not before.strip())
+        else:
+            is_sentence = match[1] in ("A", "I") and match[2].strip()
+            is_tag = "=" in match[2] or (not is_sentence and (name in closed or name in known))
+        is_address = re.search(r"@\w", match[2]) and " " not in match[2]
+        is_markup = is_tag or is_address or match[2].endswith("/")
+        return match[0] if is_markup else f"‹{match[1]}{match[2]}›"
+
+    text = _TAG.sub(replacement, text)
+    before, end, after = text.rpartition("-->")
+    return before + end + after.replace("<!--", "‹!--")
+
+
+def apply_styles(root: Element, linked_sheets: Iterable[str] = ()) -> None:
+    """Write the winning values of the properties that matter to speech into `style` attributes."""
+    matcher = cssselect2.Matcher()
+    own = (style.text or "" for style in root.iter("style") if is_for_screen(style))
+    is_needed = False
+    for sheet in [*linked_sheets, *own]:
+        for rule in tinycss2.parse_stylesheet(sheet) if _is_of_interest(sheet) else ():
+            values = _values(rule.content) if rule.type == "qualified-rule" else {}
+            try:
+                for selector in cssselect2.compile_selector_list(rule.prelude) if values else ():
+                    matcher.add_selector(selector, values)
+                    is_needed = True
+            except (cssselect2.SelectorError, RecursionError):
+                continue  # a browser also ignores a rule that it cannot read
+    for wrapper in (
+        cssselect2.ElementWrapper.from_html_root(root).iter_subtree() if is_needed else ()
+    ):
+        element = wrapper.etree_element
+        values = {}
+        for _, _, pseudo_element, matched in matcher.match(wrapper):
+            values |= {} if pseudo_element else matched
+        # A page may hide its chapters until a script shows them.
+        if values and element.tag != "body" and next(element.iter("h1", "h2"), None) is None:
+            values |= _values(element.get("style", ""))
+            element.set("style", ";".join(map(":".join, values.items())))
+
+
+def is_for_screen(element: Element) -> bool:
+    return element.get("media", "all").lower() in ("all", "screen", "")
+
+
+def is_hidden(element: Element) -> bool:
+    style = _HIDDEN.search(element.get("style", ""))
+    # Layouts shrink a parent's text to nothing, and give its children a size again.
+    is_invisible = style is not None and not (style["shrunk"] and len(element))
+    return is_invisible or element.get("hidden") is not None
+
+
+def is_raised(element: Element) -> bool:
+    return element.tag == "sup" or _RAISED.search(element.get("style", "")) is not None
+
+
+def _is_of_interest(sheet: str) -> bool:
+    return bool(_HIDDEN.search(sheet) or _RAISED.search(sheet))
+
+
+def _values(declarations: object) -> dict[str, str]:
+    return {
+        own.lower_name: " ".join(re.findall(r"[\w.%-]+", tinycss2.serialize(own.value)))
+        for own in tinycss2.parse_blocks_contents(declarations)
+        if own.type == "declaration" and own.lower_name in _PROPERTIES
+    }

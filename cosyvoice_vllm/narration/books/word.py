@@ -1,0 +1,49 @@
+"""Reads a Word document (DOCX), by way of the HTML that mammoth makes of it."""
+
+import re
+from pathlib import Path
+
+import mammoth
+
+from cosyvoice_vllm.narration.books.archive import Archive, open_archive
+from cosyvoice_vllm.narration.books.html_source import parse_html
+from cosyvoice_vllm.narration.books.html_text import HtmlReader, text_of
+from cosyvoice_vllm.narration.books.parts import Block, Details
+from cosyvoice_vllm.narration.record import Place, Record
+
+_STYLES = "p[style-name='Title'] => h1:fresh"
+# What mammoth passes over: the member, the element and the rule.
+_UNCONVERTED = [
+    ("word/document.xml", "del", "tracked deletion"),
+    ("word/document.xml", "oMath", "equation"),
+    ("word/comments.xml", "comment", "comment"),
+]
+
+
+def read_word(path: Path, record: Record) -> tuple[Details, list[Block]]:
+    with open_archive(path, None, "DOCX") as archive, path.open("rb") as file:
+        archive.check_text_size([name for name in archive if name.endswith((".xml", ".rels"))])
+        try:
+            html = mammoth.convert_to_html(
+                file,
+                style_map=_STYLES,
+                include_embedded_style_map=False,
+                convert_image=mammoth.images.img_element(lambda _: {}),
+            ).value
+        except Exception as error:  # mammoth has no exception of its own
+            raise archive.damaged(error) from error
+        for name, tag, rule in _UNCONVERTED:
+            for element in archive.xml(name).iter(f"{{*}}{tag}") if name in archive else ():
+                record.add(Place(name=name), rule, text_of(element))
+        details = _details(archive)
+    html = re.sub('<li (?=id="(?:foot|end)note-)', '<li role="doc-footnote" ', html)
+    reader = HtmlReader(record, "paragraph {line}")
+    reader.read(parse_html(re.sub(r"</(?:p|h\d|li)>", "\\g<0>\n", html), str(path)), path.name)
+    return details, reader.blocks
+
+
+def _details(archive: Archive) -> Details:
+    if "docProps/core.xml" not in archive:
+        return Details()
+    properties = archive.xml("docProps/core.xml")
+    return Details(text_of(properties.find("{*}title")), text_of(properties.find("{*}creator")))
