@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from cosyvoice_vllm.audio.output.headers import complete_file, wav_file
+from cosyvoice_vllm.audio.output.marking import marked_wav
 from cosyvoice_vllm.audio.pcm import SAMPLE_BYTES, Samples, from_pcm, to_pcm
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
@@ -62,10 +63,16 @@ class Speech:
         return from_pcm(self.data, self.finished.encoding)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `data`. Bare samples saved under a name ending in .wav become a 16-bit WAV file."""
-        path, data = Path(path), self.data
+        """Write `data`. Bare samples saved under a name ending in .wav become a 16-bit WAV file.
+
+        A WAV file gains the label that says that its speech is synthetic.
+        """
+        path = Path(path)
+        data = self.data
         if self.finished.encoding in SAMPLE_BYTES and path.suffix.lower() == ".wav":
-            data = wav_file(to_pcm(self.samples, Encoding.PCM_S16), self.sample_rate)
+            data = marked_wav(wav_file(to_pcm(self.samples, Encoding.PCM_S16), self.sample_rate))
+        elif self.finished.encoding == Encoding.WAV and data:
+            data = marked_wav(data)
         if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
             path.write_bytes(data)
         else:

@@ -7,11 +7,12 @@ import numpy as np
 
 from cosyvoice_vllm.audio import Encoder, Samples, complete_file, default_rate, from_pcm
 from cosyvoice_vllm.audio.output.headers import wav_header
+from cosyvoice_vllm.audio.output.marking import content_id_of, mark_wav
 from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.manifest import Entry, Manifest
 from cosyvoice_vllm.batch.outputs import Place
 from cosyvoice_vllm.batch.results import is_silent, read_pcm
-from cosyvoice_vllm.batch.subtitle_files import open_subtitles
+from cosyvoice_vllm.batch.subtitle_files import open_subtitles, shown
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.files import open_atomically, remove_unfinished
@@ -23,7 +24,8 @@ def join(rows: Rows, manifest: Manifest, pause: float, path: Path) -> None:
     """One row is in memory at a time. The ending of `path` picks the encoding."""
     encoding = Encoding(path.suffix[1:].lower())
     rate = rate_of(rows, manifest)
-    encoder = Encoder(encoding, rate, default_rate(encoding, rate))
+    content_id = content_id_of_rows(filter(None, (manifest.result(row.id) for row in rows)))
+    encoder = Encoder(encoding, rate, default_rate(encoding, rate), content_id)
     with open_atomically(path) as file:
         start = b""
         for data in _encoded(encoder, _samples(rows, manifest, pause, rate)):
@@ -32,6 +34,7 @@ def join(rows: Rows, manifest: Manifest, pause: float, path: Path) -> None:
         file.seek(0)
         if encoding == Encoding.WAV:
             file.write(wav_header(encoder.sample_rate, 2 * encoder.num_samples))
+            mark_wav(file, content_id)
         else:
             file.write(complete_file(start, encoding, encoder.num_samples))
 
@@ -51,7 +54,17 @@ def write_subtitles(places: Iterable[Place], path: Path) -> None:
     remove_unfinished(path.parent)
     with open_subtitles(path) as subtitles:
         for place in places:
-            subtitles.add(place.start, place.end, " ".join(place.text.split()))
+            if words := shown(place.text).split():
+                subtitles.add(place.start, place.end, " ".join(words))
+
+
+def content_id_of_rows(entries: Iterable[Entry]) -> str:
+    """Return the identifier of a recording of these rows, which changes with any of their takes."""
+    content_id = ""
+    for entry in entries:
+        seeds = [segment["seed"] for segment in entry["segments"]]
+        content_id = content_id_of(f"{content_id}{entry['fingerprint']}{seeds}".encode())
+    return content_id
 
 
 def rate_of(rows: Rows, manifest: Manifest) -> int:

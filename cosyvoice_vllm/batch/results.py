@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cosyvoice_vllm.audio import Encoder, complete_file, from_pcm, wav_file
+from cosyvoice_vllm.audio.output.marking import content_id_of, marked_wav
 from cosyvoice_vllm.batch.alignment import offset_map
 from cosyvoice_vllm.batch.jobs import TOKENS_SUFFIX, Job
 from cosyvoice_vllm.batch.manifest import Entry
@@ -199,8 +200,8 @@ def _word(record: dict[str, Any], first_sample: int) -> Word:
 
 def _audio_file(pcm: bytes, rate: int, encoding: Encoding) -> bytes:
     if encoding == Encoding.WAV:
-        return wav_file(pcm, rate)
-    encoder = Encoder(encoding, rate, rate)
+        return marked_wav(wav_file(pcm, rate))
+    encoder = Encoder(encoding, rate, rate, content_id_of(pcm))
     data = encoder.encode(from_pcm(pcm, Encoding.PCM_S16)) + encoder.finish()
     return complete_file(data, encoding, encoder.num_samples)
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
+from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.files import open_atomically
 
 # SRT has no escapes. An invisible word joiner keeps a tag or an arrow from being taken for one.
@@ -38,6 +39,15 @@ def open_subtitles(path: Path) -> Iterator[SubtitleFile]:
     """WebVTT if the name ends in .vtt, and otherwise SRT. The file appears whole or not at all."""
     with open_atomically(path) as file:
         yield SubtitleFile(file, path.suffix.lower() == ".vtt")
+
+
+def shown(text: str) -> str:
+    """Return a text without its tags and what they hide. Only a text with tags needs the extra."""
+    if not re.search(r"[<＜\[\x1b]", text):
+        return text
+    with needs_server("[text]"):
+        from cosyvoice_vllm.text import without_tags
+    return without_tags(text)
 
 
 def timestamp(seconds: float) -> str:

@@ -11,6 +11,7 @@ from cosyvoice_vllm.batch.jobs import Recipe
 from cosyvoice_vllm.batch.manifest import NAME, Manifest, open_manifest
 from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
 from cosyvoice_vllm.batch.runner import report
+from cosyvoice_vllm.batch.subtitle_files import shown
 from cosyvoice_vllm.cli import access_flags, batch_run, common, request_flags
 from cosyvoice_vllm.cli.batch_flags import parse_arguments
 from cosyvoice_vllm.client import Client
@@ -54,6 +55,8 @@ def _check_targets(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) 
         in_use.append(folder / NAME)
         protection.check_rows_spare([*in_use, *targets], rows, recipe, folder)
     protection.check_targets(targets, in_use, folder)
+    for row in rows if args.srt else ():
+        shown(row.text)  # fails now if that needs an extra which is missing
 
 
 def _check_row_files(

@@ -23,7 +23,7 @@ def open_atomically(path: Path) -> Iterator[BinaryIO]:
     """Open a new file, which takes the place of `path` if the block ends without an error."""
     temporary = temporary_path(path.parent)
     try:
-        with temporary.open("xb") as file:
+        with temporary.open("x+b") as file:
             with suppress(OSError):  # some network file systems have no locks
                 _lock(file)
             yield file

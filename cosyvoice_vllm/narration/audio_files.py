@@ -14,10 +14,13 @@ from av.container import OutputContainer
 from av.stream import Disposition
 
 from cosyvoice_vllm.audio import Samples, default_rate, to_pcm
+from cosyvoice_vllm.audio.output.marking import mark_wav, synthetic_tags
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.files import open_atomically
 
+_MP3_KBITS = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256)
+_CD_RATE = 44100
 _PICTURES = {b"\xff\xd8\xff": "jpeg_pipe", b"\x89PNG": "png_pipe"}
 # At this bit rate, the fast coder takes under half the default's time and adds less noise.
 _CODEC_OPTIONS = {"aac": {"aac_coder": "fast"}}
@@ -46,19 +49,31 @@ _FORMATS = {
 
 @dataclass(frozen=True)
 class Labels:
+    """What a finished file gets besides its sound."""
+
     tags: Mapping[str, str] = field(default_factory=dict)
     cover: bytes = field(default=b"", repr=False)
+    bit_rate: int | None = None  # in bit/s; None is the format's default
+    content_id: str = ""
+
+    @property
+    def all_tags(self) -> dict[str, str]:
+        """The tags that have a value, and those that say that the speech is synthetic."""
+        given = {name: text for name, text in self.tags.items() if text}
+        return given | synthetic_tags(self.content_id)
 
 
 class AudioFile:
-    def __init__(self, container: OutputContainer, chosen: _Format, rate: int) -> None:
+    def __init__(
+        self, container: OutputContainer, chosen: _Format, rate: int, bit_rate: int | None
+    ) -> None:
         self._container = container
         self._rate = rate
         self._position = 0
-        stream = container.add_stream(chosen.codec, default_rate(chosen.encoding, rate))
+        stream = container.add_stream(chosen.codec, _rate_for(chosen, rate, bit_rate))
         self._stream = cast(av.AudioStream, stream)
         self._stream.layout = "mono"
-        self._stream.bit_rate = chosen.bit_rate
+        self._stream.bit_rate = bit_rate or chosen.bit_rate
         self._stream.options = dict(_CODEC_OPTIONS.get(chosen.codec, {}))
 
     def write(self, samples: Samples) -> None:
@@ -134,12 +149,28 @@ def is_picture(data: bytes) -> bool:
 def _open(file: BinaryIO, ending: str, rate: int, labels: Labels) -> Iterator[AudioFile]:
     chosen = _FORMATS[ending]
     with av.open(file, "w", chosen.muxer, container_options=dict(chosen.options)) as container:
-        container.metadata.update({name: text for name, text in labels.tags.items() if text})
-        audio = AudioFile(container, chosen, rate)
+        tags = labels.all_tags
+        if chosen.muxer == "mp4":  # its own key for the label would hide the title and the cover
+            tags["comment"] += f" AIGC: {tags['AIGC']}"
+        container.metadata.update(tags)
+        audio = AudioFile(container, chosen, rate, labels.bit_rate)
         if labels.cover and chosen.has_cover:
             _attach(container, labels.cover)
         yield audio
         audio.finish()
+    if ending == "wav":
+        mark_wav(file, labels.content_id)
+
+
+def _rate_for(chosen: _Format, rate: int, bit_rate: int | None) -> int:
+    """The sample rate that carries the bit rate. MP3 and AAC would silently use a lower one."""
+    rate = default_rate(chosen.encoding, rate)
+    if bit_rate is None or chosen.codec == "libopus":
+        return rate
+    if chosen.codec == "libmp3lame" and bit_rate // 1000 not in _MP3_KBITS:
+        raise ConfigurationError(f"--bit-rate for MP3 is one of {', '.join(map(str, _MP3_KBITS))}.")
+    most = (64000 if rate < 16000 else 160000) if chosen.codec == "libmp3lame" else 6 * rate
+    return rate if bit_rate <= most else max(rate, _CD_RATE)
 
 
 def _attach(container: OutputContainer, cover: bytes) -> None:

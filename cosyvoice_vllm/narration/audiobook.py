@@ -4,11 +4,13 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
+from cosyvoice_vllm.batch.joining import content_id_of_rows
 from cosyvoice_vllm.batch.outputs import Place
 from cosyvoice_vllm.batch.runner import progress_bar
-from cosyvoice_vllm.batch.subtitle_files import open_subtitles
+from cosyvoice_vllm.batch.subtitle_files import open_subtitles, shown
 from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.narration.audio_files import Labels, open_audio
 from cosyvoice_vllm.narration.books.parts import Details
@@ -29,12 +31,12 @@ def labels_of(details: Details, chapter: Script | None = None) -> Labels:
     tags |= {"artist": details.author, "album_artist": details.author, "media_type": "2"}
     if chapter:
         tags |= {"title": chapter.title, "track": str(chapter.number)}
-    return Labels(tags, details.cover)
+    return Labels({name: shown(text) for name, text in tags.items()}, details.cover)
 
 
 def file_name(number: int, title: str, num_chapters: int) -> str:
     """Return a chapter's file name without an ending. The names sort in the book's order."""
-    title = " ".join(_NOT_IN_FILE_NAMES.sub(" ", title).split())[:_MAX_NAME_LENGTH]
+    title = " ".join(_NOT_IN_FILE_NAMES.sub(" ", shown(title)).split())[:_MAX_NAME_LENGTH]
     try:
         os.fsencode(title)
     except UnicodeError:  # this locale cannot name such a file
@@ -51,13 +53,15 @@ def write_book(
 ) -> tuple[float, list[Place]]:
     """Write these chapters as one file. Return its seconds, and where each segment lies in it."""
     rate = recordings.rate
+    entries = (recordings.entry(passage) for script in scripts for passage in script)
+    labels = replace(labels, content_id=content_id_of_rows(entries))
     with ExitStack() as stack:
         captions = Captions(stack.enter_context(open_subtitles(subtitles))) if subtitles else None
         audio = stack.enter_context(open_audio(path, rate, labels))
         total = sum(1 for script in scripts for _ in script)
         bar = stack.enter_context(progress_bar("Writing", total, "paragraph"))
         reel = _Reel(Mixer(audio.write, rate), recordings, captions, scripts[0].pauses)
-        marks = [(script.title, reel.add_chapter(script, bar.update)) for script in scripts]
+        marks = [(shown(script.title), reel.add_chapter(script, bar.update)) for script in scripts]
         length = reel.finish()
         audio.mark_chapters(marks)
     return length / rate, reel.places

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from cosyvoice_vllm.batch.manifest import Entry
-from cosyvoice_vllm.batch.subtitle_files import SubtitleFile
+from cosyvoice_vllm.batch.subtitle_files import SubtitleFile, shown
 from cosyvoice_vllm.batch.wrapping import columns
-from cosyvoice_vllm.narration.passages import without_tags
+from cosyvoice_vllm.narration.script import SENTENCE_BREAK
 
 _LINE_COLUMNS = 42
 _MAX_SECONDS = 7.0
@@ -25,14 +25,18 @@ class TimedWord:
 
 
 def words_by_segment(entry: Entry) -> list[list[TimedWord]]:
-    """Together they hold the entry's whole text, spoken or not."""
+    """Return each segment's words. Together they hold all of the entry's text but its tags."""
     text = entry["text"]
     words = entry.get("words", [])
     groups: list[list[TimedWord]] = [[] for _ in entry["segments"]]
     cuts = [0, *(_start_of(text, word["text_start"]) for word in words[1:]), len(text)]
-    for word, first, last in zip(words, cuts, cuts[1:], strict=False):
+    letters = [*(word["text"][:1] for word in words[1:]), ""]
+    for word, first, last, letter in zip(words, cuts, cuts[1:], letters, strict=False):
         index = sum(word["text_start"] >= own["text_end"] for own in entry["segments"][:-1])
-        groups[index].append(TimedWord(without_tags(text[first:last]), word["start"], word["end"]))
+        # The letter that follows keeps a space at the end, and decides if a tag leaves one.
+        written = text[first:last].replace(SENTENCE_BREAK, "") + letter
+        visible = shown(written).removesuffix(letter)
+        groups[index].append(TimedWord(visible, word["start"], word["end"]))
     return groups
 
 

@@ -1,6 +1,7 @@
 import gc
 import io
 import itertools
+import json
 import math
 import wave
 
@@ -142,3 +143,13 @@ def test_only_plain_conversion_is_trivial():
     assert Encoder(Encoding.WAV, 24000, 24000).is_trivial
     assert not Encoder(Encoding.WAV, 24000, 16000).is_trivial
     assert not Encoder(Encoding.FLAC, 24000, 24000).is_trivial
+
+
+@pytest.mark.parametrize("encoding", [Encoding.FLAC, Encoding.MP3, Encoding.OPUS])
+def test_a_stream_with_a_content_id_is_marked_as_synthetic(encoding):
+    encoder = Encoder(encoding, 24000, 24000, "abc")
+    data = complete_file(stream(encoder, tone(0.5)), encoding, encoder.num_samples)
+    with av.open(io.BytesIO(data)) as file:
+        label = json.loads((file.metadata | file.streams.audio[0].metadata)["AIGC"])
+    assert (label["Label"], label["ProduceID"]) == ("1", "abc")
+    assert len(soundfile.read(io.BytesIO(data))[0]) >= 12000

@@ -73,7 +73,7 @@ def speech_of(text, voice=None, seed=1, sample_rate=RATE, word_times=False, **op
     position = 0
     breaks = {tag.end(): int(tag[1]) for tag in re.finditer(_BREAK, text)}
     text = re.sub(_BREAK, lambda tag: "|" * len(tag[0]), text)
-    text = re.sub(r"</?sub[^>]*>", lambda tag: " " * len(tag[0]), text)
+    text = re.sub(r"</?sub[^>]*>|<think>.*?</think>", lambda tag: " " * len(tag[0]), text)
     for index, part in enumerate(re.finditer(r"[^|]+", text)):
         chance = zlib.crc32(part[0].strip().encode())
         tone = wave * (0.05 + chance % 7 / 20) * options.get("volume", 1)

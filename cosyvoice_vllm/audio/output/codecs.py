@@ -28,7 +28,11 @@ _FORMATS = {
     ),
     # The bit reservoir delays each frame until later ones have been coded.
     Encoding.MP3: _Format(
-        "mp3", "libmp3lame", 8 / 3, {"id3v2_version": "0", "write_xing": "0"}, {"reservoir": "0"}
+        "mp3",
+        "libmp3lame",
+        8 / 3,
+        {"id3v2_version": "3", "metadata_header_padding": "0", "write_xing": "0"},
+        {"reservoir": "0"},
     ),
     # By default a page is written only when it holds a second of audio.
     Encoding.OPUS: _Format("ogg", "libopus", 2, {"page_duration": "20000"}),
@@ -82,7 +86,9 @@ class _Pipe:
 
 
 class Compressor:
-    def __init__(self, encoding: Encoding, sample_rate: int) -> None:
+    """Encodes one stream as FLAC, MP3, Opus or AAC. AAC's container has no place for `tags`."""
+
+    def __init__(self, encoding: Encoding, sample_rate: int, tags: dict[str, str]) -> None:
         chosen = _FORMATS[encoding]
         self._sample_rate = sample_rate
         self._position = 0
@@ -93,6 +99,7 @@ class Compressor:
         # "bitexact" leaves out random stream serials, so equal audio gives equal bytes.
         options = {"flush_packets": "1", "fflags": "+bitexact", **chosen.muxer_options}
         self._container = av.open(self._pipe, "w", chosen.muxer, container_options=options)
+        self._container.metadata.update(tags)
         # The container and its stream refer to each other. Without this, a cancelled reply
         # would keep the codec's megabytes until the next full garbage collection.
         self._close = weakref.finalize(self, self._container.close)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cosyvoice_vllm.audio.output.headers import wav_header
+from cosyvoice_vllm.audio.output.marking import synthetic_tags
 from cosyvoice_vllm.audio.pcm import Samples, to_pcm
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
@@ -37,12 +38,15 @@ def default_rate(encoding: Encoding, source_rate: int) -> int:
 
 
 class Encoder:
-    """One stream. Join what `encode` and `finish` return; use one thread at a time.
+    """Encodes one stream. Join what `encode` and `finish` return; use one thread at a time.
 
     n source samples become ceil(n * sample_rate / source_rate), before a lossy codec's padding.
+    With a `content_id`, FLAC, MP3 and Opus are tagged as synthetic speech.
     """
 
-    def __init__(self, encoding: Encoding, source_rate: int, sample_rate: int) -> None:
+    def __init__(
+        self, encoding: Encoding, source_rate: int, sample_rate: int, content_id: str | None = None
+    ) -> None:
         _check_rate(encoding, sample_rate)
         self.encoding = encoding
         self.sample_rate = sample_rate
@@ -58,7 +62,8 @@ class Encoder:
             if sample_rate != source_rate:
                 self._resampler = codecs.Resampler(source_rate, sample_rate)
             if encoding in _CODEC_RATES:
-                self._compressor = codecs.Compressor(encoding, sample_rate)
+                tags = synthetic_tags(content_id) if content_id else {}
+                self._compressor = codecs.Compressor(encoding, sample_rate, tags)
 
     @property
     def is_trivial(self) -> bool:

@@ -47,7 +47,7 @@ class EventWriter:
         self._model_rate = config.sample_rate
         self._encoding = Encoding(options.encoding)
         self._rate = options.sample_rate or default_rate(self._encoding, self._model_rate)
-        self._encoder = Encoder(self._encoding, self._model_rate, self._rate)
+        self._encoder = Encoder(self._encoding, self._model_rate, self._rate, utterance.content_id)
         self._num_samples = self._num_text_tokens = self._num_speech_tokens = 0
         self._reason = FinishReason.STOP
         self._warnings: dict[str, None] = {}

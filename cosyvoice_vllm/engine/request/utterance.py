@@ -5,6 +5,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from cosyvoice_vllm.audio.output.marking import content_id_of
 from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import (
@@ -104,6 +105,9 @@ class Utterance(Call):
         )
         self.options = options
         self.may_be_silent = may_be_silent
+        self.content_id = self.id  # for the tags of a compressed reply
+        if options.seed is not None:  # equal requests then give equal bytes
+            self.content_id = content_id_of(ascii((options.seed, options.voice, text)).encode())
         self.progress = Progress()
         self.input = TextInput()
         self.has_room = asyncio.Event()

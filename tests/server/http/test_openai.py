@@ -74,7 +74,7 @@ def test_pcm_in_an_openai_voice_is_the_default_voice_of_the_native_api(sdk, expe
 @pytest.mark.parametrize(
     ("name", "media_type", "start"),
     [
-        ("mp3", "audio/mpeg", b"\xff\xf3"),
+        ("mp3", "audio/mpeg", b"ID3"),
         ("opus", "audio/ogg", b"OggS"),
         ("aac", "audio/aac", b"\xff\xf1"),
         ("flac", "audio/flac", b"fLaC"),
