@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.archive import Archive, name_of
@@ -15,6 +16,9 @@ from cosyvoice_vllm.batch.takes import Recording, Span, Studio, Synthesize, conc
 from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.files import temporary_path, write_atomically
 
+if TYPE_CHECKING:
+    from cosyvoice_vllm.batch.proofs import Judge
+
 
 class RowMaker:
     """Serves the rows of one run. `unused` are the manifest's entries that no row has kept.
@@ -22,7 +26,10 @@ class RowMaker:
     Files are read and renamed only on the event loop, so no row sees another's half moved.
     """
 
-    def __init__(self, recipe: Recipe, manifest: Manifest, unused: Iterable[Entry]) -> None:
+    def __init__(
+        self, recipe: Recipe, manifest: Manifest, unused: Iterable[Entry], judge: "Judge | None"
+    ) -> None:
+        self._judge = judge
         self._recipe = recipe
         self._manifest = manifest
         self._archive = Archive(manifest)
@@ -38,11 +45,13 @@ class RowMaker:
         plan = self._plans.get(job.row.id) or await self._plan(job, fingerprint, reading)
         self._plans[job.row.id] = plan
         is_restored = isinstance(plan, dict) and not retakes
+        if isinstance(plan, dict) and self._judge and self._judge.has_work(plan):
+            is_restored = False
         seconds = 0.0
         if isinstance(plan, dict) and is_restored:
             entry, files = self._copy(plan, job)
         else:
-            studio = Studio(synthesize, job.options, self._recipe.retries)
+            studio = Studio(synthesize, job.options, self._recipe.retries, self._judge)
             try:
                 recording = await self._record(job, plan, studio, reading, retakes)
             except NothingToSpeakError:
@@ -103,7 +112,8 @@ class RowMaker:
         elif job.is_divisible:
             recording = results.load(*self._archive.locate(plan))
         else:
-            return await studio.speak(job.row.text, seed=short_seed(plan["seed"]))
+            recording = await studio.speak(job.row.text, seed=short_seed(plan["seed"]))
+            retakes = ()
         return await studio.retake(recording, retakes)
 
     async def _assemble(

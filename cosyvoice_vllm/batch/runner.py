@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from tqdm import tqdm
 
@@ -28,6 +28,9 @@ from cosyvoice_vllm.core.errors import (
     OverloadedError,
     UnavailableError,
 )
+
+if TYPE_CHECKING:
+    from cosyvoice_vllm.batch.proofs import Judge
 
 _CHECKS_IN_FLIGHT = 16
 _BUSY_SECONDS = 1.0  # between attempts while the server is full
@@ -57,7 +60,7 @@ class Runner:
     """Brings a folder up to date with its rows. Rows that are wrong in themselves fail at once.
 
     `unit` names a row. `samples` stand for all rows: if the engine refuses one, none is tried.
-    `retakes` gives, by row id, the spans of text that get a new reading.
+    `retakes` gives, by row id, the spans of text that get a new reading. A `judge` proofreads.
     """
 
     def __init__(
@@ -68,6 +71,7 @@ class Runner:
         unit: str = "row",
         samples: Sequence[Row] = (),
         retakes: Mapping[str, Sequence[Span]] | None = None,
+        judge: "Judge | None" = None,
     ) -> None:
         self.unit = unit
         self.tally = Tally()
@@ -77,6 +81,8 @@ class Runner:
         self._recipe = recipe
         self._manifest = manifest
         self._retakes = retakes or {}
+        self._judge = judge
+        self._unheard: set[str] = set()  # ids of finished rows for which the judge has work
         for row in rows:
             try:
                 recipe.job(row)
@@ -94,11 +100,15 @@ class Runner:
         self.has_begun = True
         # Finished rows are checked first, so that the time left follows from those to be made.
         await self._each(self._check, speaker, min(concurrency, _CHECKS_IN_FLIGHT), "Checking")
+        if self._judge and self._unheard:
+            await self._each(partial(self._hear, self._judge), speaker, concurrency, "Listening")
         if not self.num_remaining:
             return
         started_at = time.monotonic()
         try:
-            with closing(RowMaker(self._recipe, self._manifest, self._unused())) as maker:
+            with closing(
+                RowMaker(self._recipe, self._manifest, self._unused(), self._judge)
+            ) as maker:
                 await self._each(partial(self._make, maker), speaker, concurrency, "Speaking")
         finally:
             self.tally.wall_seconds = time.monotonic() - started_at
@@ -147,6 +157,10 @@ class Runner:
                 entry |= await sentence_readings(entry, job, fingerprint)
             self._keep(entry, job)
 
+    async def _hear(self, judge: "Judge", job: Job, speaker: Speaker) -> None:
+        if job.row.id in self._unheard and (entry := self._manifest.result(job.row.id)):
+            self._keep(await judge.hear_row(entry, self._manifest.folder), job)
+
     async def _make(self, maker: RowMaker, job: Job, speaker: Speaker) -> None:
         retakes = self._retakes.get(job.row.id, ())
         fingerprint = _fingerprints(job, speaker)
@@ -183,6 +197,9 @@ class Runner:
     def _keep(self, entry: Entry, job: Job) -> None:
         if entry != self._manifest.get(job.row.id):
             self._manifest.add(entry)
+        if self._judge and self._judge.has_work(entry):
+            self._unheard.add(job.row.id)
+            return
         self._rows.mark_done(job.row)
         self.tally.num_kept += 1
         self.tally.num_suspect += entry["suspect"]

@@ -1,15 +1,20 @@
 """Speaks a row's text, and speaks single segments again: suspect ones, and those a user names."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.batch import suspects
 from cosyvoice_vllm.batch.alignment import retimed
 from cosyvoice_vllm.core.events import FinishReason, Segment, Word
 from cosyvoice_vllm.core.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from cosyvoice_vllm.batch.proofs import Judge
 
 Synthesize = Callable[..., Awaitable[Speech]]  # as `AsyncClient.synthesize`
 Span = tuple[int, int]  # of a row's text
@@ -27,6 +32,7 @@ class Take:
     words: tuple[Word, ...] = ()  # of the row's text, with samples from the start of `pcm`
     fault: str | None = None
     record: Mapping[str, Any] = field(default_factory=dict)  # the manifest's, of an earlier run
+    proof: Mapping[str, Any] = field(default_factory=dict)  # what this run's recogniser found
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Part:
     kept: Take
 
 
+Hear = Callable[[Take, Part], Awaitable[Take]]  # adds the proof
 _Spanned = TypeVar("_Spanned", Part, Word)
 
 
@@ -67,9 +74,16 @@ class Recording:
 
 
 class Studio:
-    """Makes the takes of one row, with its options."""
+    """Makes the takes of one row, with its options. A `judge` proofreads them."""
 
-    def __init__(self, synthesize: Synthesize, options: Mapping[str, Any], retries: int) -> None:
+    def __init__(
+        self,
+        synthesize: Synthesize,
+        options: Mapping[str, Any],
+        retries: int,
+        judge: "Judge | None" = None,
+    ) -> None:
+        self._judge = judge
         self._synthesize = synthesize
         self._retries = retries
         self._is_checked = suspects.is_checked(options)
@@ -101,13 +115,29 @@ class Studio:
         return Recording(parts, silence, finished.sample_rate, finished.seed, finished.warnings)
 
     async def retake(self, recording: Recording, spans: Sequence[Span]) -> Recording:
-        """Give a new reading to each segment that overlaps one of the spans."""
+        """Give a new reading to each segment that overlaps one of the spans, and proofread all."""
         parts = list(recording.parts)
+        limits = [1 + self._retries] * len(parts)
         for index, part in enumerate(parts):
             if any(start < part.text_end and part.text_start < end for start, end in spans):
                 take = await self._speak_again(part, part.takes, index)
                 parts[index] = await self._settled(part, take, index)
+                limits[index] += len(part.takes)
+        if self._judge:
+            hear = partial(self._judge.hear_take, rate=recording.sample_rate)
+            heard = await asyncio.gather(*(hear(part.kept, part) for part in parts))
+            for index, take in enumerate(heard):
+                parts[index] = await self._mended(parts[index], take, hear, index, limits[index])
         return replace(recording, parts=parts)
+
+    async def _mended(self, part: Part, heard: Take, hear: Hear, index: int, limit: int) -> Part:
+        """Retry while words are wrong, up to `limit` takes in all, and keep the least wrong."""
+        earlier = [take for take in part.takes if take is not part.kept]
+        new = [heard]
+        while new[-1].proof["num_wrong_words"] and len(earlier + new) < limit:
+            new.append(await hear(await self._speak_again(part, earlier + new, index), part))
+        best = min(new, key=lambda take: (take.proof["num_wrong_words"], bool(take.fault)))
+        return replace(part, takes=earlier + new, kept=best)
 
     async def _settled(self, part: Part, first: Take, index: int) -> Part:
         """Add `first` to the part's takes, retry while it is suspect, and keep the best new one."""
