@@ -1,5 +1,7 @@
 // Voices from a recording or a file: checked when chosen, and kept in the tab until saved.
 
+import { hasKey } from "./key.js";
+import { t } from "./language.js";
 import { NO_STORE, notesOf } from "./messages.js";
 import { MAX_SECONDS, record } from "./recorder.js";
 import { request } from "./requests.js";
@@ -8,6 +10,8 @@ import { VOICES, canStore, choose, entryOf, listVoices } from "./voices.js";
 
 const MAX_CLIP_MB = 40; // its base64 must fit in one message
 const UPLOAD_SECONDS = 120;
+const UNSAVED = t`Unless you save it, this voice is gone when you reload or close the page.`;
+const INVITATION = t`Say a sentence or two, in 3 to 10 seconds. It stops after ${MAX_SECONDS}.`;
 
 const menu = element("voice");
 const clips = new Map(); // by their entry in the menu
@@ -36,16 +40,23 @@ async function upload(path, note, fields) {
 
 async function addClip(label, name, blob) {
   if (blob.size > MAX_CLIP_MB * 1e6) {
-    throw new Problem(`That file is over ${MAX_CLIP_MB} MB. Use a clip of at most 30 seconds.`);
+    throw new Problem(t`That file is over ${MAX_CLIP_MB} MB. Use a clip of at most 30 seconds.`);
   }
   // A copy, since the file may be changed or moved before the voice is saved.
   const bytes = await blob.arrayBuffer().catch(() => {
-    throw new Problem("That file cannot be read.");
+    throw new Problem(t`That file cannot be read.`);
   });
   const audio = new Blob([bytes], { type: blob.type });
-  const { warnings } = await upload(`${VOICES}/check`, "Checking the clip…", {
-    audio_sample: audio,
-  });
+  let notes;
+  let obstacle; // to the check. A recording cannot be made again, so only a bad one is dropped
+  try {
+    const checked = await upload(`${VOICES}/check`, t`Checking the clip…`, { audio_sample: audio });
+    notes = notesOf(checked.warnings).join(" ");
+  } catch (problem) {
+    if (problem.place === "voice") throw problem;
+    notes = t`The clip is kept, and will be checked when you use it.`;
+    obstacle = problem;
+  }
   const base64 = await new Promise((resolve) => {
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result.split(",").at(-1));
@@ -56,7 +67,8 @@ async function addClip(label, name, blob) {
   clips.set(entry, { audio, base64, name, transcript: "", url: URL.createObjectURL(audio) });
   menu.add(entry);
   choose(entry);
-  show("voice-note", notesOf(warnings).join(" "));
+  show("voice-note", notes);
+  if (obstacle) throw obstacle;
 }
 
 function showClip() {
@@ -69,8 +81,9 @@ function showClip() {
   element("transcript").value = clip.transcript;
   element("name").value = clip.name;
   element("saving").hidden = !canStore;
-  const fate = canStore ? "Unless you save it, this voice" : `${NO_STORE} This one`;
-  show("store-hint", `${fate} is gone when you reload or close the page.`);
+  const why = hasKey() ? t`This server does not keep voices for this key.` : NO_STORE;
+  const lost = t`${why} This one is gone when you reload or close the page.`;
+  show("store-hint", canStore ? UNSAVED : lost);
 }
 
 function discard(entry) {
@@ -79,25 +92,26 @@ function discard(entry) {
   entry.remove();
   choose();
   menu.focus();
+  show("voice-note", "");
 }
 
 async function save() {
   const entry = menu.selectedOptions[0];
   const { audio, name, transcript } = clips.get(entry);
   // A browser cannot put a name of dots alone in the address that removes the voice.
-  if (/^[\s.]*$/.test(name)) throw new Problem("Give the voice a name first.");
+  if (/^[\s.]*$/.test(name)) throw new Problem(t`Give the voice a name first.`);
   const fields = { name: name.trim(), audio_sample: audio, ref_text: transcript };
-  const saved = await upload(VOICES, "Saving the voice…", fields);
+  const saved = await upload(VOICES, t`Saving the voice…`, fields);
   await listVoices();
   discard(entry);
   choose(entryOf(saved.name));
-  show("voice-note", `Saved “${saved.name}” on the server.`);
+  show("voice-note", t`Saved “${saved.name}” on the server.`);
 }
 
 function showRecording(isOn) {
   element("record").classList.toggle("recording", isOn);
-  show("record", isOn ? "Stop recording" : "Record a voice");
-  show("voice-note", isOn ? `Say a sentence or two, for up to ${MAX_SECONDS} seconds.` : "");
+  show("record", isOn ? t`Stop recording` : t`Record a voice`);
+  show("voice-note", isOn ? INVITATION : "");
 }
 
 async function toggleRecording() {
@@ -112,7 +126,7 @@ async function toggleRecording() {
     recording = undefined;
     showRecording(false);
   }
-  await addClip(`Recording at ${new Date().toLocaleTimeString()}`, "", audio);
+  await addClip(t`Recording at ${new Date().toLocaleTimeString()}`, "", audio);
 }
 
 menu.addEventListener("change", showClip);

@@ -1,13 +1,14 @@
 // The conversation WebSocket, opened when it is first needed and again after it has closed.
 
 import { keyProtocols } from "./key.js";
+import { t } from "./language.js";
 import { problemOf } from "./messages.js";
 import { TOO_LARGE, request } from "./requests.js";
 import { Problem } from "./view.js";
 
 const MESSAGE_TOO_BIG = 1009;
-const LOST = "The connection to the server was lost. Try again.";
-const BLOCKED = "The server is running, but no WebSocket gets through to it. Check any proxy.";
+const LOST = t`The connection to the server was lost. Try again.`;
+const BLOCKED = t`The server is running, but no WebSocket gets through to it. Check any proxy.`;
 
 export class Connection {
   #socket;

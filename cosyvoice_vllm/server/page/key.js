@@ -1,9 +1,11 @@
 // The API key. Its form appears only when the server asks for one, and the page stores it nowhere.
 
+import { t } from "./language.js";
 import { Problem, element } from "./view.js";
 
 let key = "";
 
+export const hasKey = () => Boolean(key);
 export const keyHeaders = () => (key ? { Authorization: `Bearer ${key}` } : {});
 
 /** A WebSocket takes no headers, so the key goes as a subprotocol, in base64url. */
@@ -16,7 +18,7 @@ export function keyProtocols() {
 export function useTypedKey() {
   const typed = element("key").value.trim();
   if (!/^[!-~]+$/.test(typed)) {
-    throw new Problem("A key has no spaces, and only English letters, digits and signs.");
+    throw new Problem(t`A key has no spaces, and only English letters, digits and signs.`);
   }
   key = typed;
 }
@@ -24,14 +26,18 @@ export function useTypedKey() {
 /** Shows the key's form, and returns the problem to report. */
 export function askForKey() {
   showForm(true);
-  return new Problem(key ? "That key is not valid." : "This server needs an API key.", "key");
+  return new Problem(key ? t`That key is not valid.` : t`This server needs an API key.`, "key");
 }
 
 export const keyWasAccepted = () => showForm(false);
 
 function showForm(isNeeded) {
-  if (element("key-form").hidden !== isNeeded) return;
-  element("key-form").hidden = !isNeeded;
+  const form = element("key-form");
+  if (form.hidden !== isNeeded) return;
+  // The server's answer comes at any time, so it never takes the cursor out of another field.
+  const focused = document.activeElement;
+  const isTyping = focused.matches("textarea, input") && !form.contains(focused);
+  form.hidden = !isNeeded;
   element("speak").disabled = isNeeded;
-  element(isNeeded ? "key" : "text").focus();
+  if (!isTyping) element(isNeeded ? "key" : "text").focus();
 }

@@ -3,6 +3,8 @@
 import { SAMPLE_RATE, fromBase64, toWav } from "./audio.js";
 import { voiceOptions } from "./clips.js";
 import { Connection } from "./connection.js";
+import { deliveryOptions } from "./delivery.js";
+import { t } from "./language.js";
 import { Marker } from "./marker.js";
 import { notesOf, problemOf } from "./messages.js";
 import { Patience } from "./patience.js";
@@ -11,8 +13,8 @@ import { Problem, element, report, reporting, show } from "./view.js";
 import { refresh } from "./voices.js";
 import { Waveform } from "./waveform.js";
 
-const CUT_SHORT = "A sentence was cut short, so words may be missing.";
-const NO_WORDS = "There are no words to speak in this text.";
+const CUT_SHORT = t`A sentence was cut short, so words may be missing.`;
+const NO_WORDS = t`There are no words to speak in this text.`;
 const TAIL_SECONDS = 1;
 
 const preview = element("preview");
@@ -25,21 +27,20 @@ let chunks = []; // of the latest utterance
 let fileName;
 let current; // the utterance that is being received or played
 
-const secondsOf = (numSamples) => `${(numSamples / SAMPLE_RATE).toFixed(1)} s`;
+const secondsOf = (numSamples) => t`${(numSamples / SAMPLE_RATE).toFixed(1)} s`;
 
 function speak() {
   if (element("speak").disabled) return element("key").focus();
   const text = element("text").value.toWellFormed?.() ?? element("text").value;
-  if (!text.trim()) throw new Problem("Type some text first.", "editor");
-  stop();
+  if (!text.trim()) throw new Problem(t`Type some text first.`, "editor");
   const options = {
     ...voiceOptions(),
-    instruction: element("instruction").value.trim(),
-    speed: Number(element("speed").value),
+    ...deliveryOptions(),
     encoding: "pcm_s16",
     sample_rate: SAMPLE_RATE,
     word_times: true,
   };
+  stop();
   const utterance_id = String(++numUtterances);
   current = { utterance_id, player: new Player(), sentAt: performance.now(), numSamples: 0 };
   connection.send({ type: "open", utterance_id, options });
@@ -51,8 +52,9 @@ function speak() {
   waveform.clear();
   marker.begin(text);
   for (const id of ["first-audio", "length", "gaps"]) show(id, "–");
-  show("status", "Waiting for audio…");
-  offerDownload("Download");
+  show("seed-used", options.seed);
+  show("status", t`Waiting for audio…`);
+  offerDownload(t`Download`);
   offerStop();
   follow(current);
 }
@@ -69,8 +71,8 @@ function receive(event) {
 }
 
 function play({ data, sample_end }) {
-  if (!chunks.length) show("first-audio", `${Math.round(performance.now() - current.sentAt)} ms`);
-  if (element("status").textContent !== "Speaking…") show("status", "Speaking…");
+  if (!chunks.length) show("first-audio", t`${Math.round(performance.now() - current.sentAt)} ms`);
+  if (element("status").textContent !== t`Speaking…`) show("status", t`Speaking…`);
   const samples = fromBase64(data);
   current.player.add(samples);
   current.numSamples = sample_end;
@@ -85,8 +87,8 @@ function complete({ reason, warnings }) {
   if (!current.numSamples) return fail(new Problem(NO_WORDS, "editor"));
   patience.end();
   const notes = [...notesOf(warnings), ...(reason === "stop" ? [] : [CUT_SHORT])];
-  current.closingWords = ["Done.", ...notes].join(" ");
-  offerDownload("Download", "speech.wav");
+  current.closingWords = [t`Done.`, ...notes].join(" ");
+  offerDownload(t`Download`, "speech.wav");
 }
 
 function follow(utterance) {
@@ -106,7 +108,7 @@ function stop() {
   if (!current) return;
   const { utterance_id, closingWords } = current;
   if (!closingWords) connection.send({ type: "cancel", utterance_id });
-  finish("Stopped.");
+  finish(t`Stopped.`);
 }
 
 function fail(problem) {
@@ -129,7 +131,7 @@ function finish(words, tailSeconds) {
   show("status", words);
   offerStop();
   if (numSamples && !closingWords) {
-    offerDownload(`Download the first ${secondsOf(numSamples)}`, "speech-partial.wav");
+    offerDownload(t`Download the first ${secondsOf(numSamples)}`, "speech-partial.wav");
   }
 }
 

@@ -1,10 +1,11 @@
 // Tells a busy server from a frozen one while the listener waits for audio.
 
-import { FROZEN, send } from "./requests.js";
+import { t } from "./language.js";
+import { NOT_READY } from "./messages.js";
+import { FROZEN, LOADING, askHealth } from "./requests.js";
 import { Problem } from "./view.js";
 
 const QUIET_SECONDS = 3;
-const PROBE_SECONDS = 5;
 const MAX_SECONDS = 60;
 
 export class Patience {
@@ -35,12 +36,17 @@ export class Patience {
 
   async #probe(deadline) {
     const timer = this.#timer;
-    const reply = await send("health", { seconds: PROBE_SECONDS }).catch((problem) => problem);
+    const health = await askHealth().catch((problem) => problem);
     if (timer !== this.#timer) return;
-    if (reply instanceof Problem) return this.#onFrozen(reply);
-    if (performance.now() > deadline) return this.#onFrozen(new Problem(FROZEN));
-    const state = reply.status === 503 ? "is not ready yet" : "is busy";
-    this.#onWaiting(`The server ${state}. Still waiting for audio…`);
+    if (health instanceof Problem) return this.#onFrozen(health);
+    if (health.isLoading) {
+      this.#onWaiting(LOADING);
+      return this.renew();
+    }
+    if (performance.now() > deadline) {
+      return this.#onFrozen(new Problem(health.isReady ? FROZEN : NOT_READY));
+    }
+    this.#onWaiting(t`The server is busy. Still waiting for audio…`);
     this.#wait(0, deadline);
   }
 }

@@ -1,19 +1,21 @@
 // Records a clip from the microphone.
 
-export const MAX_SECONDS = 20; // well inside the server's limit on a clip
+import { t } from "./language.js";
+
+export const MAX_SECONDS = 14; // the server warns of a clip with more than 15 s of speech
 
 const REASONS = {
-  NotAllowedError: "The browser may not use the microphone. Allow it, or upload a clip.",
-  NotFoundError: "No microphone was found. Connect one, or upload a clip.",
+  NotAllowedError: t`The browser may not use the microphone. Allow it, or upload a clip.`,
+  NotFoundError: t`No microphone was found. Connect one, or upload a clip.`,
 };
 
 /** Resolves, once recording has begun, to `stop` and a promise of the clip. */
 export async function record() {
   if (!navigator.mediaDevices) {
-    throw new Error("Browsers record only on localhost or over HTTPS. Upload a clip instead.");
+    throw new Error(t`Browsers record only on localhost or over HTTPS. Upload a clip instead.`);
   }
   const stream = await navigator.mediaDevices.getUserMedia({ audio: true }).catch((error) => {
-    throw new Error(REASONS[error.name] ?? `The microphone cannot be used: ${error.message}`);
+    throw new Error(REASONS[error.name] ?? t`The microphone cannot be used: ${error.message}`);
   });
   const recorder = new MediaRecorder(stream);
   const parts = [];

@@ -1,5 +1,8 @@
 // The page's elements. Whatever comes from a user or the server is only ever set as text.
 
+const DOUBLE_TAP_MS = 500;
+const DOUBLE_TAP_PIXELS = 24;
+
 export const element = (id) => document.getElementById(id);
 
 export function show(id, text) {
@@ -35,3 +38,20 @@ export function reporting(place, action) {
     }
   };
 }
+
+// The first tap of a double tap can move or rename a button. The second must not press that one.
+let lastTap = {};
+function ignoreSecondTap(event) {
+  const { detail, timeStamp, clientX: x, clientY: y } = event;
+  const button = event.target.closest("button:not(.recording, #stop)");
+  const label = event.target.closest("button")?.textContent;
+  const isSoon = timeStamp - lastTap.timeStamp < DOUBLE_TAP_MS;
+  const isNear = Math.hypot(x - lastTap.x, y - lastTap.y) < DOUBLE_TAP_PIXELS;
+  if (button && detail && isSoon && isNear && label !== lastTap.label) {
+    event.preventDefault();
+    event.stopPropagation();
+  } else {
+    lastTap = { timeStamp, x, y, label };
+  }
+}
+document.addEventListener("click", ignoreSecondTap, { capture: true });

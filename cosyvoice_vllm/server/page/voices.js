@@ -1,14 +1,17 @@
 // The menu of voices: the server's, kept current, and then this tab's unsaved clips.
 
 import { keyWasAccepted, useTypedKey } from "./key.js";
-import { request } from "./requests.js";
+import { t } from "./language.js";
+import { LOADING, askHealth, request } from "./requests.js";
 import { Problem, element, report, reporting, show } from "./view.js";
 
 export const VOICES = "v1/audio/voices";
 const REFRESH_SECONDS = 15;
+const LOADING_SECONDS = 2;
 
 const menu = element("voice");
 let listed; // the menu's entries from the server, as JSON
+let loadingTimer;
 let numListings = 0;
 let failure; // of the last listing that was reported
 export let canStore = false;
@@ -45,37 +48,45 @@ function fillMenu(voices) {
   const kept = chosen?.isConnected ? chosen : entryOf(chosen?.value);
   choose(kept ?? entries[0]);
   if (chosen?.value && !kept) {
-    report(new Problem(`The voice “${chosen.value}” is no longer on the server.`), "voice");
+    report(new Problem(t`The voice “${chosen.value}” is no longer on the server.`), "voice");
   }
 }
 
 /** Nobody asked for this listing, so only the first one's failure is worth a message. */
 export async function refresh() {
   try {
+    if (!listed && (await askHealth()).isLoading) return waitForModel();
+    if (element("voice-note").textContent === LOADING) show("voice-note", "");
     await listVoices();
   } catch (problem) {
     if (listed || failure) return;
     failure = problem;
-    menu.options[0].text = "The default voice";
+    menu.options[0].text = t`The default voice`;
     if (problem.place !== "key") report(problem, "voice");
   }
 }
 
+function waitForModel() {
+  if (!element("voice-note").textContent) show("voice-note", LOADING);
+  clearTimeout(loadingTimer);
+  loadingTimer = setTimeout(refresh, 1000 * LOADING_SECONDS);
+}
+
 async function remove() {
   const name = menu.value;
-  if (!confirm(`Remove the voice “${name}” from the server, for everyone who uses it?`)) return;
+  if (!confirm(t`Remove the voice “${name}” from the server, for everyone who uses it?`)) return;
   await request(`${VOICES}/${encodeURIComponent(name)}`, { method: "DELETE" });
   entryOf(name)?.remove();
   choose();
   menu.focus();
-  show("voice-note", `Removed “${name}”.`);
+  show("voice-note", t`Removed “${name}”.`);
   await refresh();
 }
 
 menu.addEventListener("change", () => {
-  element("remove").hidden = menu.selectedOptions[0]?.dataset.source !== "store";
-  show("voice-note", "");
+  element("remove").hidden = !canStore || menu.selectedOptions[0]?.dataset.source !== "store";
 });
+menu.oninput = () => show("voice-note", ""); // the user's own choice, and not a new listing
 element("remove").onclick = reporting("voice", remove);
 element("key-form").onsubmit = reporting("key", () => {
   useTypedKey();

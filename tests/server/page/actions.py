@@ -21,6 +21,19 @@ def press(page, name):
     button(page, name).click()
 
 
+def double_tap(page, name):
+    """Taps twice at one point of the screen, whatever lies there after the first tap."""
+    button(page, name).scroll_into_view_if_needed()
+    box = button(page, name).bounding_box()
+    page.mouse.dblclick(box["x"] + 8, box["y"] + box["height"] / 2, delay=50)
+
+
+def places(page, *ids):
+    """Where elements lie on the page, however far it is scrolled."""
+    box = "(e) => [e.offsetLeft, e.offsetTop, e.offsetWidth]"
+    return [page.locator(f"#{name}").evaluate(box) for name in ids]
+
+
 def speak(page, text):
     page.get_by_label("Text", exact=True).fill(text)
     press(page, "Speak")

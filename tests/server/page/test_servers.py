@@ -1,18 +1,30 @@
 """The page with a server that is locked, full, frozen or gone."""
 
+import base64
+import json
 import signal
 
 import pytest
 from playwright.sync_api import expect
 
+from cosyvoice_vllm.core.errors import PermissionDeniedError
 from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.server.access import Access
+from cosyvoice_vllm.server.http.errors import reply_to
 from cosyvoice_vllm.server.listening import Tls
 from cosyvoice_vllm.server.server import Server
 from tests.engine.health.rig import Rig
 from tests.listening import SENTENCES
 from tests.server.access.keys import KEY
-from tests.server.page.actions import PHONE, button, expect_alert, press, speak, upload
+from tests.server.page.actions import (
+    PHONE,
+    button,
+    expect_alert,
+    options_sent,
+    press,
+    speak,
+    upload,
+)
 from tests.waiting import is_idle, wait_until
 
 
@@ -21,14 +33,16 @@ def restart(synthesizer):
     """Starts a server without a voice store, in place of the one before and on its port."""
     servers = []
 
-    def restart(**access):
+    def restart(is_loaded=True, **access):
         port = int(servers[0].http_address.split(":")[1]) if servers else 0
         if servers:
             servers.pop().stop()
         servers.append(Server("127.0.0.1", 0, port, access=Access(**access)))
-        servers[0].serve(synthesizer._engine)
+        if is_loaded:
+            restart.load()
         return f"{'https' if 'tls' in access else 'http'}://{servers[0].http_address}/"
 
+    restart.load = lambda: servers[0].serve(synthesizer._engine)
     yield restart
     servers[0].stop()
 
@@ -68,6 +82,68 @@ def test_a_key_that_the_server_gains_or_changes_is_asked_for(visit, restart):
         use_key(page, key)
         expect_speech(page)
         page.route("**/voices", lambda route: route.abort())
+
+
+def test_the_key_form_leaves_the_cursor_in_the_text(visit, restart):
+    page = visit(restart())
+    expect(page.locator("#voice")).to_contain_text("slt")
+    page.keyboard.type("Half a ")
+    restart(api_keys=[KEY])
+    page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.get_by_label("API key")).to_be_visible()
+    page.keyboard.type("sentence.")
+    expect(page.get_by_label("Text", exact=True)).to_have_value("Half a sentence.")
+    expect(page.get_by_label("API key")).to_have_value("")
+
+
+def test_a_clip_is_kept_while_the_server_is_gone_or_wants_a_key(visit, restart):
+    page = visit(restart(), permissions=["microphone"])
+    opened = options_sent(page)
+    expect(page.locator("#voice")).to_contain_text("slt")
+    page.route("**/check", lambda route: route.abort(), times=1)
+    upload(page, "first.wav")
+    expect_alert(page, "The server cannot be reached.", "#voice")
+    expect(page.locator("#voice-note")).to_contain_text("The clip is kept")
+
+    press(page, "Record a voice")
+    restart(api_keys=[KEY])
+    page.wait_for_timeout(2000)  # the length of the recording
+    press(page, "Stop recording")
+    expect_alert(page, "This server needs an API key.", "#key")
+    use_key(page, KEY)
+    expect_speech(page)
+    assert b"webm" in base64.b64decode(opened[0]["reference_audio"])[:64]
+    expect(page.locator("#voice")).to_contain_text("first.wav")
+
+
+def test_a_model_that_loads_is_waited_for_however_long_it_takes(visit, restart):
+    page = visit(restart(is_loaded=False))
+    page.clock.install()
+    page.reload()
+    expect(page.locator("#voice-note")).to_contain_text("The model is still loading.")
+    speak(page, "Yes.")
+    for milliseconds in (3000, 120_000):
+        page.evaluate("document.getElementById('status').textContent = ''")
+        page.clock.fast_forward(milliseconds)
+        expect(page.get_by_role("status")).to_contain_text("The model is still loading.")
+    restart.load()
+    expect(button(page, "Download")).to_be_enabled()
+    expect(page.locator("#voice")).to_contain_text("slt")
+    expect(page.locator("#voice-note")).to_be_empty()
+    expect(page.locator("#error")).to_be_empty()
+
+
+def test_a_key_that_may_not_store_is_told_so_and_keeps_the_clip(page):
+    refusal = reply_to(PermissionDeniedError("This key cannot change voices."))
+    upload(page)
+    expect(page.locator("#clip")).to_be_visible()
+    page.route(
+        lambda url: url.endswith("/voices"),
+        lambda route: route.fulfill(status=refusal.status_code, json=json.loads(refusal.body)),
+    )
+    press(page, "Save voice")
+    expect_alert(page, "This key may not save or remove that voice.", "#name")
+    expect(page.locator("#clip")).to_be_visible()
 
 
 def test_a_server_without_a_store_says_so(visit, restart):

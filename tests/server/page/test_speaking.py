@@ -1,5 +1,6 @@
 """Speaking on the page."""
 
+import re
 from itertools import groupby
 
 import pytest
@@ -8,7 +9,17 @@ from playwright.sync_api import expect
 
 from cosyvoice_vllm.client import Client
 from tests.listening import SENTENCES, error_rate, transcribe
-from tests.server.page.actions import PHONE, button, expect_alert, press, speak
+from tests.paths import ROOT
+from tests.server.page.actions import (
+    PHONE,
+    button,
+    double_tap,
+    expect_alert,
+    options_sent,
+    places,
+    press,
+    speak,
+)
 from tests.waiting import is_idle, wait_until
 
 # Plays chunks through the page's player on a clock that the test sets, and renders the result.
@@ -99,12 +110,17 @@ def test_the_mark_follows_a_long_text(page):
 
 
 def test_stop_ends_the_work_on_the_server_and_a_part_is_called_a_part(page, torch_server):
+    page.set_viewport_size(PHONE)
+    opened, before = options_sent(page), places(page, "speak", "stop", "download")
     speak(page, " ".join(SENTENCES * 20))
     expect(page.get_by_role("status")).to_have_text("Speaking…")
     expect(button(page, "Download")).to_be_disabled()
     press(page, "Stop")
     expect(page.get_by_role("status")).to_have_text("Stopped.")
     expect(button(page, "Speak")).to_be_focused()
+    assert places(page, "speak", "stop", "download") == before
+    double_tap(page, "Stop")
+    assert len(opened) == 1
     with Client(torch_server.address) as client:
         wait_until(lambda: is_idle(client))
 
@@ -122,3 +138,45 @@ def test_errors_are_in_plain_words_beside_their_cause(page):
     page.get_by_label("How to say it").fill("Speak softly. " * 500)
     speak(page, "Yes.")
     expect_alert(page, "Describe how to say it in fewer words.", "#instruction")
+    page.get_by_label("How to say it").clear()
+    page.get_by_label("Seed").fill("-1")
+    press(page, "Speak")
+    expect_alert(page, "A seed is a whole number", "#seed")
+
+
+def test_too_long_a_text_is_called_that(page):
+    # Laying out so much text would take the browser long.
+    page.evaluate("Object.defineProperty(text, 'value', { value: 'Go. '.repeat(1_000_001) })")
+    press(page, "Speak")
+    expect_alert(page, "The text is too long. Speak it in parts.", "#text")
+
+
+def test_the_seed_that_is_shown_gives_the_same_audio_again(page):
+    def audio():
+        speak(page, "Yes.")
+        with page.expect_download() as download:
+            press(page, "Download")
+        return download.value.path().read_bytes()
+
+    first = audio()
+    seed = int(page.locator("#seed-used").inner_text())
+    page.get_by_label("Seed").fill(str(seed))
+    assert audio() == first
+    page.get_by_label("Seed").fill(str(seed + 1))
+    assert audio() != first
+
+
+def test_a_picked_style_is_an_instruction_that_the_manual_lists(page):
+    style, instruction = page.get_by_label("Style"), page.get_by_label("How to say it")
+    style.select_option(label="Happy")
+    expect(instruction).to_have_value("请非常开心地说一句话。")
+    instruction.fill("Whisper.")
+    expect(style).to_have_value("")
+    style.select_option(label="Plain")
+    expect(instruction).to_have_value("")
+
+    manual = (ROOT / "docs" / "voices.md").read_text()
+    offered = style.locator("optgroup option").evaluate_all("all => all.map((o) => o.value)")
+    assert len(offered) == 25
+    for words in offered:
+        assert re.sub("^请用(..)话表达。", r"\1话", words) in manual

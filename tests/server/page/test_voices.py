@@ -8,13 +8,16 @@ import soundfile
 from playwright.sync_api import expect
 
 from cosyvoice_vllm.client import Client
+from cosyvoice_vllm.voices.limits import LONG_PROMPT_SECONDS
 from tests.server.page.actions import (
     CLIP,
     PHONE,
     TRANSCRIPT,
     button,
+    double_tap,
     expect_alert,
     options_sent,
+    places,
     press,
     speak,
     upload,
@@ -49,8 +52,9 @@ def test_a_recorded_voice_speaks(page):
     press(page, "Record a voice")
     expect(page.locator("#voice-note")).to_contain_text("Say a sentence")
     page.wait_for_timeout(3000)  # the length of the recording
-    press(page, "Stop recording")
+    double_tap(page, "Stop recording")
     expect(page.locator("#clip")).to_be_visible()
+    expect(button(page, "Record a voice")).to_be_visible()
     speak(page, "Yes.")
     expect(page.locator("#first-audio:has-text('ms'), #error:not(:empty)")).to_be_visible()
     assert page.locator("#error").inner_text() == ""
@@ -78,8 +82,11 @@ def test_a_saved_voice_outlives_a_reload_and_its_name_stays_text(page, torch_ser
         press(page, "Remove voice")
         assert {voice.name: voice.transcript for voice in client.voices()}[ODD_NAME] == TRANSCRIPT
         page.once("dialog", lambda dialog: dialog.accept())
-        press(page, "Remove voice")
+        with page.expect_response("**/voices"):
+            press(page, "Remove voice")
         expect(menu).not_to_contain_text(ODD_NAME)
+        page.evaluate("import('./page/voices.js').then(({ listVoices }) => listVoices())")
+        expect(page.locator("#voice-note")).to_have_text(f"Removed “{ODD_NAME}”.")
         assert ODD_NAME not in [voice.name for voice in client.voices()]
     expect(page.get_by_role("alert")).to_have_text("")
 
@@ -137,3 +144,24 @@ def test_stop_stops_a_preview(page):
     press(page, "Stop")
     expect(button(page, "Stop")).to_be_disabled()
     assert page.evaluate("preview.paused")
+
+
+def test_a_double_tap_on_discard_leaves_the_microphone_off(page):
+    page.set_viewport_size(PHONE)
+    page.evaluate("navigator.mediaDevices.getUserMedia = async () => { window.listens = true; }; 0")
+    before = places(page, "record", "upload")
+    upload(page)
+    expect(page.locator("#clip")).to_be_visible()
+    assert places(page, "record", "upload") == before
+    # The first tap also clears this alert, which moves the record buttons up under the finger.
+    speak(page, " ")
+    expect_alert(page, "Type some text first.", "#text")
+    page.on("filechooser", lambda _: page.evaluate("window.listens = true"))
+    double_tap(page, "Discard clip")
+    expect(page.locator("#clip")).to_be_hidden()
+    assert page.evaluate("window.listens") is None
+
+
+def test_a_recording_ends_before_it_is_long_enough_for_a_warning(page):
+    seconds = page.evaluate("import('./page/recorder.js').then(({ MAX_SECONDS }) => MAX_SECONDS)")
+    assert seconds < LONG_PROMPT_SECONDS
