@@ -61,8 +61,18 @@ def test_the_python_example(server, tmp_path):
     assert 1 < soundfile.info(tmp_path / "price.wav").duration < 6
 
 
+def test_the_chinese_readme_has_the_same_sections_pages_and_figures():
+    def outline(text):
+        pages = set(re.findall(r"\]\((docs/\w+\.md)", text))
+        rows = re.findall(r"^\|.*", text, re.MULTILINE)
+        figures = sorted(re.findall(r"\d+\.\d+", "".join(rows)))
+        return text.count("\n## "), text.count("```"), len(rows), pages, figures
+
+    assert outline((ROOT / "README.zh.md").read_text()) == outline(README)
+
+
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("README*.md"), ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name} links to {target}"
