@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from cosyvoice_vllm.core.environment import keep_private
+from cosyvoice_vllm.core.environment import hide_library_warnings, keep_private
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.settings import (
@@ -34,6 +34,9 @@ _PLAIN_FLAGS = (
     *("dtype", "vocoder_dtype", "quantization", "flow_steps", "memory_gib"),
 )
 _SEEDED = ("cosyvoice2", "cosyvoice3")
+
+# On import, since that is all that vLLM's process runs of a command before it loads vLLM.
+hide_library_warnings()
 
 
 def new_parser(prog: str, description: str | None) -> argparse.ArgumentParser:

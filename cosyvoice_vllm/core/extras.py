@@ -4,11 +4,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+from cosyvoice_vllm.core.environment import limit_spinning
 from cosyvoice_vllm.core.errors import ConfigurationError
 
 
 @contextmanager
 def needs_server(extras: str = "[gpu] or [cpu]") -> Iterator[None]:
+    """Wrap the first import of the server's code, which brings in PyTorch."""
+    limit_spinning()
     try:
         yield
     except ModuleNotFoundError as error:

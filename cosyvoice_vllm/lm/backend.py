@@ -124,6 +124,9 @@ class Backend(Protocol):
         Requests that begin together with the same prompt share its prefill.
         """
 
+    def use_threads(self, count: int) -> None:
+        """Compute on so many CPU threads, from the next step on. vLLM's own worker cannot."""
+
     async def add_adapter(self, adapter: int, lora: Lora) -> None:
         """Load a LoRA adapter. An id is never used twice, so it can key the prefix cache."""
 

@@ -16,6 +16,7 @@ from cosyvoice_vllm.checkpoint.adapter import Lora
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.checkpoint.lm_weights import read_lm_weights
 from cosyvoice_vllm.core.errors import EngineError
+from cosyvoice_vllm.core.threads import release_threads, use_threads
 from cosyvoice_vllm.lm.backend import LmRequest, Trace, speech_only
 from cosyvoice_vllm.lm.qwen import KvCache, PackedQwen, Qwen
 from cosyvoice_vllm.lm.sampling import Row, sample_rows
@@ -94,6 +95,9 @@ class TorchBackend:
                 pass
         return Trace(sequence.row.generated, logprobs, sequence.num_cached_tokens, rows)
 
+    def use_threads(self, count: int) -> None:
+        self._thread.submit(use_threads, count)
+
     async def add_adapter(self, adapter: int, lora: Lora) -> None:
         await self._on_thread(lambda: self._model.add_adapter(adapter, lora))
 
@@ -159,6 +163,7 @@ class TorchBackend:
     async def _run(self) -> None:
         while self._running:
             await self._advance(list(self._running))
+        self._thread.submit(release_threads)
 
     async def _advance(self, batch: list[_Sequence]) -> None:
         """Run one step and deliver its tokens. If it fails, each sequence takes it again alone."""

@@ -52,6 +52,11 @@ class Pacer:
         self._pacing = pacing
         self._backlog = 0.0  # seconds
 
+    @property
+    def is_flow_slow(self) -> bool:
+        """Whether the flow is slower than real time, even in its best batches."""
+        return (self._costs.blocks_per_second or math.inf) * self._grid.block_seconds < 1
+
     def note_backlog(self, jobs: Iterable[Job]) -> None:
         """Estimate the flow's backlog, from the jobs that listeners wait for."""
         owed = sum(
@@ -86,7 +91,8 @@ class Pacer:
         grid = self._grid
         token_seconds = grid.token_seconds / job.speed
         interval = max(job.token_pace.interval, job.text_pace.interval)
-        if job.is_complete or interval >= token_seconds:  # then waiting cannot help
+        is_slow = interval >= token_seconds or self.is_flow_slow
+        if job.is_complete or is_slow:  # then waiting cannot help
             return -math.inf
         num_ready = job.ready_end(grid) * grid.block_tokens - job.num_prompt_tokens
         num_missing = num_ready + grid.block_tokens + grid.lookahead_tokens - job.num_tokens

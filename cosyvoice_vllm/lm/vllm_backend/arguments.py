@@ -107,12 +107,11 @@ def warn_of_hazards(compilation_config: Any) -> None:
 
 
 @contextmanager
-def engine_environment(device: torch.device, num_threads: int, is_ours: bool) -> Iterator[None]:
+def engine_environment(device: torch.device, num_threads: int) -> Iterator[None]:
     """Set the environment of the process that vLLM starts. The operator's values win."""
     defaults: Mapping[str, str] = {
         "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # this process has threads, so it must not fork
-        # Under our worker, vLLM warns that its own compiler, graphs and scheduler are not in use.
-        "VLLM_LOGGING_LEVEL": "ERROR" if is_ours else "WARNING",
+        "VLLM_LOGGING_LEVEL": "ERROR",  # it warns of features that this model does not use
         "VLLM_LOGGING_STREAM": "ext://sys.stderr",
         "VLLM_USE_FLASHINFER_SAMPLER": "0",  # unused, and it may compile at start-up
         "GLOO_SOCKET_IFNAME": "lo",

@@ -57,7 +57,7 @@ class VllmBackend:
         model = convert_awq(folder) if quantization == "awq" else convert_for_vllm(folder)
         arguments = with_overrides(engine_arguments(model, device, dtype, cache_bytes), overrides)
         self.can_probe = self._has_bursts = has_bursts(arguments)
-        with engine_environment(device, num_threads, self._has_bursts):
+        with engine_environment(device, num_threads):
             self._engine = _start(arguments)
         self._updates = Updates(self._engine, folder.config.lm, device)
 
@@ -100,6 +100,11 @@ class VllmBackend:
         """Run a module's function in the engine's process, and so in the LM's CUDA context."""
         name = f"{function.__module__}:{function.__name__}"
         await self._engine.collective_rpc("start_guest_thread", args=(name, argument))
+
+    def use_threads(self, count: int) -> None:
+        call = self._engine.collective_rpc("use_threads", args=(count,))
+        # It fails only if the engine is gone, which `is_dead` reports.
+        self._threads_call = asyncio.gather(call, return_exceptions=True)
 
     async def add_adapter(self, adapter: int, lora: Lora) -> None:
         await self._updates.add_adapter(adapter, lora)

@@ -21,6 +21,7 @@ from vllm.v1.outputs import LogprobsLists, ModelRunnerOutput
 from vllm.v1.worker.worker_base import CompilationTimes, WorkerBase
 
 from cosyvoice_vllm.checkpoint.lm_weights import LM_FILE
+from cosyvoice_vllm.core.threads import use_threads
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
 from cosyvoice_vllm.lm.paged.bursts import MAX_STEPS, Burst, Feed, burst_length
 from cosyvoice_vllm.lm.paged.ops import Ops
@@ -107,6 +108,9 @@ class BurstWorker(WorkerBase):
 
     def reload_weights(self, weights_path: str) -> None:
         self._model.load_weights(load_file(Path(weights_path) / LM_FILE).items())
+
+    def use_threads(self, count: int) -> None:
+        use_threads(count)
 
     def get_model(self) -> torch.nn.Module:
         return self._model

@@ -13,6 +13,11 @@ from cosyvoice_vllm.tools.bench.callers import Callers
 from cosyvoice_vllm.tools.bench.result import Result, summarise
 from cosyvoice_vllm.tools.bench.trial import SPEECH_TOKENS, STANDARD, Request, Trial, standard_words
 
+ALONE: dict[str, dict[str, Any]] = {
+    "tokens": {"output": "tokens"},
+    "streamed": {},
+    "whole": {"streaming": False},
+}
 _TEXT_TOKENS_PER_SECOND = 30
 _STREAMED_TEXT_REQUESTS = 5
 _SHORT_TEXT_RUNS = 5  # of which the median counts: one is over too soon to be timed well
@@ -96,12 +101,21 @@ class Scenarios:
         return summarise(name, 1, trials, start, time.perf_counter())
 
     async def long_text(self, repeats: int) -> Result:
-        """Plain English at the length that the model chooses, so it needs trained weights."""
-        request, runs = Request(self._options(seed=0), [_PARAGRAPH] * 2 * repeats), []
-        for _ in range(max(1, _SHORT_TEXT_RUNS // repeats)):
+        """Speak plain English at the length that the model chooses. It needs trained weights."""
+        request = Request(self._options(seed=0), [_PARAGRAPH] * 2 * repeats)
+        num_runs = max(1, _SHORT_TEXT_RUNS // repeats)
+        return await self._median_run(f"long text x{repeats}", [request] * num_runs)
+
+    async def alone(self, kind: str, num_runs: int) -> Result:
+        """Time one request of a kind in ALONE, with no other beside it."""
+        requests = [self._standard(**ALONE[kind]) for _ in range(num_runs)]
+        return await self._median_run(f"alone: {kind}", requests)
+
+    async def _median_run(self, name: str, requests: Sequence[Request]) -> Result:
+        runs = []
+        for request in requests:
             trial = await self._callers.run(request)
-            end = time.perf_counter()
-            runs.append(summarise(f"long text x{repeats}", 1, [trial], trial.sent_at, end))
+            runs.append(summarise(name, 1, [trial], trial.sent_at, time.perf_counter()))
         return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
     def _options(self, **others: Any) -> dict[str, Any]:

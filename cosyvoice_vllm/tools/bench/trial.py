@@ -14,13 +14,14 @@ from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.audio.silence import FRAME_SECONDS, frame_levels
 from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.core.errors import EngineError, OverloadedError
-from cosyvoice_vllm.core.events import AudioChunk, Finished
+from cosyvoice_vllm.core.events import AudioChunk, Finished, SpeechTokens
 from cosyvoice_vllm.core.playback import Playback
 from cosyvoice_vllm.tools.seeded.words import FIRST_WORD, WORDS
 
 TEXT_TOKENS, SPEECH_TOKENS = 25, 200
 STANDARD: dict[str, Any] = {"min_tokens": SPEECH_TOKENS, "max_tokens": SPEECH_TOKENS}
 _SAMPLE_BYTES = 2
+_TOKEN_SECONDS = 0.04
 _AUDIBLE_DBFS = -45
 _RETRY_SECONDS = 1.0  # after a refusal or a failure
 
@@ -109,6 +110,8 @@ async def _listen(send: Callable[[], AsyncSpeechStream], trial: Trial) -> None:
                 seconds = len(event.data) / _SAMPLE_BYTES / event.sample_rate
                 sound_at = _first_sound(event) if trial.audible_after is None else None
                 trial.record_audio(now, seconds, sound_at)
+            elif isinstance(event, SpeechTokens):  # which come only in place of audio
+                trial.record_audio(time.perf_counter(), len(event.tokens) * _TOKEN_SECONDS)
             elif isinstance(event, Finished):
                 trial.finished = event
 
