@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from cosyvoice_vllm.audio import read_clip
+from cosyvoice_vllm.checkpoint.prompt_format import DELIMITER
 from cosyvoice_vllm.cli import access_flags, common
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.settings import DEFAULT_MODEL
-from cosyvoice_vllm.core.system_prompt import split_prompt
 from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.proofreading.recogniser import DEFAULT_ASR_MODEL, Recogniser
 
@@ -117,7 +117,7 @@ def _check_transcript(args: argparse.Namespace, data: bytes) -> None:
     except CosyVoiceError as error:
         print(f"The transcript was not checked against the clip. {error}", file=sys.stderr)
         return
-    _, transcript = split_prompt(args.transcript)
+    transcript = args.transcript.rpartition(DELIMITER)[2]  # without CosyVoice3's instruction
     comparison = compare(transcript, heard, language_of(transcript))
     if comparison.differences:
         print(
