@@ -249,6 +249,7 @@ def _describe_segments(
         described.append(
             {
                 **kept.record,
+                **({"proof": kept.proof} if kept.proof else {}),
                 "text": part.text,
                 "text_start": part.text_start,
                 "text_end": part.text_end,

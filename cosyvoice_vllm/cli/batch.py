@@ -98,6 +98,7 @@ def _run(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> int:
                 places += joining.places_of(rows, manifest, args.pause)
             if args.srt:
                 joining.write_subtitles(places, args.srt)
+        batch_run.report_doubts(args, rows, manifest)
     return runner.tally.num_failed
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cosyvoice_vllm.batch.lists import READERS
 from cosyvoice_vllm.batch.rows import MAX_PAUSE_SECONDS
-from cosyvoice_vllm.cli import access_flags, common, request_flags
+from cosyvoice_vllm.cli import access_flags, common, proofread, request_flags
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.options import Output
 
@@ -49,6 +49,9 @@ def add_run_flags(parser: argparse.ArgumentParser) -> None:
     add("--actors", type=int, metavar="N", help="engines on Ray (default: one for each GPU)")
     add("--concurrency", type=int, metavar="N", help="texts in flight (default: 256 an engine)")
     add("--retries", type=int, default=2, metavar="N", help="of a suspect segment (default: 2)")
+    add("--proofread", action="store_true", help="hear each segment, and retry it if words differ")
+    proofread.add_model_flag(parser)
+    parser.set_defaults(prog=parser.prog)
     add(
         "--retake",
         action="append",
@@ -89,6 +92,7 @@ def run_problems(args: argparse.Namespace) -> dict[str, object]:
         "--actors needs --ray": args.actors is not None and not args.ray,
         "--concurrency must be 1 or more": args.concurrency is not None and args.concurrency < 1,
         "--retries must be 0 or more": args.retries < 0,
+        "--asr-model needs --proofread": args.asr_model is not None and not args.proofread,
     }
 
 
@@ -97,6 +101,7 @@ def _problems(args: argparse.Namespace) -> dict[str, object]:
     return {
         "give the folder to write with --out-dir": not (args.out_dir or args.dry_run),
         f"--pause must be from 0 to {MAX_PAUSE_SECONDS}": not 0 <= args.pause <= MAX_PAUSE_SECONDS,
+        "--proofread needs audio": args.proofread and args.output == Output.TOKENS,
         "--srt needs --join, and a file of its own": args.srt and args.join in (None, args.srt),
         "--join needs the rows as WAV; its own ending picks its encoding": (
             args.join and not is_joinable

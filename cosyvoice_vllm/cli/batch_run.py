@@ -15,13 +15,14 @@ from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.batch.archive import prune
 from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.jobs import Recipe
+from cosyvoice_vllm.batch.last_run import PAGE_NAME, LastRun
 from cosyvoice_vllm.batch.manifest import Manifest
 from cosyvoice_vllm.batch.protection import clips_of
 from cosyvoice_vllm.batch.retakes import find_retake
 from cosyvoice_vllm.batch.rows import Row
 from cosyvoice_vllm.batch.runner import Runner
 from cosyvoice_vllm.batch.takes import Span
-from cosyvoice_vllm.cli import access_flags, common
+from cosyvoice_vllm.cli import access_flags, common, proofread
 from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.errors import ConfigurationError, CosyVoiceError
@@ -69,7 +70,10 @@ def run_rows(
         row, (start, end) = find_retake(request, rows, manifest, files)
         retakes.setdefault(row.id, []).append((start, end))
         _log.info("Retaking %s at %r", row.place, row.text[start:end][:80])
-    runner = Runner(rows, recipe, manifest, unit, samples, retakes)
+    run = _describe_run(args, rows, manifest, files)
+    judge = proofread.load_judge(args, manifest.folder, run) if args.proofread else None
+    run.write(manifest.folder)
+    runner = Runner(rows, recipe, manifest, unit, samples, retakes, judge)
     try:
         _speak_remaining(args, runner)
     finally:
@@ -81,6 +85,24 @@ def run_rows(
         in_use = {path.resolve() for path in (*named_paths(args), *clips_of(rows))}
         print(f"Unused takes deleted: {prune(manifest, rows, in_use)}.")
     return runner
+
+
+def report_doubts(args: argparse.Namespace, rows: Rows, manifest: Manifest) -> None:
+    """Write the page of --proofread, once the finished files and their times are there."""
+    if args.proofread:
+        entries = filter(None, (manifest.get(row.id) for row in rows))
+        proofread.write_report(manifest, LastRun.read(manifest.folder), entries)
+
+
+def _describe_run(
+    args: argparse.Namespace, rows: Rows, manifest: Manifest, files: Sequence[Path]
+) -> LastRun:
+    is_narration = "is_folder" in args
+    page = files[0].with_suffix(f".{PAGE_NAME}") if files else manifest.folder / PAGE_NAME
+    if is_narration and args.is_folder:
+        page = args.output / PAGE_NAME
+    outdated = [own["id"] for own in manifest if is_narration and not rows.find(own["id"])]
+    return LastRun.of(manifest.folder, [args.prog, *sys.argv[1:]], page, outdated)
 
 
 def _speak_remaining(args: argparse.Namespace, runner: Runner) -> None:

@@ -79,3 +79,4 @@ def recorded(
             yield None
         else:
             yield Recordings(manifest, rate_of(rows, manifest), args.loudness)
+            batch_run.report_doubts(args, rows, manifest)
