@@ -1,11 +1,10 @@
 """Everything that the HTTP port serves."""
 
-from importlib.metadata import version
-
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi_offline import FastAPIOffline
 
+from cosyvoice_vllm.core.version import VERSION
 from cosyvoice_vllm.server import page
 from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.http import admin, errors, inference, speech, status, voices, websocket
@@ -18,7 +17,7 @@ def make_app(slot: ModelSlot, access: Access, intake: Intake) -> FastAPI:
     """Return the ASGI application, with every route behind the guard."""
     app = FastAPIOffline(
         title="cosyvoice-vllm",
-        version=version("cosyvoice-vllm"),
+        version=VERSION,
         redoc_url=None,  # it fetches a logo from another host
         static_url="/docs/static",
         exception_handlers=errors.HANDLERS,

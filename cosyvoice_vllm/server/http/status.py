@@ -6,11 +6,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, Info, generate_latest
 from pydantic import BaseModel
 
 from cosyvoice_vllm.core.caller import ADMIN_CALLER, OPERATOR_NAMES, Caller
 from cosyvoice_vllm.core.errors import UnavailableError
+from cosyvoice_vllm.core.version import VERSION
 from cosyvoice_vllm.server.http.guard import CurrentCaller
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
@@ -20,6 +21,7 @@ _CALLER_LABEL = re.compile(rb'[{,]caller="([^"]*)"')
 
 class Health(BaseModel):
     status: str = "ok"
+    version: str
     model: str
     backend: str
     device: str
@@ -60,6 +62,7 @@ def make_router(slot: ModelSlot) -> APIRouter:
     thread = ThreadPoolExecutor(1, "cosyvoice-status")
     started_at = int(time.time())
     registry = CollectorRegistry()
+    Info("cosyvoice_build", "The server's release", registry=registry).info({"version": VERSION})
     ready = Gauge("cosyvoice_ready", "Whether the server is ready", registry=registry)
     ready.set_function(lambda: slot.not_ready is None)
 

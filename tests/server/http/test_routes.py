@@ -6,6 +6,8 @@ import httpx
 import pytest
 
 from cosyvoice_vllm.audio import from_pcm
+from cosyvoice_vllm.client import Client
+from cosyvoice_vllm.core.version import VERSION
 from tests.speech_checks import (
     CLIP_PATH,
     SENTENCE,
@@ -27,6 +29,14 @@ def http(torch_server):
 def test_health_names_what_runs(http):
     health = http.get("/health").raise_for_status().json()
     assert (health["status"], health["backend"], health["device"]) == ("ok", "torch", "cpu")
+
+
+def test_the_version_is_told_on_both_ports(http, torch_server):
+    assert http.get("/health").json()["version"] == VERSION
+    assert http.get("/openapi.json").json()["info"]["version"] == VERSION
+    assert f'cosyvoice_build_info{{version="{VERSION}"}} 1.0' in http.get("/metrics").text
+    with Client(torch_server.address) as client:
+        assert client.info().version == VERSION
 
 
 def test_the_openapi_page_loads_only_from_this_server(http):
