@@ -49,7 +49,12 @@ class PromptFormat:
 
     def fits(self, ids: Sequence[int], encoder: TextEncoder) -> bool:
         """Whether a voice that CosyVoice saved with this transcript was made for this format."""
-        return True
+        # Upstream cannot use a voice with CosyVoice3 unless its transcript begins with a system
+        # prompt. Under CosyVoice2, the delimiter only ever ends an instruction.
+        end = encoder.end_of_prompt_id
+        usual = encoder.encode(SYSTEM_PROMPT)
+        has_system_prompt = end in ids[:-1] or (end in ids and list(ids[: len(usual)]) == usual)
+        return has_system_prompt == bool(self.system_prompt)
 
 
 class SystemPromptFormat(PromptFormat):
@@ -77,10 +82,3 @@ class SystemPromptFormat(PromptFormat):
             return replace(self.plain(encoder), transcript=ids)
         end = ids.index(encoder.end_of_prompt_id) + 1
         return LmPrompt(ids[:end], ids[end:], is_system_prompt=True)
-
-    def fits(self, ids: Sequence[int], encoder: TextEncoder) -> bool:
-        # Upstream cannot use a voice with CosyVoice3 unless its transcript begins with a system
-        # prompt. Under CosyVoice2, the delimiter only ever ends an instruction.
-        end = encoder.end_of_prompt_id
-        usual = encoder.encode(SYSTEM_PROMPT)
-        return end in ids[:-1] or (end in ids and list(ids[: len(usual)]) == usual)

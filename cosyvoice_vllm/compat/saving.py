@@ -29,7 +29,7 @@ def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
             if "embedding" in entries.get(name, {}):  # a speaker stays one, and so does the default
                 entry["embedding"] = entry["flow_embedding"]
             entries[name] = entry
-            if form.system_prompt:  # else CosyVoice2 would take the entry for its own
+            if form.system_prompt:
                 entries[name][MODELS_KEY] = [folder.family.name]
         torch.save(entries, file := io.BytesIO())
         write_atomically(path, file.getvalue())

@@ -4,11 +4,12 @@ import os
 import shutil
 
 import pytest
+import torch
 
 from cosyvoice_vllm import CosyVoiceError, ModelFolderError, Synthesizer, VoiceStoreError
 from cosyvoice_vllm.checkpoint.families import COSYVOICE2
 from cosyvoice_vllm.checkpoint.folder import open_folder
-from cosyvoice_vllm.engine.loading import load_voices
+from cosyvoice_vllm.engine.loading import load_tokenizer, load_voices
 from tests.paths import DEMO
 from tests.tiny import tiny_cosyvoice3
 from tests.voices.demo import NAMES, prompt_files, saved
@@ -77,6 +78,27 @@ def test_stored_voices_are_rebuilt_from_their_clips_and_their_files_stay(demo, t
     with pytest.raises(VoiceStoreError, match=r"'imported' .* no clip to be rebuilt from"):
         third.get("imported")
     assert {path: path.read_bytes() for path in tmp_path.glob("*.voice")} == files
+
+
+@pytest.mark.parametrize("as_ids", [True, False])
+@pytest.mark.parametrize(
+    ("transcript", "keeps_prompt"),
+    [
+        ("You are a helpful assistant.<|endofprompt|>Hello there.", False),
+        ("You are a helpful assistant. Be calm.<|endofprompt|>", False),
+        ("Hello there.", True),
+        ("Be calm.<|endofprompt|>", True),
+    ],
+)
+def test_cosyvoice2_knows_cosyvoice3s_entries_by_their_system_prompt(
+    demo, tmp_path, transcript, keeps_prompt, as_ids
+):
+    ids = torch.tensor([load_tokenizer(demo).encode(transcript, control=True)])
+    voices = load_voices(demo, tmp_path)
+    entry = {**UPSTREAM, "prompt_text": ids if as_ids else transcript}
+    [info] = voices.import_spk2info(saved({"theirs": entry}))
+    assert voices.get("theirs").has_prompt == keeps_prompt
+    assert any("another generation's" in warning for warning in info.warnings) != keeps_prompt
 
 
 def test_cosyvoice2s_spk2info_gives_speakers_and_a_warning(linked, caplog):
