@@ -1,12 +1,14 @@
 """Text to speech for Pipecat. It needs the extra `pipecat`."""
 
 import asyncio
+import math
 import re
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from pipecat.frames.frames import (
+    AggregatedTextProgressFrame,
     CancelFrame,
     EndFrame,
     Frame,
@@ -61,6 +63,17 @@ class CosyVoiceTTSSettings(TTSSettings):
     instruction: str | NotGiven = field(default_factory=lambda: NOT_GIVEN)
 
 
+@dataclass
+class _EndOfSpeech(TTSAudioRawFrame):
+    """A frame without samples that closes each turn's audio, and is not passed on.
+
+    Pipecat reports a turn without any audio frame as a fault, although it may have had nothing to
+    speak, or we have reported its real error.
+    """
+
+    has_failed: bool = False
+
+
 class CosyVoiceTTSService(TTSService):
     """Speaks through cosyvoice-serve's gRPC port.
 
@@ -88,6 +101,7 @@ class CosyVoiceTTSService(TTSService):
         initial.apply_update(self.Settings.from_mapping(options))
         initial.apply_update(settings or self.Settings())
         kwargs.setdefault("text_aggregation_mode", TextAggregationMode.TOKEN)
+        kwargs["stop_frame_timeout_s"] = math.inf  # the server ends a turn, and no pause does
         super().__init__(
             push_text_frames=False,
             push_start_frame=True,
@@ -98,9 +112,9 @@ class CosyVoiceTTSService(TTSService):
         turn_options({**self._options(), "sample_rate": kwargs.get("sample_rate")})
         self._connection = Connection(address, api_key=api_key, tls=tls, tls_ca=tls_ca)
         self._timeout = timeout
-        self._turns: dict[str, Turn] = {}  # by context, as are the next two
+        self._turns: dict[str, Turn] = {}  # by context, as are the relays
         self._relays: dict[str, asyncio.Task[None]] = {}
-        self._failed: set[str] = set()
+        self._cut_short: set[str | None] = set()  # contexts whose further words were not spoken
         self._floor = asyncio.Lock()  # turns are passed on in the order in which they play
         self._free_at = 0.0  # on the pipeline's clock
         self._last_word_at = 0.0
@@ -136,6 +150,12 @@ class CosyVoiceTTSService(TTSService):
         await super().cleanup()
         await self._disconnect()
 
+    async def create_audio_context(self, context_id: str) -> None:
+        if self.is_usable:
+            await super().create_audio_context(context_id)
+        else:  # Pipecat will not call run_tts, so nothing would close the context
+            self._cut_short.add(context_id)
+
     @traced_tts
     async def run_tts(self, text: str, context_id: str) -> AsyncGenerator[Frame | None, None]:
         if context_id not in self._turns:
@@ -143,7 +163,7 @@ class CosyVoiceTTSService(TTSService):
             self._turns[context_id] = turn
             self._relays[context_id] = self.create_task(self._relay(context_id, turn))
         self._turns[context_id].append(text)
-        if context_id != self._turn_context_id:  # text outside a reply, which nothing will flush
+        if context_id != self.create_context_id():  # text outside a reply, which nothing flushes
             self._turns[context_id].end()
         await self.start_tts_usage_metrics(text)
         yield None
@@ -159,6 +179,13 @@ class CosyVoiceTTSService(TTSService):
     async def push_frame(
         self, frame: Frame, direction: FrameDirection = FrameDirection.DOWNSTREAM
     ) -> None:
+        if isinstance(frame, _EndOfSpeech):
+            if frame.has_failed:
+                self._cut_short.add(frame.context_id)
+            return
+        is_word = isinstance(frame, TTSTextFrame | AggregatedTextProgressFrame)
+        if is_word and frame.context_id in self._cut_short:
+            return  # Pipecat takes the rest of a turn for spoken, and would put it in the history
         if isinstance(frame, InterruptionFrame):
             self._free_at = self._last_word_at = 0.0
         elif isinstance(frame, TTSTextFrame) and _UNSPACED.search(frame.text):
@@ -173,15 +200,17 @@ class CosyVoiceTTSService(TTSService):
 
     async def _relay(self, context_id: str, turn: Turn) -> None:
         """Fill a turn's audio context, and close it."""
+        end = _EndOfSpeech(b"", self.sample_rate, 1, context_id=context_id)
         async with self._floor:
             try:
                 await self._speak_with_retries(context_id, turn)
             except errors.CosyVoiceError as error:
                 turn.cancel()
-                self._failed.add(context_id)
+                end.has_failed = True
                 await self._report(error)
                 await turn.has_all_text.wait()  # or the rest would be spoken, from mid-word
             del self._turns[context_id], self._relays[context_id]
+            await self.append_to_audio_context(context_id, end)
             await self.append_to_audio_context(context_id, TTSStoppedFrame(context_id=context_id))
             await self.remove_audio_context(context_id)
 
@@ -220,7 +249,10 @@ class CosyVoiceTTSService(TTSService):
                     self._last_word_at = start
 
     async def _close_sentence(self, context_id: str) -> None:
-        """Pipecat holds a sentence's words until the next begins, which may be after a barge-in."""
+        """Release a sentence's words, which Pipecat would hold until the next sentence begins.
+
+        That may be after a barge-in. Pipecat has no public way to do this.
+        """
         frames = await self._aggregated_frame_sequencer.finalize(context_id)
         await self._push_sequencer_frames(frames, context_id)
 
@@ -232,7 +264,6 @@ class CosyVoiceTTSService(TTSService):
         await self.push_error(str(error), exception=error, category=category)
 
     async def _drop(self, context_id: str) -> None:
-        self._failed.discard(context_id)
         if turn := self._turns.pop(context_id, None):
             await self.cancel_task(self._relays.pop(context_id))
             turn.cancel()
@@ -241,26 +272,6 @@ class CosyVoiceTTSService(TTSService):
         for context_id in list(self._turns):
             await self._drop(context_id)
         await self._connection.close()
-
-    # Pipecat guesses three things that this server states.
-
-    async def _next_audio_context_item(self, context_id: str) -> Any:
-        """A turn ends with its last event, and not after three quiet seconds."""
-        while True:
-            item = await super()._next_audio_context_item(context_id)
-            if item is not None or context_id not in self._turns:
-                return item
-
-    async def _record_context_audio_outcome(self, context_id: str, received_audio: bool) -> None:
-        """A turn without audio had nothing to speak, or its error has been reported."""
-
-    async def _apply_force_complete(self, context_id: str) -> None:
-        """The rest of a failed turn was not spoken, so it stays out of the history."""
-        if context_id in self._failed:
-            self._failed.remove(context_id)
-            others = set(self.get_audio_contexts()) - {context_id}
-            self._aggregated_frame_sequencer.clear(keep_contexts=others)
-        await super()._apply_force_complete(context_id)
 
 
 def _after_marks(text: str, word_end: int) -> int:

@@ -242,6 +242,17 @@ async def test_errors_are_the_frameworks_own(server, kind, wrong_key, no_voice):
     assert agent.history == ["Yes."]
 
 
+@on_a_loop
+async def test_pipecat_ends_the_turns_that_it_no_longer_gives_the_service(server):
+    async with server.agent(PipecatAgent, voice="nobody") as agent:
+        await agent.say("No.")
+        await agent.worker.queue_frame(frames.TTSSpeakFrame("Not this."))
+        await agent.say("Nor this. Or this.")
+        await agent.set_voice("slt")
+        await agent.say("Yes.")
+    assert (agent.error_kinds, agent.history) == (["INVALID_REQUEST"], ["Yes."])
+
+
 @pytest.mark.parametrize("plug_in", [CosyVoiceTTSService, TTS])
 @pytest.mark.parametrize("options", [{"speed": 9}, {"encoding": "mp3"}, {"sample_rate": 5}])
 def test_bad_options_are_refused_at_once(plug_in, options):
