@@ -143,11 +143,13 @@ def _language_of(book: Book) -> dict[str, str]:
 
 def _files(args: argparse.Namespace, book: Book, scripts: list[Script]) -> list[_File]:
     if not args.is_folder:
-        return [_File(scripts, audiobook.labels_of(book.details), args.output, args.subtitles)]
+        labels = audiobook.labels_of(book.details, args.bit_rate)
+        return [_File(scripts, labels, args.output, args.subtitles)]
     files = []
     for script in scripts:
         stem = audiobook.file_name(script.number, script.title, len(book.chapters))
         path = args.output / f"{stem}.{args.ending}"
         subtitles = args.subtitles and path.with_suffix(args.subtitles.suffix)
-        files.append(_File([script], audiobook.labels_of(book.details, script), path, subtitles))
+        labels = audiobook.labels_of(book.details, args.bit_rate, script)
+        files.append(_File([script], labels, path, subtitles))
     return files

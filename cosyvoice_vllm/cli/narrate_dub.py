@@ -9,8 +9,10 @@ from cosyvoice_vllm.narration import preview
 from cosyvoice_vllm.narration.audio_files import Labels
 from cosyvoice_vllm.narration.cues import read_subtitles
 from cosyvoice_vllm.narration.dubbing import write_dub
+from cosyvoice_vllm.narration.video import Film
 
 _MAX_SPEED = 1.4
+_ORIGINAL_VOLUME = 0.2
 
 
 def dub(args: argparse.Namespace) -> bool:
@@ -23,8 +25,11 @@ def dub(args: argparse.Namespace) -> bool:
     passages = [passage for cue in cues for passage in cue.passages]
     recipe = narrate_run.recipe_of(args)
     max_speed = args.max_speed or _MAX_SPEED
+    labels = Labels(bit_rate=args.bit_rate)
+    volume = _ORIGINAL_VOLUME if args.original_volume is None else args.original_volume
+    film = Film(args.video, volume) if args.video else None
     if args.output:
-        narrate_run.check_output(args, Labels(), [args.output])
+        narrate_run.check_output(args, labels, [args.output], film)
     narrate_record.report(args, recipe, subtitles.record, passages, [])
     if args.dry_run:
         split = narrate_run.splitter(args, recipe)
@@ -34,7 +39,7 @@ def dub(args: argparse.Namespace) -> bool:
         if recordings is None:
             return False
         with Outputs(args.work_dir).writing(FinishedFile(args.output, args.input.name)) as places:
-            result = write_dub(cues, recordings, max_speed, args.output)
+            result = write_dub(cues, recordings, max_speed, args.output, labels, film)
             places += result.places
     for cue, seconds in result.overruns:
         place = cue.passages[0].description

@@ -16,6 +16,7 @@ _INPUT_FORMATS = {
 }
 _FORMAT_NAMES = "EPUB, DOCX, Markdown, HTML, text, CSV, SRT, WebVTT or ASS"
 AUDIO_FORMATS = ("m4b", "m4a", "mp3", "opus", "ogg", "flac", "wav")
+_VIDEO_FORMATS = ("mp4", "mov", "mkv", "webm")
 PAUSES = {"sentence": 0.45, "paragraph": 0.9, "scene": 1.8, "chapter": 2.5, "turn": 0.5}
 _MAX_PAUSE_SECONDS = 60
 _BOOK_FLAGS = (
@@ -66,6 +67,7 @@ def _add_file_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--format", choices=AUDIO_FORMATS, help="of the files in FOLDER/ (default: mp3)")
     add("--sample-rate", type=int, metavar="HZ", help="(default: the model's)")
+    add("--bit-rate", type=_bit_rate, metavar="KBITS", help="32 to 256 (default: by the format)")
     add("--loudness", type=float, default=-18, metavar="LUFS", help="-40 to -14 (default: -18)")
     add(
         "--work-dir",
@@ -98,6 +100,13 @@ def _add_dub_flags(parser: argparse.ArgumentParser) -> None:
         metavar="F",
         help="how much a cue may be sped up to fit, 1 to 2 (default: 1.4)",
     )
+    add("--video", type=Path, metavar="FILM", help="make -o a copy of this film, with the dub")
+    add(
+        "--original-volume",
+        type=float,
+        metavar="F",
+        help="a factor on the film's own sound, from 0 to 1 (default: 0.2)",
+    )
 
 
 def _settle(args: argparse.Namespace) -> None:
@@ -123,7 +132,13 @@ def _problems(args: argparse.Namespace) -> dict[str, object]:
         "convert it, or give --input-format": not args.input_format,
         "give the file to write with -o": not (args.output or args.dry_run),
         f"-o must end in one of {', '.join(AUDIO_FORMATS)}, or in / for a file for each chapter": (
-            args.output and args.ending not in AUDIO_FORMATS
+            args.output and not args.video and args.ending not in AUDIO_FORMATS
+        ),
+        f"with --video, -o must end in one of {', '.join(_VIDEO_FORMATS)}": (
+            args.output and args.video and args.ending not in _VIDEO_FORMATS
+        ),
+        "--bit-rate is not for FLAC or WAV, which are lossless": (
+            args.bit_rate and args.output and args.ending in ("flac", "wav")
         ),
         "--format is for -o FOLDER/; a file's ending picks its format": (
             args.format and args.output and args.format != args.ending
@@ -131,6 +146,10 @@ def _problems(args: argparse.Namespace) -> dict[str, object]:
         "a dub is one file, so -o cannot be a folder": is_dub and args.is_folder,
         **{f"--{name.replace('_', '-')} is for books, not for subtitles": is_dub for name in given},
         "--max-speed is for subtitles": not is_dub and args.max_speed is not None,
+        "--video is for subtitles": not is_dub and args.video,
+        "--original-volume needs --video, and must be from 0 to 1": (
+            args.original_volume is not None and not (args.video and 0 <= args.original_volume <= 1)
+        ),
         "the file for --subtitles must end in .srt or .vtt": (
             args.subtitles and args.subtitles.suffix.lower() not in (".srt", ".vtt")
         ),
@@ -143,6 +162,14 @@ def _problems(args: argparse.Namespace) -> dict[str, object]:
             0 <= seconds <= _MAX_PAUSE_SECONDS for seconds in pauses
         ),
     }
+
+
+def _bit_rate(argument: str) -> int:
+    """In bit/s. Shops write `192 kbps`, and FFmpeg's users `192k` or `192000`."""
+    match = re.fullmatch(r"(\d{2,3})(?:000|\s*k(?:bps|b/s|bit/s)?)?", argument.strip().lower())
+    if not match or not 32 <= int(match[1]) <= 256:
+        raise argparse.ArgumentTypeError(f"{argument!r} is not from 32 to 256 kbit/s")
+    return 1000 * int(match[1])
 
 
 def _ranges(argument: str) -> list[range]:

@@ -17,6 +17,7 @@ from cosyvoice_vllm.narration.audio_files import Labels, check_format
 from cosyvoice_vllm.narration.passages import Passage, rows_of
 from cosyvoice_vllm.narration.preview import Split
 from cosyvoice_vllm.narration.sounds import Recordings
+from cosyvoice_vllm.narration.video import Film, check_film
 from cosyvoice_vllm.text import split_text
 
 _SAMPLE = Passage("Hello.", "")
@@ -33,9 +34,15 @@ def recipe_of(args: argparse.Namespace, **defaults: Any) -> Recipe:
     return recipe
 
 
-def check_output(args: argparse.Namespace, labels: Labels, targets: Sequence[Path]) -> None:
-    """Refuses now what would fail once all has been spoken."""
-    check_format(args.ending, args.sample_rate or MODEL_RATE, labels)
+def check_output(
+    args: argparse.Namespace, labels: Labels, targets: Sequence[Path], film: Film | None = None
+) -> None:
+    """Refuse now what would fail once all has been spoken."""
+    rate = args.sample_rate or MODEL_RATE
+    if film:
+        check_film(film, args.ending, rate, labels)
+    else:
+        check_format(args.ending, rate, labels)
     in_use = [*batch_run.named_paths(args, but=targets), args.work_dir / NAME]
     check_targets(targets, in_use, args.output if args.is_folder else None)
 

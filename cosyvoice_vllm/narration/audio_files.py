@@ -113,6 +113,12 @@ def open_audio(path: Path, rate: int, labels: Labels) -> Iterator[AudioFile]:
         yield audio
 
 
+def open_container(file: BinaryIO, muxer: str, options: Mapping[str, str]) -> OutputContainer:
+    """Let FFmpeg write a file. It opens a real one itself, so that a full disk is an OSError."""
+    target = str(Path(file.name).absolute()) if hasattr(file, "name") else file
+    return av.open(target, "w", muxer, container_options=dict(options))
+
+
 def check_format(ending: str, rate: int, labels: Labels) -> None:
     """Writes a moment of silence to nowhere, so that a missing codec shows before any work."""
     try:
@@ -148,7 +154,7 @@ def is_picture(data: bytes) -> bool:
 @contextmanager
 def _open(file: BinaryIO, ending: str, rate: int, labels: Labels) -> Iterator[AudioFile]:
     chosen = _FORMATS[ending]
-    with av.open(file, "w", chosen.muxer, container_options=dict(chosen.options)) as container:
+    with open_container(file, chosen.muxer, chosen.options) as container:
         tags = labels.all_tags
         if chosen.muxer == "mp4":  # its own key for the label would hide the title and the cover
             tags["comment"] += f" AIGC: {tags['AIGC']}"

@@ -26,12 +26,12 @@ _MAX_NAME_LENGTH = 60
 _NOT_IN_FILE_NAMES = re.compile(r'[/\\:*?"<>|\x00-\x1f\x7f]')
 
 
-def labels_of(details: Details, chapter: Script | None = None) -> Labels:
+def labels_of(details: Details, bit_rate: int | None, chapter: Script | None = None) -> Labels:
     tags = {"title": details.title, "album": details.title, "genre": "Audiobook"}
     tags |= {"artist": details.author, "album_artist": details.author, "media_type": "2"}
     if chapter:
         tags |= {"title": chapter.title, "track": str(chapter.number)}
-    return Labels({name: shown(text) for name, text in tags.items()}, details.cover)
+    return Labels({name: shown(text) for name, text in tags.items()}, details.cover, bit_rate)
 
 
 def file_name(number: int, title: str, num_chapters: int) -> str:

@@ -3,19 +3,21 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import av
 import numpy as np
 
 from cosyvoice_vllm.audio import Samples
+from cosyvoice_vllm.batch.joining import content_id_of_rows
 from cosyvoice_vllm.batch.outputs import Place
 from cosyvoice_vllm.batch.runner import progress_bar
 from cosyvoice_vllm.narration.audio_files import Labels, open_audio
 from cosyvoice_vllm.narration.cues import Cue
 from cosyvoice_vllm.narration.mixer import Mixer
 from cosyvoice_vllm.narration.sounds import Recordings, Sound
+from cosyvoice_vllm.narration.video import Film, open_video
 
 _TURN_SECONDS = 0.2  # between the segments and the speakers of one cue
 _GAP_SECONDS = 0.06  # before the next cue, where speech is sped up
@@ -36,14 +38,23 @@ def with_room(cues: Sequence[Cue]) -> Iterator[tuple[Cue, float]]:
         yield cue, starts[bisect_right(starts, cue.start)] - cue.start
 
 
-def write_dub(cues: Sequence[Cue], recordings: Recordings, max_speed: float, path: Path) -> Dub:
+def write_dub(
+    cues: Sequence[Cue],
+    recordings: Recordings,
+    max_speed: float,
+    path: Path,
+    labels: Labels,
+    film: Film | None,
+) -> Dub:
     """Speech that is too long even at `max_speed` overlaps the next, which begins on time."""
     rate = recordings.rate
     num_sped_up = 0
     overruns = []
     places: list[Place] = []
+    entries = (recordings.entry(passage) for cue in cues for passage in cue.passages)
+    labels = replace(labels, content_id=content_id_of_rows(entries))
     with (
-        open_audio(path, rate, Labels()) as audio,
+        open_video(path, rate, labels, film) if film else open_audio(path, rate, labels) as audio,
         progress_bar("Writing", len(cues), "cue") as bar,
     ):
         mixer = Mixer(audio.write, rate)
