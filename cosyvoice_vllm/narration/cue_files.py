@@ -20,7 +20,7 @@ _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketran
     {"。": ".", "、": ",", "\u3000": " ", "\xa0": " ", "\t": " ", "\u200e": " ", "\u200f": " "}
 )
 _TIME = r"(-?) ?(?:(\d{1,9}) ?: ?)?(\d{1,3}) ?: ?(\d\d?)(?: ?[.,] ?(\d{1,9})|:(\d{3}))?"
-_ARROW = r"(?:[-–—]{1,4} ?(?:>|&gt;)|→)"
+_ARROW = r"(?:[-–—=]{1,4} ?(?:>|&gt;)|→|(?<=[.,]\d{3} )[-–—~]{1,3})"
 _TIMING = re.compile(
     rf"(?:\d{{1,6}} +)?{_TIME} *+{_ARROW} *+{_TIME}(?![\d:.,])(?: +[A-Za-z][\w-]*:\S+)*+"
 )
@@ -149,6 +149,8 @@ def _timings(lines: list[str], kind: str, path: Path) -> dict[int, re.Match[str]
         timing = _TIMING.match(narrow)
         if timing:
             is_exact = bool(timing[5] and timing[11])
+            above = lines[max(0, index - 2) : index]
+            may_open &= is_exact or index < 2 or not all(above) or above[-1].isdigit()
             if may_open + is_exact + (timing.end() == len(narrow)) >= 2:
                 timings[index] = timing
         elif may_open and _BAD_TIMING.match(narrow):

@@ -12,7 +12,7 @@ from cosyvoice_vllm.text.tags import TAGS
 _log = logging.getLogger(__name__)
 # A colon between digits belongs to a time or a score.
 _LABEL = re.compile(
-    r"\s*\**(?:(?P<name>[^\W\d][\w .'’#-]{0,30}?)\** ?"
+    r"\s*(?P<time>[\[(]?\d[\d:.]{3,11}[\])]? )?\**(?:(?P<name>[^\W\d][\w .'’#-]{0,30}?)\** ?"
     r"(?P<direction>[(（\[][^()（）\[\]]{1,60}[)）\]])?"
     r"\** ?(?:[:：](?!(?<=\d.)\d|//)|(?P<alone>$))\**"
     r"|[\[【](?P<bracketed>[^\[\]【】]{1,30})[\]】][:：]?)"
@@ -39,9 +39,9 @@ _VOCAL_SOUNDS = {
     ]
 }
 _CJK_SOUND = re.compile(
-    "[声聲音笑哭响響]|[配奏][乐樂]|鼓掌|欢呼|沉默|尖叫|拍手|소리|음악|웃음|박수"
+    "[声聲音笑哭响響]$|音[乐樂楽效]|[配奏][乐樂]|哭泣|鼓掌|欢呼|沉默|尖叫|拍手|소리|음악|웃음|박수"
 )
-_BEGINS_APART = re.compile(r"(?:^|[\n.!?…。！？♪♫\])）】])[ \"”]*$")
+_BEGINS_APART = re.compile(r"(?:^|(?<![:：,，])\n|[.!?…。！？♪♫\])）】])[ \"”]*$")
 _ENDS_APART = re.compile(r" *(?:$|[\n\[(♪♫])| +[^a-z ]")
 
 
@@ -73,7 +73,7 @@ class Cast:
         if label.casefold() in self._voices or (has_colon and label.casefold() in self._recurring):
             if match["alone"] is not None and not label.isupper() and not match["direction"]:
                 return "", line  # someone is only called by name
-            record.add(place, "speaker label", label)
+            record.add(place, "speaker label", f"{match['time'] or ''}{label}")
             direction = f"{match['direction']}\n" if match["direction"] else ""
             return label, direction + line[match.end() :].strip()
         return "", line
@@ -143,7 +143,7 @@ def _is_direction(match: re.Match[str], *, is_script: bool) -> bool:
         return False
     is_sentence = words[-1] in ".!?…。！？"
     if is_script:
-        return is_line or not is_sentence
+        return is_line or not is_sentence or len(words) <= 8
     if max(words) < "\u2e80":  # not Chinese, Japanese or Korean, where brackets also quote
         return opening != "【" and (words.isupper() or not is_sentence)
     return not is_sentence and _CJK_SOUND.search(words) is not None

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from cosyvoice_vllm.narration.books import html_text
 from tests.narration.files import epub, srt
 
 FIELD = Path(__file__).parent / "field"
@@ -63,6 +64,7 @@ def test_reported_case(check, case):
         (["打开【声音】和[音乐]两项", "【重要通知】明天停水"], ["声音.*音乐.*重要通知"]),
         (["（其实我没走）", "(I never told her.)", "【设置】"], ["没走.*never.*设置"]),
         (["[音乐]", "（笑）你好", "【掌声】", "（敲门声）谁啊"], ["\t你好", "!音乐|笑|掌声|敲门"]),
+        (["（声明）这不是广告", "Choose:\n[File]"], ["声明.*File"]),
         (["[door slams] Who is it?", "It is (laughs) me."], ["!door|laugh", "It is me"]),
         (["<Run> he said.", "Type {name} if x < 3 and y > 2."], ["Run.*name.*three.*two"]),
         (["Cut 00:01:02,000 to 00:01:09,500 out."], ["cut.*out"]),
@@ -114,6 +116,7 @@ def test_rolling_captions_are_spoken_once(check, texts):
         ("00: 00: 02, 000 —> 00: 00: 04, 000  X1:10 X2:20", "02.000"),
         ("００：００：０２，０００　－－＞　００：００：０４，０００", "02.000"),
         ("00:00:02。000 → 00：00：04。000", "02.000"),
+        ("00:00:02,000 - 00:00:04,000", "02.000"),
         ("000:00:02,000 --> 000:00:04,000", "02.000"),
         ("-00:00:02,000 --> 00:00:04,000", "00.000"),
     ],
@@ -144,6 +147,7 @@ def test_a_bilingual_file_speaks_one_language(check, text):
         ("He rolled a [6], and got rank [A].", ["a six.*rank A"]),
         ("获得【3】点经验和[B]级技能。\n[B]级已经很好了。", ["三点经验和B级.*已经很好"]),
         ("[1]\n\n按[2]键。", ["one|一", "按二键"]),
+        ("他有[1]瓶药。\n[1]号选手上场了。", ["一瓶药.*一号选手"]),
         ("<Come here, child> it said. <No!>", ["Come here, child.*No!"]),
         ("屏幕上写着<Game Over>，还有<系统提示>。", ["Game Over.*系统提示", "!小于|大于"]),
         ("Press <b> or <a> now. It is <i>late</i>.", ["b.*a.* now. *.?It is late"]),
@@ -205,6 +209,7 @@ def test_what_stands_before_the_first_chapter(check, opening, patterns):
         "序|1、渡口|2、旧信|3、夜雨|尾声",
         "一、渡口|二、旧信|三、夜雨",
         "001 渡口|002 旧信",
+        "楔 子|01渡口|02旧信",
         "（一）|（二）",
         "卷一 渡口|卷二 旧信",
         "第1集 渡口|第2集 旧信",
@@ -227,6 +232,7 @@ def test_chinese_chapter_headings(check, titles):
         "第四节 比分被追平了！",
         "第三回，他没有再来……",
         "第一部电影就红了",
+        "第一节，我们落后\n第二节，我们领先",
         "第七章他看了三遍",
         "尾声，总是来得太快",
         "Chapter 3 was the hardest.",
@@ -267,6 +273,8 @@ def test_numbered_chapters_below_a_preface(check, heading):
             ["door", "!next"],
         ),
         ('<p>Turn to <a href="#s">[12]</a>.</p><p id="s">You win.</p>', ["twelve.*win"]),
+        ("<style>*{opacity:0} p{opacity:1}</style><body hidden><p>Seen.</p>", ["Seen"]),
+        ("<style>@media screen{.z{display:none}}</style>A<p class=z>Spam.</p>", ["!spam"]),
         ("<p><Run> it said, <![CDATA[and she ran]]>.</p>", ["Run.*she ran"]),
         ("<p>第一章 雨</p><p>下雨了。</p><p>第二章 晴</p><p>天晴了。</p>", ["== 2. 第二章"]),
         (
@@ -372,3 +380,21 @@ def test_one_broken_character_loses_no_more(check, encoding, at):
     ]
     lines[at] += "雨".encode(encoding)[:1]
     check("a.txt", b"\n".join(lines), ["下雨了.*== 2.*天黑了"], "--input-encoding", encoding)
+
+
+def test_front_matter_expands_no_alias(check):
+    header = f"a: &a {'word ' * 1000}\ntitle: [{'*a,' * 2000}]\nauthor: Anon"
+    output = check("a.md", f"---\n{header}\n---\nHi.", ["Author: Anon"])
+    assert len(output) < 40_000
+
+
+def test_nested_links_are_not_read_once_for_each(check, monkeypatch):
+    calls = []
+    text_of = html_text.text_of
+    monkeypatch.setattr(html_text, "text_of", lambda own: calls.append(1) or text_of(own))
+    check("a.html", '<a href="#a"><b>' * 900 + "It fell.", ["It fell"])
+    assert len(calls) < 20
+
+
+def test_blank_lines_are_no_part_of_a_cue(check):
+    check("a.srt", cues("It" + "\n" * 100_000 + "fell."), ["It fell"])

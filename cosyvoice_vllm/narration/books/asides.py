@@ -17,7 +17,9 @@ _ANGLED = re.compile(r"<{1,2}(/?)(?=[^\W_]|[\"“'‘.…])([^<>\s/]*+)([^<>]{0,
 _BROKEN = re.compile(".{0,8}\ufffd.{0,8}")
 _OBEYED_ALONE = ("break", "br")
 # After the punctuation of prose, a number in brackets is a citation even without its note.
-_NUMBER_IN_BRACKETS = re.compile(r"""(?<![.,;:!?"”])[\[【](\d[\d ,，、;–—-]{0,40})[\]】](?!\()""")
+_NUMBER_IN_BRACKETS = re.compile(
+    r"""(?<![.,;:!?”])(?<!\S")[\[【](\d[\d ,，、;–—-]{0,40})[\]】](?!\()"""
+)
 
 
 def without_asides(blocks: list[Block], record: Record) -> Iterator[Block]:
@@ -74,6 +76,6 @@ def with_literal_brackets(text: str) -> str:
         is_comparison = match[3] and re.match(
             "[A-Za-z0-9]", text[match.start() - 1 : match.start()]
         )
-        return match[0] if is_tag or is_comparison else f"‹{match[2]}{match[3]}›"
+        return match[0] if is_tag or is_comparison else f"“{match[2]}{match[3]}”"
 
     return _NUMBER_IN_BRACKETS.sub(r'<sub alias=" \1 ">\g<0></sub>', _ANGLED.sub(angled, text))

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence
 from cosyvoice_vllm.narration.books import signs
@@ -50,22 +49,13 @@ def _as_paragraph_if_long(block: Block) -> Block:
 def _without_menus(blocks: list[Block], record: Record) -> Iterator[Block]:
     """Drop the paragraphs that only link to a heading or the next page. Other links are text."""
     titles = {_letters(own.text) for own in blocks if own.kind in (Kind.HEADING, Kind.CHAPTER)}
-    for is_link, group in groupby(blocks, lambda block: block.is_link):
-        run = list(group)
-        if not is_link:
-            yield from run
-            continue
-        entries = [
-            _letters(own.text) in titles
-            or bool(signs.heading_label(own.text) and not ends_sentence(own.text))
-            or bool(signs.NAVIGATION.fullmatch(_letters(own.text)))
-            for own in run
-        ]
-        for block, is_entry in zip(run, entries, strict=True):
-            if is_entry or 2 * sum(entries) > len(run):
-                record.add(block.place, "contents", block.text)
-            else:
-                yield block
+    for block in blocks:
+        letters = _letters(block.text) if block.is_link else ""
+        is_entry = letters and signs.heading_label(block.text) and not ends_sentence(block.text)
+        if letters and (is_entry or letters in titles or signs.NAVIGATION.fullmatch(letters)):
+            record.add(block.place, "contents", block.text)
+        else:
+            yield block
 
 
 def _find_details(book: Book, blocks: list[Block]) -> None:

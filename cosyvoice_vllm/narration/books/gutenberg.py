@@ -5,7 +5,7 @@ import re
 from cosyvoice_vllm.narration.books.parts import Block, Details
 from cosyvoice_vllm.narration.record import Record
 
-_START = re.compile(r"\*+ ?(?:START OF TH(?:E|IS) PROJECT GUTENBERG|END\*? ?THE SMALL PRINT)", re.I)
+_START = re.compile(r"\* ?(?:START OF TH(?:E|IS) PROJECT GUTENBERG|END\*? ?THE SMALL PRINT)", re.I)
 _END = re.compile(r"(?:\*+ ?)?End of (?:the |this )?Project Gutenberg", re.IGNORECASE)
 _FIELD = r"\b{}: (.+?)(?= (?:Author|Illustrator|Translator|Editor|Language|\w+ [Dd]ate):|$)"
 

@@ -148,14 +148,14 @@ def _numbered_chapters(blocks: list[Block], level: int) -> set[int]:
     Those within a chapter or a numbered story are only its sections.
     """
     found = set()
-    prose = Counter[bool]()  # its length, by whether it stands below such a heading
+    prose = Counter[bool | None]()  # by whether it is below such a heading; a preface has None
     may_begin = True
-    is_below = False
+    is_below: bool | None = False
     for index, block in enumerate(blocks):
         if block.kind == Kind.HEADING and block.level <= level:
             label = signs.heading_label(block.text)
             may_begin = not label or bool(signs.PART.match(label) or signs.OWN_PART.search(label))
-            is_below = False
+            is_below = None if signs.OWN_PART.search(label) else False
         elif block.kind == Kind.HEADING and may_begin and signs.opening_number(block.text):
             found.add(index)
             is_below = True

@@ -2,7 +2,9 @@
 
 import html
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from itertools import pairwise
 
 import cssselect2
@@ -18,19 +20,13 @@ _TAG = re.compile(r"<([A-Za-z][\w:-]*+)((?:[\s,.!?'’][^<>]{0,400})?)>")
 _CLOSING_TAG = re.compile(r"</([A-Za-z][\w:-]*+)\s*>")
 _CDATA = re.compile(r"<!\[CDATA\[((?:(?!<!\[CDATA\[).)*?)\]\]>", re.DOTALL)
 # An HTML parser takes all that follows one of these for its content.
-_RAW_TEXT = {
-    "title",
-    "script",
-    "style",
-    "textarea",
-    "xmp",
-    "plaintext",
-    "iframe",
-    "noembed",
-    "head",
-}
+_RAW_TEXT = {"title", "script", "style", "textarea", "xmp", "plaintext", "iframe", "noembed"}
 _NEED_NO_END = {"br", "hr", "wbr", "break", "p", "li", "td", "th", "tr", "dt", "dd", "rt", "rp"}
 _PROPERTIES = ("display", "visibility", "opacity", "font-size", "left", "vertical-align")
+# A selector of a class or an id is looked up. Others are tried on each element and its ancestors.
+_LOOKED_UP = re.compile(r"\w*[.#][\w-]+")
+_SHORT_SELECTOR = re.compile(r"[^\s>+~()]+(?:[\s>+]+[^\s>+~()]+){0,2}")
+_MAX_TRIED_SELECTORS = 100
 _HIDDEN = re.compile(
     r"display\s*:\s*none|visibility\s*:\s*hidden|(?<![\w-])left\s*:\s*-\d{4}"
     r"|(?P<shrunk>(?:opacity|font-size)\s*:\s*0(?![\d.]))",
@@ -51,7 +47,7 @@ def parse_html(text: str, name: str) -> Element:
 
 
 def without_stray_tags(text: str, *, is_html: bool) -> str:
-    """Turn angle brackets that are no tag into ‹these›, since a parser would swallow their words.
+    """Turn angle brackets that are no tag into quotes, since a parser would swallow their words.
 
     A tag is closed, needs no end, or has an attribute. In HTML, a known name is enough.
     """
@@ -62,11 +58,11 @@ def without_stray_tags(text: str, *, is_html: bool) -> str:
         for opening, following in pairwise(re.finditer(rf"<(/?){name}\b", text, re.IGNORECASE))
         if following[1]
     }
-    known = _NEED_NO_END | ((defs.tags - _RAW_TEXT) | {"head"} if is_html else set())
+    known = _NEED_NO_END | (defs.tags if is_html else set())
 
     def replacement(match: re.Match[str]) -> str:
         name = match[1].lower()
-        if name in _RAW_TEXT - known:
+        if name in _RAW_TEXT:
             before = text[max(0, match.start() - 9) : match.start()].rpartition("\n")[2]
             is_tag = match.start() in closed_raw and (is_html or not before.strip())
         else:
@@ -74,36 +70,26 @@ def without_stray_tags(text: str, *, is_html: bool) -> str:
             is_tag = "=" in match[2] or (not is_sentence and (name in closed or name in known))
         is_address = re.search(r"@\w", match[2]) and " " not in match[2]
         is_markup = is_tag or is_address or match[2].endswith("/")
-        return match[0] if is_markup else f"‹{match[1]}{match[2]}›"
+        return match[0] if is_markup else f"“{match[1]}{match[2]}”"
 
     text = _TAG.sub(replacement, text)
     before, end, after = text.rpartition("-->")
-    return before + end + after.replace("<!--", "‹!--")
+    return before + end + after.replace("<!--", "&lt;!--")
 
 
 def apply_styles(root: Element, linked_sheets: Iterable[str] = ()) -> None:
     """Write the winning values of the properties that matter to speech into `style` attributes."""
-    matcher = cssselect2.Matcher()
     own = (style.text or "" for style in root.iter("style") if is_for_screen(style))
-    is_needed = False
-    for sheet in [*linked_sheets, *own]:
-        for rule in tinycss2.parse_stylesheet(sheet) if _is_of_interest(sheet) else ():
-            values = _values(rule.content) if rule.type == "qualified-rule" else {}
-            try:
-                for selector in cssselect2.compile_selector_list(rule.prelude) if values else ():
-                    matcher.add_selector(selector, values)
-                    is_needed = True
-            except (cssselect2.SelectorError, RecursionError):
-                continue  # a browser also ignores a rule that it cannot read
-    for wrapper in (
-        cssselect2.ElementWrapper.from_html_root(root).iter_subtree() if is_needed else ()
-    ):
+    matcher = _matcher((*linked_sheets, *own))
+    if matcher is None:
+        return
+    for wrapper in cssselect2.ElementWrapper.from_html_root(root).iter_subtree():
         element = wrapper.etree_element
-        values = {}
+        values: dict[str, str] = {}
         for _, _, pseudo_element, matched in matcher.match(wrapper):
             values |= {} if pseudo_element else matched
         # A page may hide its chapters until a script shows them.
-        if values and element.tag != "body" and next(element.iter("h1", "h2"), None) is None:
+        if values and not element.xpath("boolean((h1|h2)/following-sibling::p)"):
             values |= _values(element.get("style", ""))
             element.set("style", ";".join(map(":".join, values.items())))
 
@@ -116,15 +102,42 @@ def is_hidden(element: Element) -> bool:
     style = _HIDDEN.search(element.get("style", ""))
     # Layouts shrink a parent's text to nothing, and give its children a size again.
     is_invisible = style is not None and not (style["shrunk"] and len(element))
-    return is_invisible or element.get("hidden") is not None
+    is_whole_page = element.tag in ("html", "body")
+    return (is_invisible or element.get("hidden") is not None) and not is_whole_page
 
 
 def is_raised(element: Element) -> bool:
     return element.tag == "sup" or _RAISED.search(element.get("style", "")) is not None
 
 
-def _is_of_interest(sheet: str) -> bool:
-    return bool(_HIDDEN.search(sheet) or _RAISED.search(sheet))
+@lru_cache(maxsize=1)  # a book's documents share their style sheets
+def _matcher(sheets: tuple[str, ...]) -> cssselect2.Matcher | None:
+    """Compile the style sheets, if they hide or raise anything."""
+    css = "\n".join(sheets)
+    if not (_HIDDEN.search(css) or _RAISED.search(css)):
+        return None
+    rules: dict[str, dict[str, str]] = {}
+    for rule in _screen_rules(css):
+        if rule.type == "qualified-rule" and (values := _values(rule.content)):
+            for selector in map(str.strip, tinycss2.serialize(rule.prelude).split(",")):
+                rules[selector] = rules.pop(selector, {}) | values
+    matcher = cssselect2.Matcher()
+    tried = [
+        own for own in rules if _SHORT_SELECTOR.fullmatch(own) and not _LOOKED_UP.fullmatch(own)
+    ]
+    for selector, values in rules.items():
+        if _LOOKED_UP.fullmatch(selector) or selector in tried[:_MAX_TRIED_SELECTORS]:
+            with suppress(cssselect2.SelectorError):  # a browser ignores such a rule too
+                matcher.add_selector(cssselect2.compile_selector_list(selector)[0], values)
+    return matcher
+
+
+def _screen_rules(css: str) -> Iterator[tinycss2.ast.Node]:
+    for rule in tinycss2.parse_stylesheet(css):
+        if rule.type != "at-rule":
+            yield rule
+        elif rule.content and tinycss2.serialize(rule.prelude).strip() in ("screen", "all"):
+            yield from tinycss2.parse_rule_list(rule.content)
 
 
 def _values(declarations: object) -> dict[str, str]:

@@ -149,7 +149,7 @@ class HtmlReader:
         """Add a document's blocks. `matter` names what it all is, unless its markup differs."""
         self._name = name
         self._number += not self._is_rendered
-        self._open = [_Context(root, matter)]
+        self._open = [_Context(etree.Element("document"), matter)]
         self._find_lost_chapters(root)
         self._arrive("")
         walk = etree.iterwalk(root, events=("start", "end", "comment"))
@@ -232,7 +232,7 @@ class HtmlReader:
         goes_on = bool((picture.tail or "").strip())
         is_inline = self._has_words or goes_on
         is_glyph = len(text.lstrip('“‘"')) == 1 or _GLYPH_CLASS.search(picture.get("class", ""))
-        is_word = self._has_words and goes_on and len(text) <= 12
+        is_word = is_inline and len(text) <= (12 if self._has_words and goes_on else 2)
         is_heading = self._open[-1].heading_level and not is_inline and signs.heading_label(text)
         if text and not _NO_GLYPH.fullmatch(text) and (is_glyph or is_word or is_heading):
             self._add(text)

@@ -18,6 +18,7 @@ from cosyvoice_vllm.narration.books.parts import Block, Details
 from cosyvoice_vllm.narration.record import Place, Record, at_line
 
 _MAX_NESTING = 64  # the parser drops what lies deeper. Each level of a list takes two
+_INLINE_OPTIONS = {"maxNesting": 8}  # deeper brackets stay text, and each level costs a pass
 _MAX_HEADER_LENGTH = 1 << 14  # of the front matter that is searched for a title and an author
 _PANDOC_ATTRIBUTES = re.compile(r"(?<= )\{(?:[#.][^{}\n]{1,200}|-)\} *$", re.MULTILINE)
 _OBSIDIAN_COMMENT = re.compile(r"(?<!\d)%%([^%]{0,5000})%%")
@@ -30,6 +31,7 @@ _NO_DEFINITION = re.compile(
 
 def read_markdown(text: str, path: Path, record: Record) -> tuple[Details, list[Block]]:
     parser = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING})
+    parser.core.ruler.before("inline", "shallow", lambda _: parser.options.update(_INLINE_OPTIONS))
     parser.enable(["table", "strikethrough"])
     parser.use(footnote_plugin, move_to_end=False).use(front_matter_plugin)
     # People indent their paragraphs, and do not mean code by it.

@@ -18,7 +18,9 @@ _SIGN = (
 # A sign after a colon opens a list, and a raised one after a digit or a lone letter is a power.
 _MARK = re.compile(rf"(?: (?=\[)|(?<=[^\s:：])(?!(?:(?<=\d)|(?<=\b[A-Za-z]))[⁰¹²³⁴-⁹]))({_SIGN})")
 _NOTES_TITLE = r"[\[【〔]?(?:(?i:(?:foot|end)? ?notes?)|[脚尾译]?[注註][释釋解]?)[\]】〕]?[:：]?"
-_NOTE_START = re.compile(rf"(?:{_NOTES_TITLE} ?)?({_SIGN})|([注註]\d{{0,3}})[:：]")
+_NOTE_START = re.compile(
+    rf"(?:{_NOTES_TITLE} ?)?({_SIGN})(?![号號级級个個键瓶])|([注註]\d{{0,3}})[:：]"
+)
 _LISTED_NOTE_START = re.compile(r"(\d{1,3})[.)、]? ?(?=\D)")
 _TRANSCRIBED_NOTE = re.compile(r"\[Footnote (\w+)")  # which is on the record already
 

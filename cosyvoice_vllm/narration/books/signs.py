@@ -21,8 +21,9 @@ _OWN_PART = r"pr[oó]log(?:ue|o)?|[eé]p[ií]log(?:ue|o)?|preface|foreword|intro
 _HAN_NUMBER = r"[\d零〇○一二三四五六七八九十百千万两兩廿卅壹贰貳叁參肆伍陆陸柒捌玖拾佰仟]{1,8}"
 _HAN_UNIT = "[章回卷部节節篇話话幕集折]"
 _HAN_OWN_PART = (
-    "[自代原总總]序|译者序|序[章言幕曲]?|前言|引[言子]|[导導绪緒]言|楔子|写在前面|尾[声聲]|[终終]章"
-    "|[后後][记記]|跋|[结結][语語]|大[结結]局|完本感言|プロローグ|エピローグ|まえがき|あとがき"
+    "[自代原总總]序|译者序|序(?: ?[章言幕曲])?|前 ?言|引 ?[言子]|[导導绪緒]言|楔 ?子|写在前面"
+    "|尾 ?[声聲]|[终終]章|[后後] ?[记記]|跋|[结結][语語]|大[结結]局|完本感言"
+    "|プロローグ|エピローグ|まえがき|あとがき"
     rf"|(?:番外篇?|外[传傳]|附[录錄])(?:{_HAN_NUMBER})?"
 )
 _CHAPTER = re.compile(
@@ -36,7 +37,7 @@ HAN_CHAPTER = re.compile(
     rf"(?:(?:\w{{1,12}}[】\]》]?\s|\d{{1,4}}[.、]|正文[】\]]?){{1,2}}"
     rf"(?=第 ?{_HAN_NUMBER} ?{_HAN_UNIT}(?!\w))|正文\s?)?"
     rf"(?:第 ?(?P<number>{_HAN_NUMBER}) ?(?P<unit>{_HAN_UNIT})"
-    r"(?![的是里裡]|[写讲说][的得了]|(?<=回)[合事]|(?<=[节節])[课課车]|(?<=部)分\w)"
+    r"(?![的是里裡]|[写讲说][的得了]|(?<=回)[合事]|(?<=[节節])[课課车]|(?<!章)[，,]|(?<=部)分\w)"
     rf"|(?:{_HAN_OWN_PART}|[卷章] ?{_HAN_NUMBER}|[上中下][篇卷部])(?![\w，,])|番外(?!.*[。！？]))"
 )
 _BARE_NUMBER = re.compile(
@@ -53,7 +54,7 @@ _OPENING_NUMBER = re.compile(
 )
 _NUMBERED_TITLE = re.compile(
     r"(?:[A-Z]+ )?(?:[IVXLC]{1,8}|\d{1,3})[.:](?= .{1,90}$)"
-    rf"|[(（【]?{_HAN_NUMBER}[.．、:：)）】 ](?= ?[\u3041-\u9fff“《「].{{0,30}}$)"
+    rf"|(?:[(（【]?{_HAN_NUMBER}[.．、:：)）】 ]|0\d{{1,3}})(?= ?[\u3041-\u9fff“《「].{{0,30}}$)"
 )
 _PAGE_NUMBER = re.compile(
     r"\d{1,3}|\[ ?\d{1,3} ?\]|[-–—] ?\d{1,4} ?[-–—]"
@@ -87,7 +88,7 @@ BACK_TITLE = re.compile("notes|index", re.IGNORECASE)
 OWN_PART = re.compile(rf"\b(?:{_OWN_PART}|{_HAN_OWN_PART})\b", re.IGNORECASE)
 PART = re.compile(r"(?:part|book|volume|teil|livre|libro|часть)|.*[卷部篇부]$")  # of a label
 NAVIGATION = re.compile(  # of a link's letters alone
-    r"(?:(?:back|return|go)?(?:to)?(?:the)?(?:next|prev|previous|back|top|home|index|contents"
+    r"(?:(?:(?:back|return|go)to)?(?:the)?(?:next|prev|previous|back|top|home|index|contents"
     r"|tableofcontents)(?:page|chapter)?|[上下]一?[章页頁节]|返回|目[录錄次]|首页|顶部)++"
 )
 DETAIL = re.compile(
