@@ -12,7 +12,7 @@ from cosyvoice_vllm.batch.alignment import offset_map
 from cosyvoice_vllm.batch.jobs import TOKENS_SUFFIX, Job
 from cosyvoice_vllm.batch.manifest import Entry
 from cosyvoice_vllm.batch.suspects import TOKENS_PER_SECOND
-from cosyvoice_vllm.batch.takes import Part, Recording, Take, worst_reason
+from cosyvoice_vllm.batch.takes import Part, Recording, Take, opening_of, worst_reason
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import FinishReason, Word
@@ -73,6 +73,8 @@ def load(entry: Entry, folder: Path, segments: range | None = None) -> Recording
             text_start=record["text_start"],
             text_end=record["text_end"],
             language=record.get("language"),
+            voice=record.get("voice", ""),
+            opening=opening_of(entry["text"], records[0]["text_start"]),
             num_text_tokens=record.get("num_text_tokens", even_share),
             silence=silence,
             takes=[*rejected, kept],
@@ -254,6 +256,7 @@ def _describe_segments(
                 "text_start": part.text_start,
                 "text_end": part.text_end,
                 "language": part.language,
+                "voice": part.voice,
                 "start": round(start, 6),
                 "end": round(end, 6),
                 "num_text_tokens": part.num_text_tokens,

@@ -44,12 +44,12 @@ class RowMaker:
         reading = job.reading(await fingerprint(job.row.text))
         plan = self._plans.get(job.row.id) or await self._plan(job, fingerprint, reading)
         self._plans[job.row.id] = plan
-        is_restored = isinstance(plan, dict) and not retakes
-        if isinstance(plan, dict) and self._judge and self._judge.has_work(plan):
-            is_restored = False
+        restored = None
+        if isinstance(plan, dict) and not (retakes or (self._judge and self._judge.has_work(plan))):
+            restored = plan
         seconds = 0.0
-        if isinstance(plan, dict) and is_restored:
-            entry, files = self._copy(plan, job)
+        if restored:
+            entry, files = self._copy(restored, job)
         else:
             studio = Studio(synthesize, job.options, self._recipe.retries, self._judge)
             try:
@@ -65,8 +65,8 @@ class RowMaker:
         entry |= {"reading": reading, "made_at": round(time.time(), 3)}
         entry |= await sentence_readings(entry, job, fingerprint)
         await self._install(entry, files)
-        if isinstance(plan, dict) and is_restored:
-            self._restored.append(name_of(plan))
+        if restored:
+            self._restored.append(name_of(restored))
         del self._plans[job.row.id]
         return entry, seconds
 

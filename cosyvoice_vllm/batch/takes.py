@@ -1,6 +1,7 @@
 """Speaks a row's text, and speaks single segments again: suspect ones, and those a user names."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -43,6 +44,8 @@ class Part:
     text_start: int
     text_end: int
     language: str | None  # None in manifests that did not record it
+    voice: str  # its name, which a <voice> tag may have set; empty for a reference clip
+    opening: str  # the instruction with which the row's text begins, if it has one
     num_text_tokens: int
     silence: int  # samples before it, from the text's breaks
     takes: list[Take]
@@ -104,6 +107,8 @@ class Studio:
                 text_start=segment.text_start,
                 text_end=segment.text_end,
                 language=segment.language,
+                voice=segment.voice,
+                opening=opening_of(text, speech.segments[0].text_start),
                 num_text_tokens=segment.num_text_tokens,
                 silence=segment.sample_start - end,
                 takes=[],
@@ -152,7 +157,9 @@ class Studio:
         changes["pronunciations"] = {}  # the segment's text is respelled already
         if part.language:
             changes["language"] = part.language
-        speech = await self._synthesize(part.text, **self._options | changes)
+        if part.voice:
+            changes |= {"voice": part.voice, "reference_audio": None, "reference_text": ""}
+        speech = await self._synthesize(part.opening + part.text, **self._options | changes)
         take = _take(speech, speech.segments)
         return self._judged(replace(take, words=retimed(part.kept.words, take.words)), part.text)
 
@@ -178,6 +185,12 @@ def concatenate(pieces: Sequence[Recording | float], has_audio: bool) -> Recordi
             silence += round(piece * recordings[0].sample_rate)
     warnings = tuple(dict.fromkeys(chain.from_iterable(own.warnings for own in recordings)))
     return replace(recordings[0], parts=parts, silence=silence, warnings=warnings)
+
+
+def opening_of(text: str, first_spoken: int) -> str:
+    """Return the `instruction<|endofprompt|>` that lies before a text's first segment, if any."""
+    opening = re.match(r"(?s).*?<\|endofprompt\|>", text[:first_spoken])
+    return opening[0] if opening else ""
 
 
 def short_seed(seed: int, *path: int) -> int:

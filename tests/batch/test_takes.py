@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from cosyvoice_vllm.api.calls import make_options
 from cosyvoice_vllm.batch.sentences import split_sentences
 from tests.batch.folders import RELEASE, entries, pcm
 from tests.batch.stand_in import speech_of
@@ -189,3 +190,19 @@ def test_a_newer_record_of_outputs_is_refused(run, command):
     (record,) = (OUT / ".outputs").iterdir()
     record.write_text(json.dumps({"format": 2}))
     assert "needs a newer" in command("batch", "a.txt", "--out-dir", OUT, "--join", "all.wav")[2]
+
+
+def test_a_retake_keeps_the_segments_voice_and_the_texts_instruction(command, engine):
+    opening = "Speak softly<|endofprompt|>"
+
+    def spoil(text, speech):
+        last = speech.segments[-1]
+        spoken = replace(last, index=0, text="Hi.", text_start=len(opening), voice="high")
+        return replace(speech, segments=(spoken,), tokens=speech.tokens[-1:])
+
+    engine.spoil = spoil
+    Path("a.txt").write_text(f'{opening}<voice name="high">Hi.</voice>')
+    for flags in ([], ["--retake", "000001"]):
+        assert command("batch", "a.txt", "--input-format", "text", "--out-dir", OUT, *flags)[0] == 0
+    text, options = engine.calls[-1]
+    assert (text, make_options(options).voice) == (f"{opening}Hi.", "high")
