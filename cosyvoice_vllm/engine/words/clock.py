@@ -11,6 +11,7 @@ from cosyvoice_vllm.scheduler.jobs import Job
 from cosyvoice_vllm.text.words import WrittenWord
 
 _AHEAD_TOKENS = 3  # beyond the audio, so that a word on a chunk's edge is not late
+_CLOSING_TOKENS = 25  # more than the silence with which a segment ends
 
 
 @dataclass(frozen=True)
@@ -104,11 +105,21 @@ class WordPlacer:
         self._origin = origin
         self._token_samples = token_samples
         self._position = to_reply_rate(first_sound)
+        self._held: list[TimedWord] = []
 
     def take(self, end: int, is_last: bool) -> WordTimes | None:
-        """Take the new words that begin in the audio up to the sample `end`."""
+        """Take the new words that begin in the audio up to the sample `end`.
+
+        The audio may stop short of its tokens' length, above all where a pause replaces its last
+        silence. So a word that ends among the last tokens waits for the audio that reaches it.
+        """
         until = (end - self._origin) / self._token_samples + _AHEAD_TOKENS
-        timed = self._clock.take(math.inf if is_last else until, self._job.is_complete)
+        timed = self._held + self._clock.take(math.inf if is_last else until, self._job.is_complete)
+        closing = self._sample(self._job.num_tokens - _CLOSING_TOKENS)
+        sure = math.inf if is_last else max(self._to_reply_rate(end), closing)
+        num_sure = sum(self._sample(word.end) <= sure for word in timed)
+        self._held = timed[num_sure:]
+        del timed[num_sure:]
         words = []
         for index, (word, first, last, is_estimate) in enumerate(timed):
             start = max(self._sample(first), self._position)

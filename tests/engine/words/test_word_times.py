@@ -100,3 +100,11 @@ def test_a_backend_that_shows_no_attention_gives_estimates(synthesizer, monkeypa
 def test_tokens_alone_have_no_times(synthesizer):
     with pytest.raises(InvalidRequestError, match="needs audio"):
         synthesizer.synthesize(TEXT, word_times=True, output="tokens")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_word_ends_in_the_silence_that_a_break_replaces(synthesizer, seed):
+    text = '$12.50.<break time="1ms"/>'
+    speech = synthesizer.stream(text, word_times=True, speed=2, seed=seed).collect()
+    (word,) = speech.words
+    assert word.sample_start < word.sample_end <= speech.segments[0].sample_end
