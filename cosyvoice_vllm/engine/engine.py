@@ -157,7 +157,9 @@ class Engine:
         hardware.use_cores()
         tokenizer = loading.load_tokenizer(folder)
         # Only to refuse a bad list now, before the slow part.
-        loading.new_text_stream(folder.family, pronunciations=settings.pronunciations)
+        text_rules.TextStream(
+            pronunciations=settings.pronunciations, extended=folder.family.has_extended_text
+        )
         voice_dir = None if settings.voice_dir is None else Path(settings.voice_dir)
         self.voices = loading.load_voices(folder, voice_dir, hardware.is_gpu)
         self._text_threads = resources.enter_context(TextThreads())

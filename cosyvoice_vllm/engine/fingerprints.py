@@ -5,7 +5,8 @@ import hashlib
 import secrets
 from functools import cached_property
 
-from cosyvoice_vllm.engine.request.prompts import resolve_mode
+from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
+from cosyvoice_vllm.engine.request.cast import Cast, Role
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
 
@@ -18,20 +19,29 @@ class Fingerprints:
         self._run = secrets.token_hex()  # stands for weights that were loaded while it ran
 
     async def of(self, utterance: Utterance) -> str:
-        """A digest of the weights, the voice, and the text as the model would be given it."""
+        """A digest of the weights, the voices, and the text as the model would be given it."""
         stages = self._stages
         options = utterance.options
         digest = hashlib.sha256(await asyncio.shield(self._folder_digest))
         async with stages.versions.hold(options) as policy:
             if policy.adapter or policy.weights_version:
                 digest.update(repr((self._run, policy.adapter, policy.weights_version)).encode())
-        voice = await stages.prompts.voice(options, utterance.caller)
-        prompt = await stages.prompts.lm_prompt(resolve_mode(options, voice), voice, options)
+        cast = Cast(stages, options, utterance.caller)
         reader = await stages.segment_reader(utterance)
+        await reader.has_more()
+        own = await cast.role(None, reader.stream.opening)
+        usual = _conditioning(own, own.prompt)
         while await reader.has_more():
-            digest.update(repr(reader.take_pause() or (await reader.take()).ids).encode())
-        prompt = stages.prompts.with_opening(prompt, reader.stream)
-        digest.update(repr((voice.key, prompt.instruction, prompt.transcript)).encode())
+            if pause := reader.take_pause():
+                digest.update(repr(pause).encode())
+                continue
+            role = await cast.role(reader.voice, reader.stream.opening)
+            reading = await reader.take()
+            digest.update(repr(reading.ids).encode())
+            conditioning = _conditioning(role, role.prompt_for(reading.text))
+            if conditioning != usual:
+                digest.update(conditioning)
+        digest.update(usual)
         return digest.hexdigest()
 
     @cached_property
@@ -45,3 +55,8 @@ class Fingerprints:
             with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
         return digest.digest()
+
+
+def _conditioning(role: Role, prompt: LmPrompt) -> bytes:
+    """What a segment's speech depends on besides its text. Stored digests rely on this form."""
+    return repr((role.key, prompt.instruction, prompt.transcript)).encode()

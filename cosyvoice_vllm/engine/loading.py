@@ -5,12 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from cosyvoice_vllm.acoustic.batching import AcousticSpec
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.acoustic.remote import RemoteModel
-from cosyvoice_vllm.checkpoint.families import Family
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.errors import ModelFolderError
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS
@@ -23,7 +21,6 @@ from cosyvoice_vllm.lm.torch_backend import TorchBackend
 from cosyvoice_vllm.lm.vllm_backend.arguments import setting_arguments
 from cosyvoice_vllm.lm.vllm_backend.backend import VllmBackend
 from cosyvoice_vllm.text import Tokenizer
-from cosyvoice_vllm.text.prompted_text import PromptedText
 from cosyvoice_vllm.voices import MelSettings, VoiceLibrary
 from cosyvoice_vllm.voices.limits import MAX_PROMPT_TOKENS
 from cosyvoice_vllm.voices.spk2info import Origin
@@ -39,12 +36,6 @@ def load_tokenizer(folder: ModelFolder) -> Tokenizer:
             f"{tokenizer.size} tokens, and the config.json beside it allows {num_text}."
         )
     return tokenizer
-
-
-def new_text_stream(family: Family, **options: Any) -> PromptedText:
-    """A text normaliser for a model of that family. The options are `TextStream`'s."""
-    system_prompt = family.prompt_format.system_prompt
-    return PromptedText(system_prompt, extended=family.has_extended_text, **options)
 
 
 def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) -> Backend:

@@ -46,6 +46,7 @@ class OpenSegment:
     is_after_pause: bool = False
     is_before_pause: bool = False  # then the pause takes the place of its last silence
 
+    voice_name: str = ""
     layout: Interleaver | None = None  # None if the caller gave the speech tokens
     text: SegmentEnd | None = None  # once all of it has come
     clock: WordClock | None = None  # if word times are wanted

@@ -58,11 +58,28 @@ class Interleaver:
         self._policy = policy
         self._heads = heads
         self._spans: list[_Span] = []
+        self._text: list[int] = []  # that is not laid out yet
+        self._num_transcript_left = 0
+        self._is_closed = False  # no span will be added
+        self.set_prompt(prompt)
+
+        self.text_positions: list[int] = []  # in the LM's input, of the segment's own text so far
+        self.num_text_tokens = 0
+        self.is_text_complete = False
+        self.is_interleaved = False
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether it has made a request."""
+        return bool(self._spans)
+
+    def set_prompt(self, prompt: LmPrompt) -> None:
+        """Choose the prompt, which may change until the layout has begun."""
+        config = self._config
         self._lead = [config.vocabulary.sos, *self._text_ids(prompt.instruction)]
-        self._text = self._text_ids(prompt.transcript)  # that is not laid out yet
+        self._text[: self._num_transcript_left] = self._text_ids(prompt.transcript)
         self._num_transcript_left = len(prompt.transcript)
         self._prompt_speech = list(prompt.speech)
-        self._is_closed = False  # no span will be added
 
         # The first generated group must hold some new text. With a fast reference it would hold
         # only transcript, and the model would have to make up what to say.
@@ -70,11 +87,6 @@ class Interleaver:
         text_seen = (len(prompt.speech) // speech_group + 1) * text_group
         is_trained = prompt.is_system_prompt or not prompt.instruction
         self._suits_interleaving = is_trained and len(prompt.transcript) < text_seen
-
-        self.text_positions: list[int] = []  # in the LM's input, of the segment's own text so far
-        self.num_text_tokens = 0
-        self.is_text_complete = False
-        self.is_interleaved = False
 
     @property
     def speech_worth(self) -> float | None:

@@ -1,6 +1,7 @@
 """Language codes, and telling a text's language from its script."""
 
 import re
+from functools import lru_cache
 
 import regex
 
@@ -57,6 +58,10 @@ _SIGNS = {
     ]
 }
 _LEAST_SIGNS = 2
+_LATIN_LANGUAGES = ("en", "de", "fr", "es", "it")
+_LETTER = Pattern(r"\p{L}")
+_NOT_LATIN = Pattern(r"[^\P{L}\p{Latin}]")
+_TAG = Pattern(r"\[[^\[\]]{1,24}\]|<[^<>]{1,24}>")
 _ENGLISH_REGION = re.compile(r"en(?:[-_]latn)?[-_]([a-z]{2})(?![a-z])", re.IGNORECASE)
 _MONTH_FIRST_REGIONS = ("US", "CA", "PH", "PR")
 
@@ -90,6 +95,28 @@ def detect_language(text: str, previous: str, *, extended: bool = False) -> str:
     if not extended or (language not in ("en", *EUROPEAN) and not _CYRILLIC_WORD.search(text)):
         return language
     return _european(text, previous) or language
+
+
+def is_foreign(text: str, transcript: str, stated: str | None = None) -> bool:
+    """Whether a normalised text is in another language than a clip's transcript. In doubt, no."""
+    text = _TAG.sub(" ", text)
+    language = parse_language(stated)
+    if language is None:
+        if not _LETTER.search(text):
+            return False
+        usual = _clip_language(transcript, "en")
+        is_other_script = usual not in _LATIN_LANGUAGES and not _NOT_LATIN.search(text)
+        language = detect_language(text, "en" if is_other_script else usual, extended=True)
+    return {language, _clip_language(transcript, language)} not in ({language}, {"zh", "yue"})
+
+
+@lru_cache(maxsize=256)
+def _clip_language(transcript: str, previous: str) -> str:
+    """`previous` decides a transcript that leaves doubt, but only within its own script."""
+    transcript = _TAG.sub(" ", transcript)
+    if previous not in _LATIN_LANGUAGES and not _NOT_LATIN.search(transcript):
+        previous = "en"
+    return detect_language(transcript, previous, extended=True)
 
 
 def _european(text: str, previous: str) -> str | None:

@@ -35,6 +35,10 @@ _ELEMENT = Pattern(
     rf"|<(?P<name>sub|say-as)(?P<attributes>\s[^<>]{{0,400}})>(?P<content>[^<]{{1,400}})</(?P=name)>",
     regex.IGNORECASE,
 )
+_VOICE_AHEAD = Pattern(
+    rf"<(?:think.*?(?:</think|\Z)|!--.*?(?:-->|\Z)|voice{_ATTRIBUTES}(?<!/)>)",
+    regex.IGNORECASE | regex.DOTALL,
+)
 _ATTRIBUTE = Pattern(r"""([\w-]+)\s*=\s*(?|["“”]([^"“”]*)["“”]|'([^']*)'|([^\s/]+))""")
 _TIME = Pattern(r"(\d{1,9}(?:\.\d*)?|\.\d+) ?(ms|s)$")
 _SPELLED = {"characters", "character", "spell-out", "verbatim", "letters", "digits", "number_digit"}
@@ -44,6 +48,17 @@ def pause_of(character: str) -> Pause | None:
     if not 0 <= (milliseconds := ord(character[0]) - _NO_PAUSE) <= _UNREADABLE:
         return None
     return _CORRECTED.get(milliseconds) or Pause(milliseconds / 1000)
+
+
+def named_voices(text: str) -> list[str]:
+    """A quick look ahead for the voices that a text names, outside its thoughts and comments."""
+    names = (_attributes(tag).get("name") for tag in _VOICE_AHEAD.finditer(text))
+    return list(dict.fromkeys(html.unescape(name) for name in names if name))[:MAX_VOICES]
+
+
+def _attributes(tag: Match) -> dict[str, str]:
+    pairs = _ATTRIBUTE.finditer(tag["attributes"] or "")
+    return {pair[1].lower(): pair[2].strip() for pair in pairs}
 
 
 class Ssml:
@@ -82,8 +97,7 @@ class Ssml:
 
     def _read(self, match: Match, source: Spanned) -> Spanned:
         name = match["name"].lower()
-        found = _ATTRIBUTE.finditer(match["attributes"] or "")
-        attributes = {pair[1].lower(): pair[2].strip() for pair in found}
+        attributes = _attributes(match)
         if name == "break":
             milliseconds = _milliseconds(attributes)
             pause = f"\n{chr(_NO_PAUSE + milliseconds)} " if milliseconds else " "

@@ -41,6 +41,7 @@ class Tokenizer:
         vocab = _read(folder / "vocab.json", _parse_vocab)
         merges = _read(folder / "merges.txt", lambda text: _parse_merges(text, vocab))
         self._special = _read(folder / "tokenizer_config.json", _parse_special)
+        self.is_extended = extended
         self.added_tokens = _own(self._special)  # a fine-tune's, which are tags too
         self.size: int = max(*vocab.values(), *self._special.values()) + 1
         tags: tuple[str, ...] = TAGS + self.added_tokens

@@ -144,7 +144,7 @@ class VoiceLibrary:
 
     def get(self, name: str | None) -> Voice:
         """Return the voice of that name, or the default voice if there is no name."""
-        name = self._resolve(name)
+        name = self.resolve(name)
         if name in self._model_voices:
             return self._model_voices[name]
         if self.is_bundled(name):
@@ -156,7 +156,7 @@ class VoiceLibrary:
 
     def peek(self, name: str | None) -> Voice | None:
         """What `get` would return, if that takes no more than a stat."""
-        name = self._resolve(name)
+        name = self.resolve(name)
         if name in self._model_voices:
             return self._model_voices[name]
         if self.is_bundled(name):
@@ -248,7 +248,7 @@ class VoiceLibrary:
         remnants = [] if self._frontend.takes_clips else [*voices]
         return [*whole, *remnants, DEFAULT_NAME][0]
 
-    def _resolve(self, name: str | None) -> str:
+    def resolve(self, name: str | None) -> str:
         """Return the canonical name of the voice that a request means."""
         if not name or (name == _UPSTREAMS_DEFAULT and name not in self):
             return self._default_name

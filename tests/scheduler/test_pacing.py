@@ -122,3 +122,18 @@ def test_without_pages_a_tight_stream_gets_one_block_and_then_the_rest():
     assert [(work.end_block, len(work.new_pages)) for work in stream.runs[:2]] == [(4, 1), (5, 0)]
     assert [work.is_last for work in stream.runs] == [False, False, True]
     assert stream.num_underruns == 0
+
+
+@pytest.mark.parametrize("num_others", [0, 16])
+def test_a_change_of_voice_leaves_no_gap(num_others):
+    simulation = warmed_up(**H100)
+    for _ in range(num_others):
+        simulation.open(length=1000)
+    turns = [simulation.open(length=30)]
+    for voice in "bcdb":  # as the pipeline does, each begins when the last has its tokens
+        while not turns[-1].job.is_complete:
+            simulation.run(0.005)
+        turns.append(simulation.open(length=30, voice=voice, listener=turns[0].job.listener))
+    simulation.run()
+    assert [turn.num_underruns for turn in turns] == [0] * 5
+    assert all(turn.finished_at for turn in turns)

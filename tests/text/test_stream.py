@@ -13,6 +13,7 @@ from cosyvoice_vllm.text import (
     split_text,
 )
 from cosyvoice_vllm.text.characters import spoken_length
+from cosyvoice_vllm.text.language import is_foreign
 from cosyvoice_vllm.text.normalize import grammar
 from tests.paths import ROOT
 from tests.text.helpers import segments_of, spoken, streamed, words_of
@@ -183,3 +184,30 @@ warm_up()
         [sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT
     )
     assert "ConfigurationError: The text normaliser wetext is missing" in result.stderr
+
+
+ENGLISH = "The quick brown fox is on the hill."
+CHINESE = "希望你以后能够做的比我还好呦。"
+GERMAN = "Das ist nicht der Weg."
+
+
+@pytest.mark.parametrize(
+    ("text", "transcript", "stated", "expected"),
+    [
+        ("你好。", ENGLISH, None, True),
+        ("你好。", "Hello World", None, True),
+        ("Hello", CHINESE, None, True),
+        ("コンニチワ。", CHINESE, None, True),
+        ("Привет.", ENGLISH, None, True),
+        (GERMAN, ENGLISH, None, True),
+        ("Hallo.", ENGLISH, "de-DE", True),
+        ("Hello.", ENGLISH, "en-GB", False),
+        ("He said 茶 to the waiter.", ENGLISH, None, False),
+        ("我买了iPhone。", CHINESE, None, False),
+        ("[laughter].", CHINESE, None, False),
+        ("你好。", CHINESE, "yue", False),
+        ("Hallo.", GERMAN, None, False),
+    ],
+)
+def test_a_text_is_foreign_to_a_clip_only_on_evidence(text, transcript, stated, expected):
+    assert is_foreign(text, transcript, stated) == expected

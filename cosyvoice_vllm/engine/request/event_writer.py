@@ -90,6 +90,7 @@ class EventWriter:
             num_text_tokens=layout.num_text_tokens if layout else 0,
             num_speech_tokens=len(segment.heard),
             reason=segment.reason or FinishReason.STOP,
+            voice=segment.voice_name,
             interleaved=layout is not None and layout.is_interleaved,
         )
         self._num_text_tokens += event.num_text_tokens

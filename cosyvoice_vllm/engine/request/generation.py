@@ -9,6 +9,7 @@ from cosyvoice_vllm.core.loops import STEP, WINDOW, loop_end
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Output
 from cosyvoice_vllm.core.seeds import derive_seed
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
+from cosyvoice_vllm.engine.request.cast import Role
 from cosyvoice_vllm.engine.request.event_writer import EventWriter
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.stages import Stages
@@ -28,9 +29,11 @@ class Generation:
     reader: SegmentReader
     events: EventWriter
     segment: OpenSegment
+    role: Role
     layout: Interleaver
     seed: int
     _num_retakes: int = 0
+    _text: str = ""  # of the segment, until the LM begins
 
     async def run(self) -> None:
         """Return when the segment has all of its text and all of its tokens."""
@@ -85,6 +88,9 @@ class Generation:
         segment = self.segment
         reading = await self.reader.take()
         segment.text = reading.end
+        if reading.text and not self.layout.has_begun:
+            self._text += reading.text
+            self.layout.set_prompt(self.role.prompt_for(self._text))
         self.layout.add_text(reading.ids, is_last=reading.end is not None)
         if segment.clock:
             sizes = [self.stages.tokenizer.num_bytes(token) for token in reading.ids]

@@ -5,15 +5,13 @@ import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 
-from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.events import Finished
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.core.seeds import derive_seed
-from cosyvoice_vllm.core.voice import Voice
+from cosyvoice_vllm.engine.request.cast import Cast, Role
 from cosyvoice_vllm.engine.request.event_writer import EventWriter
 from cosyvoice_vllm.engine.request.generation import Generation
-from cosyvoice_vllm.engine.request.prompts import flow_voice, resolve_mode
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
@@ -46,46 +44,45 @@ class Pipeline:
 
     async def speak(self) -> Finished:
         """Turn the utterance's text into speech, segment by segment, as the text arrives."""
-        voice = await self._voice()
-        mode = resolve_mode(self._options, voice)
-        prompts = self._stages.prompts
-        prompt = await prompts.lm_prompt(mode, voice, self._options)
+        cast = Cast(self._stages, self._options, self._utterance.caller)
+        with self._queue_slot():
+            await cast.role()
         reader = await self._stages.segment_reader(self._utterance)
         policy: Policy | None = None
         async with self._sending(), AsyncExitStack() as held:
+            await reader.has_more()
+            for name in reader.voices_ahead:  # so that an unknown one fails before any audio
+                await cast.role(name)
             while await self._reach_segment(reader):
+                role = await cast.role(reader.voice, reader.stream.opening)
                 policy = policy or await self._hold_weights(held)
                 head = await self._word_head(policy)
-                segment = await self._begin_segment(flow_voice(mode, voice))
-                opened = prompts.with_opening(prompt, reader.stream)
-                await self._generate(segment, reader, opened, policy, head)
+                segment = await self._begin_segment(role)
+                await self._generate(segment, reader, role, policy, head)
                 segment.is_before_pause = await reader.is_at_pause()
                 self._complete(segment)
             if not (self._num_segments or self._is_after_pause or self._utterance.may_be_silent):
                 raise NothingToSpeakError
-        return await self._events.finish(self._seed, voice.warnings)
+        return await self._events.finish(self._seed, (*cast.warnings, *reader.omissions.messages()))
 
     async def decode(self, segments: Sequence[Sequence[int]]) -> Finished:
         """Turn the caller's own speech tokens into audio."""
-        voice = await self._voice()
-        mode = resolve_mode(self._options, voice)
+        cast = Cast(self._stages, self._options, self._utterance.caller, has_text=False)
+        with self._queue_slot():
+            role = await cast.role()
         async with self._sending():
             for tokens in segments:
-                segment = await self._begin_segment(flow_voice(mode, voice))
+                segment = await self._begin_segment(role)
                 self._events.write_tokens(tokens, segment.index)
                 segment.set_tokens(tokens)
                 self._complete(segment)
-        return await self._events.finish(self._seed, voice.warnings)
+        return await self._events.finish(self._seed, tuple(cast.warnings))
 
     async def convert(self, recording: bytes) -> Finished:
         """Say what a recording says, in the utterance's voice."""
         with self._queue_slot():
             tokens = await self._stages.prompts.speech_tokens(recording)
         return await self.decode([tokens])
-
-    async def _voice(self) -> Voice:
-        with self._queue_slot():
-            return await self._stages.prompts.voice(self._options, self._utterance.caller)
 
     def _queue_slot(self) -> AbstractContextManager[None]:
         if self._renderer is None:
@@ -112,11 +109,16 @@ class Pipeline:
             return None
         return await self._stages.heads.head(policy.weights_version)
 
-    async def _begin_segment(self, voice: Voice) -> OpenSegment:
+    async def _begin_segment(self, role: Role) -> OpenSegment:
         """Open the next segment, once the caller has caught up and the scheduler admits it."""
         await self._wait_for_room()
         segment = OpenSegment(
-            self._utterance.listener, voice, self._options, self._num_segments, self._is_after_pause
+            self._utterance.listener,
+            role.voice,
+            self._options,
+            self._num_segments,
+            self._is_after_pause,
+            voice_name=role.name,
         )
         if self._renderer:
             await self._renderer.admit(segment)
@@ -129,7 +131,7 @@ class Pipeline:
         self,
         segment: OpenSegment,
         reader: SegmentReader,
-        prompt: LmPrompt,
+        role: Role,
         policy: Policy,
         head: Head | None,
     ) -> None:
@@ -140,12 +142,12 @@ class Pipeline:
         heads = (head.index,) if head else ()
         config = self._stages.config.lm
         segment.layout = Interleaver(
-            config, prompt, mode, options.min_tokens, options.max_tokens, policy, heads
+            config, role.prompt, mode, options.min_tokens, options.max_tokens, policy, heads
         )
         segment.clock = WordClock(head) if options.word_times else None
         seed = derive_seed(self._seed, segment.index)
         await Generation(
-            self._stages, self._renderer, reader, self._events, segment, segment.layout, seed
+            self._stages, self._renderer, reader, self._events, segment, role, segment.layout, seed
         ).run()
 
     def _complete(self, segment: OpenSegment) -> None:

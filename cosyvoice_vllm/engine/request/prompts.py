@@ -14,7 +14,6 @@ from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.options import Mode, Options
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.text import Tokenizer, clean_instruction, normalize_transcript
-from cosyvoice_vllm.text.prompted_text import PromptedText
 from cosyvoice_vllm.voices import VoiceLibrary
 
 MAX_PROMPT_TEXT_TOKENS = 1024
@@ -58,7 +57,10 @@ def lm_prompt(
     if voice.transcript:
         style, text = form.split_transcript(voice.transcript)
         prompt = _instructed(style, tokenizer, form) if style else form.plain(tokenizer)
-        text = normalize_transcript(text) if options.normalize else clean_instruction(text)
+        if options.normalize:
+            text = normalize_transcript(text, katakana=tokenizer.is_extended)
+        else:
+            text = clean_instruction(text)
         prompt = replace(prompt, transcript=tuple(tokenizer.encode(text)))
         check_length(prompt.transcript, "transcript")
     elif len(ids) > MAX_PROMPT_TEXT_TOKENS or max(ids) >= tokenizer.size:
@@ -127,12 +129,10 @@ class Prompts:
             self._zero_shot[key] = prompt
         return prompt
 
-    def with_opening(self, prompt: LmPrompt, stream: PromptedText) -> LmPrompt:
-        """The prompt with the instruction that the text opens with, unless it has one already."""
-        if stream.opening and prompt.instruction == self._form.plain(self._tokenizer).instruction:
-            opening = _instructed(stream.opening, self._tokenizer, self._form)
-            return replace(prompt, instruction=opening.instruction)
-        return prompt
+    def voice_name(self, options: Options, caller: Caller) -> str:
+        """The name of the voice that `voice` finds, or nothing for a reference clip."""
+        is_named = options.reference_audio is None
+        return self._voices.seen_by(caller).resolve(options.voice) if is_named else ""
 
     async def _with_clips(self, work: Callable[[], _T]) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._clip_threads, work)

@@ -41,6 +41,11 @@ class TextInput:
         """Whether `take` would return at once."""
         return bool(self._slices) or self._is_ended
 
+    @property
+    def pending(self) -> str:
+        """All the text that is waiting."""
+        return "".join(filter(None, self._slices))
+
     def append(self, text: str) -> None:
         """Queue more text. If too much is waiting, `take` raises an error."""
         self._size += len(text)

@@ -6,9 +6,17 @@ from collections import deque
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
+from cosyvoice_vllm.engine.request.queues import Slice
 from cosyvoice_vllm.engine.request.utterance import Utterance
-from cosyvoice_vllm.text import Pause, SegmentEnd, TextEvent, Tokenizer
-from cosyvoice_vllm.text.prompted_text import PromptedText
+from cosyvoice_vllm.text import (
+    OmissionWarnings,
+    Pause,
+    SegmentEnd,
+    TextEvent,
+    TextStream,
+    Tokenizer,
+)
+from cosyvoice_vllm.text.ssml import named_voices
 from cosyvoice_vllm.text.words import WordFinder, WrittenWord
 
 # With `flush_after`, a listener who has less audio than this gets the next sentence however short
@@ -24,6 +32,8 @@ class Reading:
     ids: list[int] = field(default_factory=list)
     words: list[WrittenWord] = field(default_factory=list)  # if their times are wanted
     end: SegmentEnd | None = None
+    text: str = ""
+    voice: str | None = None  # as a tag names it
 
 
 class SegmentReader:
@@ -33,9 +43,18 @@ class SegmentReader:
     """
 
     def __init__(
-        self, utterance: Utterance, stream: PromptedText, tokenizer: Tokenizer, threads: Executor
+        self,
+        utterance: Utterance,
+        stream: TextStream,
+        omissions: OmissionWarnings,
+        tokenizer: Tokenizer,
+        threads: Executor,
     ) -> None:
         self.stream = stream
+        self.omissions = omissions  # of the stream
+        # Those of the text that had arrived at the first read, such as all of a whole text.
+        self.voices_ahead: list[str] = []
+        self._looks_ahead = utterance.options.voice_tags
         self._threads = threads
         self._source = utterance.input
         self._progress = utterance.progress
@@ -65,6 +84,12 @@ class SegmentReader:
         self._ready.popleft()
         return pause
 
+    @property
+    def voice(self) -> str | None:
+        """The voice that a tag names for the next segment, if no pause comes first."""
+        part = self._ready[0]
+        return part.voice if isinstance(part, Reading) else None
+
     async def take(self) -> Reading:
         """Take all of the open segment that has arrived, and its end if that has too."""
         whole = Reading()
@@ -73,6 +98,7 @@ class SegmentReader:
             assert isinstance(part, Reading)
             whole.ids += part.ids
             whole.words += part.words
+            whole.text += part.text
             whole.end = part.end
         return whole
 
@@ -88,7 +114,9 @@ class SegmentReader:
         if self._flush_after is not None and not self._source.has_news:
             self._keep_listener_supplied()
         loop = asyncio.get_running_loop()
-        parts = await loop.run_in_executor(self._threads, self._convert, more.text, more.is_flushed)
+        ahead = more.text + self._source.pending if self._looks_ahead else ""
+        self._looks_ahead = False
+        parts = await loop.run_in_executor(self._threads, self._convert, more, ahead)
         self._ready += parts
         for part in parts:
             is_open = isinstance(part, Reading) and part.end is None
@@ -100,13 +128,14 @@ class SegmentReader:
             is_slow = now - (self._open_since or now) > _SLOW_SENTENCE_SECONDS
             self.stream.end_early(at_clause=is_slow)
 
-    def _convert(self, text: str, is_flushed: bool) -> list[Reading | Pause]:
-        events = self.stream.push(text)
-        if is_flushed:
-            events += self.stream.flush()
-        self._progress.record_text(len(text), events)
+    def _convert(self, more: Slice, ahead: str) -> list[Reading | Pause]:
+        self.voices_ahead += named_voices(ahead)
+        events = self.stream.push(more.text)
+        if more.is_flushed:
+            events += self.stream.flush(is_last=more.is_last)
+        self._progress.record_text(len(more.text), events)
         if self._words:
-            self._words.add_input(text)
+            self._words.add_input(more.text)
         return [self._tokenise(event) for event in events]
 
     def _tokenise(self, event: TextEvent) -> Reading | Pause:
@@ -116,4 +145,5 @@ class SegmentReader:
             words = self._words.end_segment() if self._words else []
             return Reading(self._tokens.end(), words, event)
         words = self._words.push(event) if self._words else []
-        return Reading(self._tokens.push(event.text, is_word_end=event.is_word_end), words)
+        ids = self._tokens.push(event.text, is_word_end=event.is_word_end)
+        return Reading(ids, words, text=event.text, voice=event.voice)

@@ -12,7 +12,6 @@ from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.options import Options, Output
 from cosyvoice_vllm.engine.health.metrics import Metrics
 from cosyvoice_vllm.engine.health.stalls import LmWatch
-from cosyvoice_vllm.engine.loading import new_text_stream
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.prompts import Prompts
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
@@ -21,8 +20,7 @@ from cosyvoice_vllm.engine.text_threads import TextThreads
 from cosyvoice_vllm.engine.words.heads import HeadFinder
 from cosyvoice_vllm.lm.backend import Backend
 from cosyvoice_vllm.lm.versions import Versions
-from cosyvoice_vllm.text import Tokenizer
-from cosyvoice_vllm.text.prompted_text import PromptedText
+from cosyvoice_vllm.text import OmissionWarnings, TextStream, Tokenizer
 
 
 @dataclass(frozen=True)
@@ -61,18 +59,23 @@ class Stages:
         """Open the reader of an utterance's text."""
         options = utterance.options
         lane = partial(self.text_threads.lane, utterance.priority)
+        omissions = OmissionWarnings()
         if self.pronunciations or options.pronunciations:  # too slow to compile for the loop
             loop = asyncio.get_running_loop()
-            stream = await loop.run_in_executor(lane(), self.text_stream, options)
+            stream = await loop.run_in_executor(lane(), self.text_stream, options, omissions)
         else:
-            stream = self.text_stream(options)
-        return SegmentReader(utterance, stream, self.tokenizer, lane())
+            stream = self.text_stream(options, omissions)
+        return SegmentReader(utterance, stream, omissions, self.tokenizer, lane())
 
-    def text_stream(self, options: Options) -> PromptedText:
+    def text_stream(self, options: Options, omissions: OmissionWarnings) -> TextStream:
         """A text normaliser with a request's options, and the server's pronunciations."""
-        return new_text_stream(
-            self.folder.family,
+        return TextStream(
             language=options.language,
             normalize=options.normalize,
             pronunciations={**self.pronunciations, **options.pronunciations},
+            voice_tags=options.voice_tags,
+            opening=True,
+            extended=self.tokenizer.is_extended,
+            added_tokens=self.tokenizer.added_tokens,
+            on_omission=omissions.add,
         )

@@ -4,22 +4,21 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from functools import partial
 from numbers import Integral
 
-from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import Interleaving, Options
 from cosyvoice_vllm.core.rollout import MAX_SAMPLES, Rollout, Sample
 from cosyvoice_vllm.core.seeds import derive_seed
 from cosyvoice_vllm.engine.calls import Call
-from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, check_length, resolve_mode
+from cosyvoice_vllm.engine.request.cast import Cast
+from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, check_length
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.segment import checked_tokens
 from cosyvoice_vllm.lm.backend import LmRequest, Policy, Trace, speech_only
 from cosyvoice_vllm.lm.interleaver import Interleaver
-from cosyvoice_vllm.text import SegmentEnd
+from cosyvoice_vllm.text import OmissionWarnings, SegmentEnd
 
 _UNSPACED = ("zh", "yue", "ja")
 _MAX_CHARACTERS = 16 * MAX_PROMPT_TEXT_TOKENS  # a longer text is refused before it is normalised
@@ -74,10 +73,10 @@ class Sampling:
         """Lay out the prompt and the text, and hold the weights meanwhile."""
         stages = self._stages
         options = self._options
-        voice = await stages.prompts.voice(options, self._call.caller)
-        prompt = await stages.prompts.lm_prompt(resolve_mode(options, voice), voice, options)
-        reading = stages.text_threads.submit_behind(partial(self._read_text, prompt))
-        ids, prompt = await asyncio.wrap_future(reading)
+        cast = Cast(stages, options, self._call.caller)
+        reading = stages.text_threads.submit_behind(self._read_text)
+        ids, text, opening = await asyncio.wrap_future(reading)
+        prompt = (await cast.role(None, opening)).prompt_for(text)
         async with stages.versions.hold(options) as policy:
             mode = Interleaving.SENTENCE
             layout = Interleaver(
@@ -86,19 +85,19 @@ class Sampling:
             layout.add_text(ids, is_last=True)
             yield layout, policy
 
-    def _read_text(self, prompt: LmPrompt) -> tuple[list[int], LmPrompt]:
-        """The text's ids, and the prompt as the text leaves it."""
-        stream = self._stages.text_stream(self._options)
-        text = "".join(
-            event.text + ("" if event.language in _UNSPACED else " ")
-            for event in (*stream.push(self._text), *stream.flush())
-            if isinstance(event, SegmentEnd)
-        )
+    def _read_text(self) -> tuple[list[int], str, str]:
+        """The ids of the normalised text, that text, and the instruction that it opened with."""
+        stream = self._stages.text_stream(self._options, OmissionWarnings())
+        events = (*stream.push(self._text), *stream.flush())
+        segments = [event for event in events if isinstance(event, SegmentEnd)]
+        if any(segment.voice for segment in segments):
+            raise InvalidRequestError("Rollouts and scores have one voice: use the option voice.")
+        text = "".join(s.text + ("" if s.language in _UNSPACED else " ") for s in segments)
         ids = self._stages.tokenizer.encode(text.rstrip())
         check_length(ids, "text")
         if not ids:
             raise NothingToSpeakError
-        return ids, self._stages.prompts.with_opening(prompt, stream)
+        return ids, text, stream.opening
 
     async def _run(self, outputs: Sequence[tuple[int, ...]]) -> Rollout:
         """Run a request for each of `outputs`. An empty one is drawn, and any other is forced."""
