@@ -12,7 +12,7 @@ RUN apt-get update \
 WORKDIR /src
 COPY . .
 RUN pip install --no-cache-dir uv==0.13.15 \
-    && uv pip install --system --no-cache --compile-bytecode -c requirements/gpu.txt ".[gpu]" \
+    && uv pip install --system --no-cache --compile-bytecode -c requirements/gpu.txt ".[gpu,ja]" \
     && useradd --uid 1000 --home-dir /data --create-home cosyvoice
 
 # The home folder holds the downloaded model, the caches and the stored voices.

@@ -30,8 +30,8 @@ class Family:
     # The one table of all inputs, the head and its bias, from llm.pt. The layers are all Qwen2's.
     read_lm_tables: Callable[[Weights, LmConfig], tuple[Tensor, Tensor, Tensor]]
     prompt_format: PromptFormat
-    has_extended_text: bool  # phoneme tags, and five more languages
-    # The parts of the flow and the vocoder: see `acoustic.networks`. They are given by name,
+    has_extended_text: bool  # phoneme tags, five more languages, and Japanese as katakana
+    # The parts of the flow and the vocoder: see `acoustic.model.Networks`. They are given by name,
     # since their package imports this one.
     networks: str
 
