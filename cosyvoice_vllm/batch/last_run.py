@@ -4,7 +4,8 @@ import json
 import os
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Self
 
@@ -37,24 +38,18 @@ class LastRun:
                 kept.append(word)
             elif _NOT_KEPT[flag] and not equals:
                 next(words)
-        start = folder.resolve()
-        page_path = os.path.relpath(page.resolve(), start)
-        return cls(kept, os.path.relpath(Path.cwd(), start), page_path, outdated)
+        return cls(kept, _from_folder(Path.cwd(), folder), _from_folder(page, folder), outdated)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / NAME
-        match json.loads(path.read_bytes()) if path.exists() else None:
-            case None:
-                return cls()
-            case {
-                "format": 1,
-                "command": [*command],
-                "directory": str(cwd),
-                "page": str(page),
-            } as run:
-                return cls(command, cwd, page, run.get("outdated", []))
-        raise ConfigurationError(f"{path} is damaged, or needs a newer cosyvoice-vllm.")
+        if not path.exists():
+            return cls()
+        with suppress(ValueError, KeyError, TypeError):
+            record = json.loads(path.read_bytes())
+            if record["format"] == FORMAT:
+                return cls(**{own.name: record[own.name] for own in fields(cls)})
+        raise ConfigurationError(f"{path} is damaged, or from a newer cosyvoice-vllm. Delete it.")
 
     def write(self, folder: Path) -> None:
         write_atomically(folder / NAME, json.dumps({"format": FORMAT, **vars(self)}).encode())
@@ -65,3 +60,9 @@ class LastRun:
             return f"Run the command that made this folder again, with {shlex.join(flags)}"
         directory = shlex.quote(str((folder.resolve() / self.directory).resolve()))
         return f"cd {directory} && {shlex.join([self.command[0], *flags, *self.command[1:]])}"
+
+
+def _from_folder(path: Path, folder: Path) -> str:
+    path = path.resolve()
+    folder = folder.resolve()
+    return os.path.relpath(path, folder) if path.drive == folder.drive else str(path)

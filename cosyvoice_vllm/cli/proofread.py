@@ -4,10 +4,11 @@ import argparse
 import asyncio
 import sys
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cosyvoice_vllm.batch.last_run import LastRun
+from cosyvoice_vllm.batch.last_run import PAGE_NAME, LastRun
 from cosyvoice_vllm.batch.manifest import NAME, Entry, Manifest, open_manifest
 from cosyvoice_vllm.batch.outputs import Outputs
 from cosyvoice_vllm.batch.runner import progress_bar
@@ -37,7 +38,10 @@ def main() -> None:
         open_manifest(_find(args.folder)) as manifest,
     ):
         run = LastRun.read(manifest.folder)
-        placed = {place.row_id for output in Outputs(manifest.folder) for place in output.places}
+        outputs = [output for output in Outputs(manifest.folder) if output.is_untouched]
+        if not outputs:  # there is nothing for the page to lie beside
+            run = replace(run, page=PAGE_NAME)
+        placed = {place.row_id for output in outputs for place in output.places}
         skipped = set(run.outdated) - placed
         ids = [entry["id"] for entry in manifest if entry["id"] not in skipped]
         judge = load_judge(args, manifest.folder, run)
@@ -98,7 +102,7 @@ def write_report(manifest: Manifest, run: LastRun, entries: Iterable[Entry]) -> 
 
 def _find(given: Path) -> Path:
     """A narration's output stands for the work folder that it has by default."""
-    for folder in (given, given / ".parts", given.absolute().with_suffix(".parts")):
+    for folder in (given, given / ".parts", given.parent / f"{given.stem}.parts"):
         if (folder / NAME).is_file():
             return folder
     raise InvalidRequestError(f"{given} has no {NAME}. Give a run's --out-dir or --work-dir.")

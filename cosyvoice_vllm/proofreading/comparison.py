@@ -143,6 +143,8 @@ def _sound_alike(expected: list[Word], found: list[Word], language: str) -> bool
         return True
     if all(word.text.lower() in number_words(language) for word in expected + found):
         return False  # fifteen is not fifty
+    if re.fullmatch("[IVXL]{2,7}", found[0].text) and len(found) == 1 and len(expected) <= 3:
+        return True  # a recogniser writes Henry VIII and Chapter IV
     if abs(_syllables(expected) - _syllables(found)) > 1:
         return False
     if language in ("ja", "yue") and any(word.is_han for word in expected + found):

@@ -77,7 +77,8 @@ def words_of(text: str, language: str) -> list[Word]:
     matches = [match for match in _WORD.finditer(text) if match[0].strip("'")]
     spellings = [_IN_FULL.get(match[0].lower(), match[0]) for match in matches]
     # The characters are read together, since the neighbours decide how one is pronounced.
-    syllables = iter(lazy_pinyin("".join(filter(_HAN.match, spellings)), errors=list))
+    characters = "".join(filter(_HAN.match, spellings))
+    syllables = iter(lazy_pinyin(characters, errors=list))  # type: ignore[arg-type]
     words = []
     for match, spelling in zip(matches, spellings, strict=True):
         if _HAN.match(spelling):

@@ -30,6 +30,7 @@ BANK = "他每天早上去银行工作，晚上回家吃饭。"
         ("en", "Call five five five one two one two.", "Call 555-1212."),
         ("en", "A hundred men saw three point five.", "100 men saw 3.5."),
         ("en", "Twenty five thousand dollars, or two percent.", "$25,000 or 2%."),
+        ("en", "Henry the Eighth came.", "Henry VIII came."),
         ("en", "On the third of May.", "On the 3rd of May."),
         ("en", "Well [laughter] <strong>no</strong>.", "Well, ha ha, (laughs) no."),
         ("en", "A [M][AY0][N][UW1][T] part.", "A minute part."),

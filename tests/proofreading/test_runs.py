@@ -134,5 +134,8 @@ def test_what_cannot_work_is_refused_before_any_speech(command, engine, monkeypa
     OUT.mkdir()
     (OUT / "proofreading.html").write_text("My own notes")
     assert "would be overwritten" in refusal(*BATCH, "--proofread")
+    (OUT / "manifest.jsonl").touch()
+    (OUT / ".run.json").write_text("{")
+    assert ".run.json is damaged" in refusal("proofread", "out")
     monkeypatch.setitem(sys.modules, "cosyvoice_vllm.batch.proofs", None)
     assert "with the extra [asr]" in refusal(*BATCH, "--proofread")
