@@ -11,7 +11,7 @@ from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.narration import languages
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.asides import with_literal_brackets, without_reasoning
+from cosyvoice_vllm.narration.books.asides import with_literal_brackets
 from cosyvoice_vllm.narration.books.reading import read_text
 from cosyvoice_vllm.narration.cue_files import Event, Line, read_events
 from cosyvoice_vllm.narration.passages import Passage
@@ -163,8 +163,7 @@ def _cue(event: Event, cast: Cast, record: Record) -> Cue:
         turns[-1][1].append(text)
     passages = []
     for label, lines in turns:
-        text = without_reasoning("\n".join(lines), event.place, record)
-        text = without_directions(text, event.place, record, is_script=False)
+        text = without_directions("\n".join(lines), event.place, record, is_script=False)
         text = signs.tidy(_with_commas(re.sub("[♪♫♬]", " ", text).strip()))
         if signs.has_words(text):
             voice = cast.take_turn(label) or cast.take_turn(usual)

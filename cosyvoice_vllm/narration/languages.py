@@ -22,6 +22,7 @@ def language_for(text: str, main: str | None) -> str | None:
     """Return `main` for a text such as "25", which would be read in English if it came alone."""
     if main is None:
         return None
+    text = re.sub("<[^<>]*>", "", text)
     opening = _OPENING.findall(text[:200])[0]
     is_open = re.search(r"\d", opening) and detect_language(opening, "") == ""
     return main if is_open and detect_language(text, main) == main else None

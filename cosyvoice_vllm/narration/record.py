@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _EXCERPT_LENGTH = 40
-_MAX_SUMMARY_RULES = 20
 
 
 class Place(NamedTuple):
@@ -50,13 +49,11 @@ class Record:
         for entry in self.entries:
             by_rule[entry.rule].append(entry)
         sizes = {rule: sum(len(own.text) for own in entries) for rule, entries in by_rule.items()}
-        for rule in sorted(sizes, key=lambda rule: -sizes[rule])[:_MAX_SUMMARY_RULES]:
+        for rule in sorted(sizes, key=lambda rule: -sizes[rule]):
             longest = max(by_rule[rule], key=lambda entry: len(entry.text))
             count = len(by_rule[rule])
             amount = f"{sizes[rule]} characters in {count} places, such as " if count > 1 else ""
             yield f"{rule}: {amount}{longest.place.name} ({excerpt(longest.text)})"
-        if len(sizes) > _MAX_SUMMARY_RULES:
-            yield f"and {len(sizes) - _MAX_SUMMARY_RULES} more kinds"
 
 
 def excerpt(text: str) -> str:

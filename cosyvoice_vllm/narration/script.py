@@ -70,22 +70,20 @@ class Script:
     def _passages(self, block: Block, place: str, pause: float) -> Iterator[Passage]:
         before = ""
         for stretch, voice in self._stretches(block):
-            for text in _in_sentences(stretch):
+            for text in _in_sentences(with_literal_brackets(stretch)):
                 if before:
                     is_new = ends_sentence(before.rstrip("”’\"'»")) and not text[0].islower()
                     pause = self.pauses.sentence if is_new else self.pauses.clause
-                language = language_for(text.replace(SENTENCE_BREAK, ""), self.language)
-                yield Passage(text, place, voice, pause, language)
+                yield Passage(text, place, voice, pause, language_for(text, self.language))
                 before = text
 
     def _stretches(self, block: Block) -> Iterator[tuple[str, str | None]]:
-        written = with_literal_brackets(block.text)
-        if block.kind == Kind.HEADING or signs.is_bare_number(written):
-            yield _with_spoken_numeral(written), block.voice
+        if block.kind == Kind.HEADING or signs.is_bare_number(block.text):
+            yield _with_spoken_numeral(block.text), block.voice
         elif self.dialogue_voice is None or block.speaker:
-            yield written, block.voice
+            yield block.text, block.voice
         else:
-            for text, is_speech in split_quotations(written):
+            for text, is_speech in split_quotations(block.text):
                 yield text, self.dialogue_voice if is_speech else None
 
 

@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -50,17 +51,17 @@ class Cast:
 
     def __init__(self, voices: Mapping[str, str], lines: Iterable[str], num_units: int) -> None:
         """`voices` maps labels to voices, and `num_units` counts the paragraphs or cues."""
-        self._voices = {label.casefold(): voice for label, voice in voices.items()}
+        self._voices = {_key(label): voice for label, voice in voices.items()}
         self._turns: Counter[str] = Counter()
         self._spellings: dict[str, str] = {}
         matches = filter(None, map(_LABEL.match, lines))
         names = [own["name"].strip() for own in matches if own["name"] and own["alone"] is None]
-        counts = Counter(name.casefold() for name in names)
+        counts = Counter(_key(name) for name in names)
         recurring = {name for name in counts if counts[name] > 1 and not _NO_NAME.fullmatch(name)}
         num_labelled = sum(counts[name] for name in recurring)
         self.is_dialogue = len(recurring) > 1 and 2 * num_labelled >= num_units
         if not (self.is_dialogue or voices):
-            recurring &= {name.casefold() for name in names if _is_in_capitals(name)}
+            recurring &= {_key(name) for name in names if _is_in_capitals(name)}
         self._recurring = recurring
 
     def split(self, line: str, place: Place, record: Record) -> tuple[str, str]:
@@ -70,7 +71,7 @@ class Cast:
             return "", line
         label = (match["name"] or match["bracketed"]).strip()
         has_colon = match["name"] and match["alone"] is None
-        if label.casefold() in self._voices or (has_colon and label.casefold() in self._recurring):
+        if _key(label) in self._voices or (has_colon and _key(label) in self._recurring):
             if match["alone"] is not None and not label.isupper() and not match["direction"]:
                 return "", line  # someone is only called by name
             record.add(place, "speaker label", f"{match['time'] or ''}{label}")
@@ -79,11 +80,11 @@ class Cast:
         return "", line
 
     def is_named(self, label: str) -> bool:
-        return label.casefold() in self._voices
+        return _key(label) in self._voices
 
     def take_turn(self, label: str) -> str | None:
         """Count a turn of this speaker, and return their voice. None is the narrator's."""
-        key = label.casefold()
+        key = _key(label)
         if key:
             self._turns[key] += 1
             self._spellings.setdefault(key, label)
@@ -98,6 +99,7 @@ class Cast:
         ]
 
     def warn_of_unused(self) -> None:
+        """Warn of a named speaker who has no turn, since the name may be misspelt."""
         if unused := self._voices.keys() - self._turns.keys():
             _log.warning(
                 "No turn has the speaker %s. Labels: %s.",
@@ -147,6 +149,11 @@ def _is_direction(match: re.Match[str], *, is_script: bool) -> bool:
     if max(words) < "\u2e80":  # not Chinese, Japanese or Korean, where brackets also quote
         return opening != "【" and (words.isupper() or not is_sentence)
     return not is_sentence and _CJK_SOUND.search(words) is not None
+
+
+def _key(label: str) -> str:
+    """Return the form in which two spellings of one label are equal."""
+    return unicodedata.normalize("NFKC", label).casefold().strip(" .:")
 
 
 def _is_in_capitals(name: str) -> bool:

@@ -295,6 +295,7 @@ def test_html(check, body, patterns):
     [
         ("Set the <title> tag first.", "title"),
         ("Between <title> and </title> it goes.", "and.*goes"),
+        ("The <nav> tag.\n\nIt ends with </nav>.", "nav.*It ends"),
         ("<script> is a word.", "script"),
         ("A <textarea> or <!-- opens.", "textarea.*opens"),
         ("".join(f"{'  ' * depth}- item\n" for depth in range(25)), r"(item\W+){25}"),
@@ -398,3 +399,18 @@ def test_nested_links_are_not_read_once_for_each(check, monkeypatch):
 
 def test_blank_lines_are_no_part_of_a_cue(check):
     check("a.srt", cues("It" + "\n" * 100_000 + "fell."), ["It fell"])
+
+
+def test_a_number_in_brackets_stays_in_its_quotation_and_language(check):
+    check(
+        "a.txt",
+        '"Take [3] of them," he said.',
+        ['{v} "Take three of them'],
+        "--dialogue-voice",
+        "v",
+    )
+    check("a.txt", "他数了数。\n\n[3]\n\n不够。", ["三。"])
+
+
+def test_tags_that_are_talked_about_enclose_nothing(check):
+    check("a.md", "Use <think> first.\n\nCome at nine.\n\nEnd with </think>.", ["first.*nine"])

@@ -21,7 +21,7 @@ SCRIPTS = {
     "a.md": "**ALICE:** Welcome back. *(laughs)*\n**BOB** (to Alice): Thanks (really) a lot.\n\n"
     "[Music fades]\n\n- **Alice**: Note: we left at 9:15.",
     "a.csv": "Speaker;Text\nALICE;Welcome back. (laughs)\nBOB;(to Alice) Thanks (really) a lot.\n"
-    ";[Music fades]\n alice ;Note: we left at 9:15.",
+    ";[Music fades]\n ａlice. ;Note: we left at 9:15.",
     "a.docx": docx(LINES),
 }
 
@@ -57,7 +57,7 @@ def test_turns_have_their_voices_one_loudness_and_a_pause(command):
         assert ffmpeg_loudness(turn) == pytest.approx(-18, abs=0.7)
 
 
-def test_a_dry_run_finds_the_speakers_of_a_chinese_dialogue(command):
+def test_a_dry_run_finds_the_speakers_of_a_chinese_dialogue(command, caplog):
     Path("a.txt").write_text(
         "小明：（笑）你好。\n小红：（转身）走吧。\n小明：好。\n小红：他说：不行。"
     )
@@ -66,6 +66,7 @@ def test_a_dry_run_finds_the_speakers_of_a_chinese_dialogue(command):
         "] ", "]"
     )
     assert "Speaker 小明: the narrator, 2 turns" in command("narrate", "a.txt", "--dry-run")[1]
+    assert "The narrator reads 小明. Give" in caplog.text
 
 
 @pytest.mark.parametrize(

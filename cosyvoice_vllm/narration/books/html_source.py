@@ -50,6 +50,7 @@ def without_stray_tags(text: str, *, is_html: bool) -> str:
     """Turn angle brackets that are no tag into quotes, since a parser would swallow their words.
 
     A tag is closed, needs no end, or has an attribute. In HTML, a known name is enough.
+    Within a sentence of Markdown, it must be closed in its paragraph.
     """
     closed = {name.lower() for name in _CLOSING_TAG.findall(text)}
     closed_raw = {  # the offsets of those whose next namesake closes them
@@ -62,12 +63,15 @@ def without_stray_tags(text: str, *, is_html: bool) -> str:
 
     def replacement(match: re.Match[str]) -> str:
         name = match[1].lower()
+        before = text[max(0, match.start() - 9) : match.start()].rpartition("\n")[2].strip()
+        is_in_prose = not is_html and before and not before.endswith(">")
         if name in _RAW_TEXT:
-            before = text[max(0, match.start() - 9) : match.start()].rpartition("\n")[2]
-            is_tag = match.start() in closed_raw and (is_html or not before.strip())
+            is_tag = match.start() in closed_raw and not is_in_prose
         else:
+            paragraph = text[match.end() : match.end() + 2000].partition("\n\n")[0]
+            is_closed = f"</{match[1]}" in paragraph if is_in_prose else name in closed
             is_sentence = match[1] in ("A", "I") and match[2].strip()
-            is_tag = "=" in match[2] or (not is_sentence and (name in closed or name in known))
+            is_tag = "=" in match[2] or (not is_sentence and (is_closed or name in known))
         is_address = re.search(r"@\w", match[2]) and " " not in match[2]
         is_markup = is_tag or is_address or match[2].endswith("/")
         return match[0] if is_markup else f"“{match[1]}{match[2]}”"
@@ -102,8 +106,8 @@ def is_hidden(element: Element) -> bool:
     style = _HIDDEN.search(element.get("style", ""))
     # Layouts shrink a parent's text to nothing, and give its children a size again.
     is_invisible = style is not None and not (style["shrunk"] and len(element))
-    is_whole_page = element.tag in ("html", "body")
-    return (is_invisible or element.get("hidden") is not None) and not is_whole_page
+    is_layout = element.tag in ("html", "body", "br")
+    return (is_invisible or element.get("hidden") is not None) and not is_layout
 
 
 def is_raised(element: Element) -> bool:

@@ -101,9 +101,9 @@ _NAMES = r"(?: (?-i:[A-Z\d]\S*|the|of|and|in|by|for|an?|de|v[ao]n|&)){1,16}\.?$"
 _IMPRINT = re.compile(
     r"^\W*©|© ?\d{4}|^(?:text )?copyright,? (?:©|\(c\)|\d{4}|by\b)|(?:^|\. )all rights reserved"
     r"|\bISBN\W{0,3}\d|^no part (?:of this \w+ )?may be|^this (?:book )?is a work of fiction"
-    rf"|^(?:(?:first )?published|printed|translated|illustrated|edited) (?:by|in){_NAMES}"
+    rf"|^(?:(?:first )?published|printed|produced|translated|illustrated|edited) (?:by|in){_NAMES}"
     rf"|^by{_NAMES}"
-    r"|^(?:produced|e-?text prepared) by (?:[^,]{1,60}$|.{0,300}Proofread)"
+    r"|^(?:produced|e-?text prepared) by [^,]{1,60}$|Distributed Proofread"
     r"|^(?:版权所有|图书在版编目)|^(?:出版社|出版时间|译者|责任编辑)[:：]",
     re.IGNORECASE,
 )

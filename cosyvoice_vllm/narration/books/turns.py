@@ -1,5 +1,6 @@
 """Reads a script: turns that begin with a speaker's label, or a table of speakers and texts."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -12,10 +13,12 @@ from cosyvoice_vllm.narration.books.parts import Block, Book, Kind
 from cosyvoice_vllm.narration.record import Record, at_line
 from cosyvoice_vllm.narration.speakers import Cast, without_directions
 
+_log = logging.getLogger(__name__)
+
 
 def read_turn_table(text: str, path: Path) -> list[Block]:
     """Read CSV or TSV with the columns `speaker` and `text`. A row with no speaker is narration."""
-    blocks = []
+    blocks: list[Block] = []
     try:
         for row in read_table(iter(text.split("\n")), _column_of):
             if row.error:
@@ -57,6 +60,10 @@ def with_turns(
             f"`{next(iter(voices))}: Hello.`, and a dry run without --speaker lists those found."
         )
     cast.warn_of_unused()
+    if others := sorted(
+        {own.speaker for own in turns if not own.voice and own.text.strip()} - {""}
+    ):
+        _log.warning("The narrator reads %s. Give voices with --speaker.", ", ".join(others[:20]))
     book.speakers = cast.listing()
     return turns
 
