@@ -40,8 +40,6 @@ class Access:
     ) -> None:
         self.needs_key = bool(api_keys or callers_file)
         self.has_admin = admin_key is not None
-        self.api_keys = api_keys
-        self.admin_key = admin_key
         self.callers_file = callers_file
         self.origins = origins or Origins()
         self.tls = tls

@@ -40,7 +40,7 @@ def make_app(slot: ModelSlot, access: Access, intake: Intake) -> FastAPI:
             allow_headers=["*"],
             expose_headers=["*"],
         )
-    if access.api_keys or access.admin_key:
+    if access.needs_key or access.has_admin:
         _declare_key(app)
     return app
 

@@ -36,6 +36,9 @@ class Guard:
         self._num_open = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":  # which Ray Serve runs
+            await self._app(scope, receive, send)
+            return
         connection = HTTPConnection(scope)
         try:
             self._authenticate(connection)
