@@ -147,7 +147,7 @@ def _sound_alike(expected: list[Word], found: list[Word], language: str) -> bool
         return True  # a recogniser writes Henry VIII and Chapter IV
     if abs(_syllables(expected) - _syllables(found)) > 1:
         return False
-    if language in ("ja", "yue") and any(word.is_han for word in expected + found):
+    if language == "yue" and any(word.is_han for word in expected + found):
         return len(expected) <= 4  # pinyin is not their sound, so only the length can be compared
     given = "".join(word.sound for word in expected)
     heard = "".join(word.sound for word in found)

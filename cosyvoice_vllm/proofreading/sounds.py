@@ -22,6 +22,7 @@ _PINYIN_FINAL = "|".join(map(re.escape, tags.FINALS + tags.TONED_FINALS))
 _PHONEME_WORD = re.compile(rf"(?:(?!{_PINYIN_FINAL})(?:{_PHONEME}))*(?:{_PHONEME})")
 # Digits with no unit or sign beside them. The others are left to the text pipeline.
 _BARE_NUMBER = re.compile(r"(?<![A-Za-z\d$£€¥.,:])\d{1,12}(?:[.,:-]\d{1,12}){0,5}(?![A-Za-z\d%°])")
+_MAX_DIGITS = 12  # a longer number is said digit by digit
 _IN_FULL = {"mr": "mister", "mrs": "missus", "dr": "doctor", "st": "saint", "ok": "okay"}
 _IN_FULL |= {"street": "saint"}  # St. is either, so the two have to pass as one
 _IN_FULL |= {"两": "二", "兩": "二", "幺": "一", "〇": "零"}
@@ -61,12 +62,12 @@ def language_of(text: str) -> str:
 
 
 def as_spoken(text: str, language: str) -> str:
-    """Return the text without tags, and with numbers and symbols as the model is given them."""
+    """Return the text without tags, with numbers and symbols in words and Japanese in katakana."""
     text = re.sub(tags.TAG_PATTERN, " ", text)
     # A word in phoneme tags gets a capital, so that it is compared as loosely as a name.
     text = _PHONEME_WORD.sub(lambda word: re.sub(r"[\W\d]", "", word[0]).title() + " ", text)
     text = unicodedata.normalize("NFC", text).replace("’", "'")
-    if regex.search(r"[\p{N}\p{S}%&@#/]|\p{L}\.\s*\p{L}", text):
+    if language == "ja" or regex.search(r"[\p{N}\p{S}%&@#/]|\p{L}\.\s*\p{L}", text):
         segments = split_text(text, language=language, extended=True)
         text = " ".join(segment.text for segment in segments)
     return " ".join(text.split())
@@ -74,7 +75,7 @@ def as_spoken(text: str, language: str) -> str:
 
 def words_of(text: str, language: str) -> list[Word]:
     """Split what `as_spoken` returned."""
-    matches = [match for match in _WORD.finditer(text) if match[0].strip("'")]
+    matches = [match for match in _WORD.finditer(text) if match[0].strip("'ー")]
     spellings = [_IN_FULL.get(match[0].lower(), match[0]) for match in matches]
     # The characters are read together, since the neighbours decide how one is pronounced.
     characters = "".join(filter(_HAN.match, spellings))
@@ -106,7 +107,7 @@ def numbers_as_in(transcript: str, said: str, language: str) -> str:
             for grouping in groupings
         ]
         found = [re.search(rf"(?<![a-z])(?:{each})(?![a-z])", said, re.I) for each in patterns]
-        return max((match[0] for match in found if match), key=len, default=number[0])
+        return max((match[0] for match in found if match and match[0]), key=len, default=number[0])
 
     return _BARE_NUMBER.sub(spelled, transcript)
 
@@ -121,7 +122,7 @@ def number_words(language: str) -> frozenset[str]:
 
 def _readings(digits: str, language: str) -> str:
     """A pattern for the ways to say these digits as one number."""
-    if len(digits) > 1 and digits[0] == "0":
+    if len(digits) > _MAX_DIGITS or (len(digits) > 1 and digits[0] == "0"):
         return r"\W*".join(_readings(digit, language) for digit in digits)
     by_rule = _speller(language).format_number(int(digits)).text_by_ruleset
     texts = {text for rule, text in by_rule.items() if "ordinal" not in rule}

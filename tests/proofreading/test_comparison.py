@@ -43,6 +43,7 @@ BANK = "他每天早上去银行工作，晚上回家吃饭。"
         ("zh", "报道[j][ǐ]予好评。", "报道给予好评"),
         ("zh", "我用iPhone打电话。", "我用 iphone 打电话"),
         ("ja", "それは分かる。", "それはわかる"),
+        ("ja", "ネコ ガ ハッ ピキ イ マス。", "猫が8匹います"),
         ("ko", "학교에 갑니다.", "학교 에 갑니다"),
         ("de", "Es kostet einundzwanzig Euro.", "Es kostet 21 Euro."),
         ("ru", "Ещё два дня.", "Еще 2 дня"),
@@ -71,11 +72,16 @@ def test_another_spelling_of_the_same_sounds_is_no_difference(language, said, he
         ("zh", BANK, BANK.replace("银行", "学校"), '"银行" heard as "学校"'),
         ("zh", "我不想去。", "我想去", 'missing "不"'),
         ("zh", "我有一个。", "我有7个", '"一" heard as "七"'),
+        ("ja", "ネコ ガ ハッ ピキ イ マス。", "猫がいます", 'missing "ハッ ピキ"'),
         ("de", "Wir gehen heute nach Hause.", "Wir gehen nach Hause.", 'missing "heute"'),
     ],
 )
 def test_a_fault_is_named(language, said, heard, description):
     assert compare(said, heard, language).describe() == description
+
+
+def test_a_transcript_that_has_run_away_is_a_fault_like_any_other():
+    assert compare("Yes.", "999999999999," * 30, "en").num_wrong_words > 30
 
 
 def test_another_sentence_is_worse_than_a_lost_ending():

@@ -18,6 +18,8 @@ _UNIT = regex.compile(rf"[{_UNSPACED}]|[[\w']--[{_UNSPACED}]]+", regex.V1)
 
 
 class Listener:
+    """Decodes rollouts, and measures how many of their words a recogniser hears wrongly."""
+
     def __init__(self, model: str) -> None:
         self._recogniser = Recogniser(model)
         self._heard: dict[tuple[int, ...], str] = {(): ""}
@@ -27,8 +29,10 @@ class Listener:
         said, language = units(text, options.language)
         for tokens in {sample.tokens for sample in rollout.samples} - self._heard.keys():
             speech = Speech.from_events(engine.decode(replace(options, streaming=False), [tokens]))
-            (text,) = self._recogniser.transcribe([speech.samples], speech.sample_rate, language)
-            self._heard[tokens] = units(text, language)[0]
+            (heard_text,) = self._recogniser.transcribe(
+                [speech.samples], speech.sample_rate, language
+            )
+            self._heard[tokens] = units(heard_text, language)[0]
         with needs_server("[asr]"):
             from rapidfuzz.distance import Levenshtein
         words = said.split()
