@@ -7,7 +7,8 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from cosyvoice_vllm.cli import access_flags, common, environment, limit_flags, training_flags
@@ -34,6 +35,8 @@ def main() -> None:
     with common.command(parser.prog), suppress(KeyboardInterrupt):
         if args.check:
             _check(args)
+        elif args.verify:
+            _verify(args)
         else:
             _serve(args)
 
@@ -42,7 +45,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = common.new_parser("cosyvoice-serve", __doc__)
     parser.epilog = f"{_MODELS} {environment.HELP}"
     common.add_model_flag(parser)
-    parser.add_argument(
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument(
+        "--verify",
+        action="store_true",
+        help="compare each network with plain float32 PyTorch, print the errors, and exit",
+    )
+    instead.add_argument(
         "--check",
         action="store_true",
         help="examine the machine and the model, say how many streams fit, and exit",
@@ -103,6 +112,20 @@ def _check(args: argparse.Namespace) -> None:
         has_fault |= finding.is_fault
     if has_fault:
         raise ConfigurationError("The server could not start.")
+
+
+def _verify(args: argparse.Namespace) -> None:
+    settings = _settings(args)
+    with needs_server():
+        from cosyvoice_vllm.engine.engine import Engine
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))  # an interrupted check has not passed
+    try:
+        with closing(Engine(settings, report=partial(print, flush=True))) as engine:
+            fallbacks = engine.info().fallbacks
+    except KeyboardInterrupt:
+        sys.exit(130)
+    if fallbacks:
+        raise EngineError("A stage missed its bound. The server would start, with those fallbacks.")
 
 
 def _serve(args: argparse.Namespace) -> None:

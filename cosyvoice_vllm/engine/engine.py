@@ -1,8 +1,7 @@
 """A loaded model that serves any number of utterances at once."""
 
 import asyncio
-import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
@@ -12,7 +11,7 @@ import torch
 from prometheus_client import generate_latest
 
 from cosyvoice_vllm import text as text_rules
-from cosyvoice_vllm.checkpoint.folder import ModelFolder, open_folder
+from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import InvalidRequestError, UnavailableError
 from cosyvoice_vllm.core.info import EngineInfo
@@ -21,11 +20,12 @@ from cosyvoice_vllm.core.settings import IN_PROCESS, Limits, Settings
 from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.calls import UnaryCall
 from cosyvoice_vllm.engine.fingerprints import Fingerprints
-from cosyvoice_vllm.engine.hardware import GIB, choose_hardware, dtype_name
+from cosyvoice_vllm.engine.hardware import choose_hardware, dtype_name
 from cosyvoice_vllm.engine.health.machine import check_machine
 from cosyvoice_vllm.engine.health.metrics import Metrics
 from cosyvoice_vllm.engine.health.stalls import LmWatch
 from cosyvoice_vllm.engine.loop import LoopThread
+from cosyvoice_vllm.engine.networks import start_verified
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
 from cosyvoice_vllm.engine.request.prompts import Prompts
@@ -35,29 +35,36 @@ from cosyvoice_vllm.engine.segment import checked_tokens
 from cosyvoice_vllm.engine.supervisor import STOPPED, Supervisor
 from cosyvoice_vllm.engine.text_threads import TextThreads
 from cosyvoice_vllm.engine.training.calls import Training
+from cosyvoice_vllm.engine.verification.verifier import Verifier
 from cosyvoice_vllm.engine.words.heads import HeadFinder
-from cosyvoice_vllm.lm.backend import MAX_REQUESTS, Backend
+from cosyvoice_vllm.lm.backend import MAX_REQUESTS
 from cosyvoice_vllm.lm.versions import Versions
 from cosyvoice_vllm.scheduler.admission import BATCH_SHARE
 from cosyvoice_vllm.scheduler.costs import Costs
-
-_log = logging.getLogger(__name__)
 
 
 class Engine:
     """The loaded model, behind every transport and tool. Any thread may call it.
 
-    The constructor returns once it has spoken a test sentence.
+    The constructor returns once it has verified the networks and spoken a test sentence.
     """
 
-    def __init__(self, settings: Settings, limits: Limits = IN_PROCESS) -> None:
-        """With a server's limits, it also logs each request."""
+    def __init__(
+        self,
+        settings: Settings,
+        limits: Limits = IN_PROCESS,
+        report: Callable[[str], None] | None = None,
+    ) -> None:
+        """Load the model. With a server's limits, the engine also logs each request.
+
+        With `report`, it verifies the networks afresh, and hands over each finding as a line.
+        """
         self._settings = settings
         self._limits = limits
         self._metrics = Metrics()
         self._is_closed = False
         with ExitStack() as self._resources:  # which frees what is loaded if the rest fails
-            self._load()
+            self._load(report)
             self._loop.run(self._supervisor.start())
             if limits != IN_PROCESS:  # a program that wants no word times need not wait for this
                 self._loop.run(self._stages.heads.head(weights_version=0))
@@ -148,13 +155,13 @@ class Engine:
         self._is_closed = True
         self._resources.close()
 
-    def _load(self) -> None:
+    def _load(self, report: Callable[[str], None] | None) -> None:
         settings = self._settings
         resources = self._resources
         check_machine(settings.device)
         folder = open_folder(settings.model_dir, settings.llm_file)
-        hardware = self._hardware = choose_hardware(settings)
-        hardware.use_cores()
+        hardware = choose_hardware(settings)
+        hardware.use_cores(is_lm_idle=True)  # for the verification
         tokenizer = loading.load_tokenizer(folder)
         # Only to refuse a bad list now, before the slow part.
         text_rules.TextStream(
@@ -162,29 +169,43 @@ class Engine:
         )
         voice_dir = None if settings.voice_dir is None else Path(settings.voice_dir)
         self.voices = loading.load_voices(folder, voice_dir, hardware.is_gpu)
-        self._text_threads = resources.enter_context(TextThreads())
+        text_threads = resources.enter_context(TextThreads())
         clip_threads = resources.enter_context(ThreadPoolExecutor(2, "cosyvoice-clips"))
         self.voices.warm_up()
-        self._warm_ups = [self._text_threads.submit(text_rules.warm_up)]
+        text_warm_up = text_threads.submit(text_rules.warm_up)
         self._loop = LoopThread("cosyvoice-engine")
         resources.callback(self._loop.stop)
 
-        # The flow warms up while vLLM starts, unless it is to run in vLLM's process.
-        lm_watch = LmWatch(Costs(), self._limits.stall_timeout)
-        host = self._start_lm(folder) if hardware.is_in_one_process else None
-        renderer = None if settings.tokens_only else self._start_renderer(folder, host, lm_watch)
-        backend = host or self._start_lm(folder)
-        for future in self._warm_ups:
-            future.result()
+        verifier = Verifier(folder, hardware, settings, self.voices, report)
+        networks = start_verified(folder, settings, verifier, self._loop)
+        resources.callback(networks.close)
+        hardware = self._hardware = verifier.hardware
+        self._fallbacks = tuple(verifier.fallbacks)
+        hardware.use_cores()
+        text_warm_up.result()
 
+        backend = networks.backend
+        lm_watch = LmWatch(Costs(), self._limits.stall_timeout)
+        renderer = None
+        if networks.acoustic is not None:
+            renderer = Renderer(
+                networks.acoustic,
+                networks.num_pages,
+                hardware,
+                self._limits,
+                lm_watch.costs,
+                self._metrics,
+                settings.trim_silence,
+            )
+            resources.callback(renderer.shut_down)
         form = folder.family.prompt_format
-        prompts = Prompts(form, self.voices, tokenizer, clip_threads, self._text_threads)
+        prompts = Prompts(form, self.voices, tokenizer, clip_threads, text_threads)
         num_spare = int(MAX_REQUESTS * BATCH_SHARE)
         self._stages = Stages(
             folder=folder,
             tokenizer=tokenizer,
             pronunciations=dict(settings.pronunciations),
-            text_threads=self._text_threads,
+            text_threads=text_threads,
             prompts=prompts,
             backend=backend,
             versions=Versions(backend, folder.config.lm.sampling, settings.max_adapters),
@@ -198,37 +219,6 @@ class Engine:
         resources.callback(lambda: self._loop.run(self._supervisor.stop()))
         self._fingerprints = Fingerprints(self._stages)
         self.training = Training(self._stages, settings, self._supervisor, self._loop)
-
-    def _start_lm(self, folder: ModelFolder) -> Backend:
-        backend = loading.load_backend(folder, self._hardware, self._settings)
-        self._resources.callback(lambda: self._loop.run(backend.close()))
-        return backend
-
-    def _start_renderer(
-        self, folder: ModelFolder, host: Backend | None, lm_watch: LmWatch
-    ) -> Renderer:
-        """Load the flow and the vocoder, here or in the process of `host`, and warm them up."""
-        hardware = self._hardware
-        acoustic = (
-            loading.load_acoustic(folder, hardware)
-            if host is None
-            else loading.load_acoustic_beside(host, self._loop, folder, hardware)
-        )
-        num_pages = loading.count_pages(folder, hardware, acoustic.spec)
-        _log.info(
-            "Loading %s on %s, with %d pages (%.1f GiB) of flow cache",
-            self._settings.model_dir,
-            hardware.device,
-            num_pages,
-            num_pages * acoustic.spec.page_bytes / GIB,
-        )
-        self._warm_ups.append(self._text_threads.submit(acoustic.start, num_pages))
-        trims = self._settings.trim_silence
-        renderer = Renderer(
-            acoustic, num_pages, hardware, self._limits, lm_watch.costs, self._metrics, trims
-        )
-        self._resources.callback(renderer.shut_down)
-        return renderer
 
     def _checked_tokens(self, segments: Sequence[Sequence[int]]) -> list[list[int]]:
         num_speech = self._stages.config.lm.vocabulary.num_speech
@@ -261,4 +251,10 @@ class Engine:
             num_lm_requests=self._stages.backend.num_requests,
             num_pages=num_pages,
             num_pages_in_use=num_pages_in_use,
+            vocoder_dtype=dtype_name(hardware.vocoder_dtype or hardware.acoustic_dtype),
+            lm_worker=hardware.lm_worker,
+            arrangement=hardware.arrangement,
+            has_plain_ops=hardware.has_plain_ops,
+            clip_device=self.voices.clip_device,
+            fallbacks=self._fallbacks,
         )

@@ -6,7 +6,6 @@ import torch
 from cosyvoice_vllm.acoustic import model
 from cosyvoice_vllm.acoustic.hift import source
 from cosyvoice_vllm.checkpoint.folder import open_folder
-from cosyvoice_vllm.engine import loading
 from tests.tiny import tiny_cosyvoice3
 
 
@@ -18,7 +17,6 @@ def few_and_small_graphs(monkeypatch):
     monkeypatch.setattr(model, "_BLOCK_COUNTS", (3,))
     monkeypatch.setattr(model, "_FRAME_COUNTS", (128, 256))
     monkeypatch.setattr(source, "_NOISE_FRAMES", 256)
-    monkeypatch.setattr(loading, "_max_blocks", lambda folder: 8)
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,1 @@
+"""Verifies at start-up that each network computes what plain float32 PyTorch does."""
