@@ -31,13 +31,13 @@ FLAGS ?=
 BENCH := $(BIN)/cosyvoice-bench --seeded --device cuda $(FLAGS)
 LOADS := --streams 1 16 32 64 256 --batch 256 --streamed-text --listeners
 
+# The verification, the headline loads, and each pair of LM worker and arrangement.
 gpu-report-short: $(INSTALLED)
 	$(BENCH) --report bench-report.json
 
 gpu-report: gpu-report-short
 	$(BIN)/python -m pytest -m gpu
 	$(BENCH) $(LOADS) --json bench.json
-	$(BENCH) --streams 16 --memory-gib 10 --json bench-10gib.json
 	$(BENCH) --max-queue 0 --listeners 900 --listener-seconds 20 --json bench-overload.json
 ifneq ($(shell command -v nvidia-cuda-mps-control),)
 	$(BENCH) $(LOADS) --mps --json bench-mps.json

@@ -54,7 +54,8 @@ def main() -> None:
         flags = common.engine_flags(args)
         flags += [f"{flag}={value}" for flag, value in limits.items() if value is not None]
         if args.report:
-            Headline(args.report, args.seconds, args.client_processes).run(flags, is_seeded)
+            headline = Headline(args.report, args.seconds, args.client_processes)
+            headline.run(common.engine_settings(args), flags, is_seeded)
             return
         with own_server(flags, is_seeded, args.mps) as target:
             asyncio.run(_run(args, target))
@@ -127,7 +128,7 @@ def _parser() -> argparse.ArgumentParser:
         "--report",
         type=Path,
         metavar="FILE.json",
-        help="the manual's loads for a GPU, in under 8 minutes; FILE.md gets its tables",
+        help="verify the server, and run the manual's loads for a GPU; FILE.md gets the tables",
     )
     limit_flags.add_capacity_flags(parser.add_argument_group("limits"))
     access_flags.add_client_flags(parser)

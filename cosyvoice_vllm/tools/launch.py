@@ -12,6 +12,7 @@ from typing import IO
 from cosyvoice_vllm.core.errors import EngineError
 
 _STOP_SECONDS = 60
+_SERVE = (sys.executable, "-m", "cosyvoice_vllm.cli.serve")
 
 
 @dataclass(frozen=True)
@@ -27,15 +28,9 @@ def launch_server(
 ) -> Iterator[RunningServer]:
     """Returns once the server is ready. Its log goes to `log`, or to standard error."""
     ports = ["--port", "0", "--http-port", "0"]
-    command = [sys.executable, "-m", "cosyvoice_vllm.cli.serve", *ports, *flags]
-    # The variables of an operator's own server, such as its address and keys, are not for this one.
-    kept = {
-        name: value
-        for name, value in environment.items()
-        if not name.startswith("COSYVOICE_") or name == "COSYVOICE_CACHE_DIR"
-    }
+    command = [*_SERVE, *ports, *flags]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=log, text=True, env=kept
+        command, stdout=subprocess.PIPE, stderr=log, text=True, env=_without_settings(environment)
     ) as process:
         try:
             yield _when_ready(process)
@@ -45,6 +40,22 @@ def launch_server(
                 process.wait(_STOP_SECONDS)
             except subprocess.TimeoutExpired:
                 process.kill()
+
+
+def verify_server(flags: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    """Run `cosyvoice-serve --verify`, and capture its report. Its log goes to standard error."""
+    environment = _without_settings(os.environ)
+    command = [*_SERVE, "--verify", *flags]
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, env=environment, check=False)
+
+
+def _without_settings(environment: Mapping[str, str]) -> dict[str, str]:
+    """Drop the variables of an operator's own server, such as its address and keys."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if not name.startswith("COSYVOICE_") or name == "COSYVOICE_CACHE_DIR"
+    }
 
 
 def _when_ready(process: subprocess.Popen[str]) -> RunningServer:

@@ -2,15 +2,20 @@
 
 import asyncio
 import random
+from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
 from cosyvoice_vllm import Encoding, Finished, FinishReason, Timings
 from cosyvoice_vllm.checkpoint.folder import open_folder
+from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.engine.health.machine import Finding
 from cosyvoice_vllm.engine.loading import load_voices
 from cosyvoice_vllm.text import Tokenizer, split_text
-from cosyvoice_vllm.tools.bench.headline import tables
+from cosyvoice_vllm.tools.bench import headline
+from cosyvoice_vllm.tools.bench.headline import Headline, tables
 from cosyvoice_vllm.tools.bench.result import summarise
 from cosyvoice_vllm.tools.bench.scenarios import Scenarios, Workload, search_listeners
 from cosyvoice_vllm.tools.bench.trial import Trial, standard_words
@@ -96,6 +101,37 @@ def test_arrivals_do_not_wait_for_each_other_and_draw_their_voices():
     assert 400 < result.num_requests == len(requests) < 600
     assert {request.options["voice"] for request in requests} == {"a", "b", "c"}
     assert {request.text_rate for request in requests} == {30}
+
+
+def test_a_report_on_a_small_card_verifies_skips_what_cannot_fit_and_compares(
+    tmp_path, monkeypatch
+):
+    started = []
+
+    def diagnose(settings):
+        yield Finding("Engine", "the GPU has 7.5 GiB free", (settings.memory_gib or 0) > 7.5)
+
+    async def against(self, target, loads):
+        info = Mock(backend="vllm", lm_worker="vllm", arrangement="two-contexts")
+        self._benches.append(Mock(info=info, failure=None, as_json=dict))
+        started.append((loads.__name__, *target))
+
+    verified = Mock(stdout="ok    Waveform\n", returncode=0)
+    monkeypatch.setattr(headline, "diagnose", diagnose)
+    monkeypatch.setattr(headline, "verify_server", lambda flags: verified)
+    monkeypatch.setattr(headline, "own_server", lambda flags, is_seeded: nullcontext(flags))
+    monkeypatch.setattr(Headline, "against", against)
+    Headline(tmp_path / "report.json", 1, 1).run(Settings(), [], is_seeded=True)
+    assert started == [
+        ("on_defaults",),
+        ("in_7_gib", "--memory-gib=7"),
+        ("for_comparison", "--lm-worker=vllm", "--arrangement=one-context"),
+        ("for_comparison", "--lm-worker=bursts", "--arrangement=two-contexts"),
+        ("for_comparison", "--lm-worker=bursts", "--arrangement=one-context"),
+    ]
+    written = (tmp_path / "report.md").read_text()
+    assert "ok    Waveform" in written
+    assert "Not measured with `--memory-gib=10`: the GPU has 7.5 GiB free" in written
 
 
 def test_the_reports_tables():

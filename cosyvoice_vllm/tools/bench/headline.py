@@ -3,41 +3,68 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from cosyvoice_vllm.core.errors import EngineError
+from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.engine.health.diagnosis import diagnose
 from cosyvoice_vllm.tools.bench import report
 from cosyvoice_vllm.tools.bench.bench import Bench, Target, open_bench
 from cosyvoice_vllm.tools.bench.own_server import own_server
 from cosyvoice_vllm.tools.bench.result import Result
 from cosyvoice_vllm.tools.bench.scenarios import Workload
 from cosyvoice_vllm.tools.bench.voices import stored_voices
+from cosyvoice_vllm.tools.launch import verify_server
 
-_RATE, _NUM_VOICES = 20, 32
+_RATE = 20
+_NUM_VOICES = 32
+_PAIRS = list(product(("vllm", "bursts"), ("two-contexts", "one-context")))
 _PEAK_STREAMS = 64
 _LISTENER_SHARE = 0.8  # of the peak throughput; a search for the most would take minutes
 
 
 class Headline:
-    """Three servers, one after another, and five and a half runs of `seconds`."""
+    """Verifies the server, and then measures it on its defaults and with other settings."""
 
     def __init__(self, path: Path, seconds: float, num_processes: int) -> None:
         """The figures go to the JSON file `path`, and the tables to a Markdown file beside it."""
-        self._path, self._seconds, self._num_processes = path, seconds, num_processes
+        self._path = path
+        self._seconds = seconds
+        self._num_processes = num_processes
         self._benches: list[Bench] = []
         self._rows: dict[str, Result] = {}
+        self._notes: list[str] = []
 
-    def run(self, flags: Sequence[str], is_seeded: bool) -> None:
-        for budget, loads in (
-            ([], self.on_defaults),
-            (["--memory-gib=10"], self.in_10_gib),
-            (["--memory-gib=7"], self.in_7_gib),
-        ):
-            with own_server([*flags, *budget], is_seeded) as target:
+    def run(self, settings: Settings, flags: Sequence[str], is_seeded: bool) -> None:
+        """Start one server after another. `flags` spell the same as `settings`."""
+
+        def serve(loads: Callable[[Bench], Awaitable[None]], **changes: Any) -> None:
+            added = [f"--{name.replace('_', '-')}={value}" for name, value in changes.items()]
+            faults = [own.text for own in diagnose(replace(settings, **changes)) if own.is_fault]
+            if changes and faults:  # such as a budget that this card cannot give
+                self._note(f"Not measured with `{' '.join(added)}`: {faults[0]}")
+                return
+            with own_server([*flags, *added], is_seeded) as target:
                 asyncio.run(self.against(target, loads))
+
+        verified = verify_server(flags)
+        self._note(f"```\n{verified.stdout}```")
+        serve(self.on_defaults)
+        serve(self.in_10_gib, memory_gib=10)
+        serve(self.in_7_gib, memory_gib=7)
+        usual = self._benches[0].info
+        for worker, arrangement in _PAIRS if usual.backend == "vllm" else ():
+            if (worker, arrangement) != (usual.lm_worker, usual.arrangement):
+                serve(self.for_comparison, lm_worker=worker, arrangement=arrangement)
         print(tables(self._rows))
-        if failure := next(filter(None, (bench.failure for bench in self._benches)), None):
-            raise EngineError(failure)
+        failures = [bench.failure for bench in self._benches if bench.failure]
+        if verified.returncode:
+            failures.append("A stage missed its bound in the verification above.")
+        if failures:
+            raise EngineError(failures[0])
 
     async def against(self, target: Target, loads: Callable[[Bench], Awaitable[None]]) -> None:
         async with open_bench(target, self._num_processes) as bench:
@@ -46,7 +73,8 @@ class Headline:
             await loads(bench)
 
     async def on_defaults(self, bench: Bench) -> None:
-        seconds, scenarios = self._seconds, await bench.scenarios(Workload())
+        seconds = self._seconds
+        scenarios = await bench.scenarios(Workload())
         await self._measure("1 stream", bench, scenarios.streams(1, seconds))
         async with stored_voices(bench.client, _NUM_VOICES) as voices:
             arrivals = (await bench.scenarios(Workload(voices))).arrivals(_RATE, seconds)
@@ -65,13 +93,30 @@ class Headline:
         streams = (await bench.scenarios(Workload())).streams(8, self._seconds / 2)
         await self._measure("8 streams, `--memory-gib 7`", bench, streams)
 
+    async def for_comparison(self, bench: Bench) -> None:
+        scenarios = await bench.scenarios(Workload())
+        pair = f"`--lm-worker {bench.info.lm_worker} --arrangement {bench.info.arrangement}`"
+        for name, count in (("1 stream", 1), (f"{_PEAK_STREAMS} streams", _PEAK_STREAMS)):
+            streams = scenarios.streams(count, self._seconds / 2)
+            await self._measure(f"{name}, {pair}", bench, streams)
+
     async def _measure(self, name: str, bench: Bench, scenario: Awaitable[Result]) -> Result:
-        """Saves at once, so that a later crash loses nothing."""
-        self._rows[name] = result = await bench.measure(scenario)
+        result = await bench.measure(scenario)
+        self._rows[f"{name}, with a fallback" if bench.info.fallbacks else name] = result
+        self._save()
+        return result
+
+    def _note(self, text: str) -> None:
+        print(text, flush=True)
+        self._notes.append(text)
+        self._save()
+
+    def _save(self) -> None:
+        """Write both files at each step, so that a later crash loses nothing."""
         servers = [bench.as_json() for bench in self._benches]
         self._path.write_text(json.dumps({"version": 1, "servers": servers}, indent=1))
-        self._path.with_suffix(".md").write_text(tables(self._rows), "utf-8")
-        return result
+        markdown = "\n\n".join([*self._notes, tables(self._rows)])
+        self._path.with_suffix(".md").write_text(markdown, "utf-8")
 
 
 def tables(rows: dict[str, Result]) -> str:
