@@ -76,13 +76,15 @@ class TritonOps(Ops):
     def norm_linear(
         self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
     ) -> Tensor:
+        if x.itemsize == 4 and not x.is_cpu:  # whole float32 rows would spill kilobytes a thread
+            return super().norm_linear(x, layer, activation, eps)
         num_rows, width = x.shape
         num_outputs = layer.num_outputs
         tile = choose_tile(tiles.NORM_LINEAR, num_rows / _BLOCK_ROWS)
         depth = _padded(width)
         row_bytes = depth * x.itemsize
-        if row_bytes > 512 or x.itemsize == 4:  # the tiles are tuned for the estimator's rows
-            tile = Tile(16 if x.itemsize == 4 else 32, 32, tile.depth, 4, 1)
+        if row_bytes > 512:  # the tiles are tuned for the estimator's rows
+            tile = Tile(32, 32, tile.depth, 4, 1)
         out = x.new_empty(num_rows, num_outputs)
         grid = cdiv(num_outputs, tile.columns * tile.depth), cdiv(num_rows, tile.rows)
         norm_linear_kernel[grid](
