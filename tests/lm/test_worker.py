@@ -4,12 +4,15 @@ import asyncio
 
 import psutil
 import pytest
+import torch
 
 from cosyvoice_vllm import EngineError, Synthesizer
 from cosyvoice_vllm.acoustic.remote import RemoteModel
 from tests.paths import DEMO
 from tests.speech_checks import SENTENCE, assert_make_the_same_speech
 from tests.waiting import wait_until
+
+pytestmark = [pytest.mark.gpu] if torch.cuda.is_available() else []
 
 # A cache of 16 blocks, which eight requests outgrow, and less than a prompt's tokens for a step.
 CRAMPED = {
@@ -65,3 +68,12 @@ def test_its_death_fails_every_caller(together):
         with pytest.raises(EngineError):
             list(stream)
     wait_until(lambda: together._engine.failure)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("arrangement", ["two-contexts", "one-context"])
+@pytest.mark.parametrize("worker", ["vllm", "bursts"])
+def test_each_pair_passes_the_verification_in_half_precision(worker, arrangement):
+    with Synthesizer(DEMO, lm_worker=worker, arrangement=arrangement, memory_gib=5) as engine:
+        info = engine.info()
+    assert (info.lm_worker, info.arrangement, info.fallbacks) == (worker, arrangement, ())
