@@ -3,7 +3,7 @@
 This class defines what each computes. `kernels.TritonOps` and `onednn.OneDnnOps` are faster.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -119,8 +119,17 @@ class Ops:
                 pages[page] = own[:, :, 1:, row * length : (row + 1) * length]
             seen = torch.cat([*(pages[page] for page in span.past_pages), own[:, :, 1:]], 3)
             start = len(span.past_pages) * length
-            visible = [start + count * per_token for count in span.num_visible]
-            parts += self._attend(own[:, :, 0], seen, visible, relative)
+            # Without streaming all blocks see the same keys, and are faster as one.
+            is_whole = relative is None and len(set(span.num_visible)) == 1
+            counts = span.num_visible[:1] if is_whole else span.num_visible
+            for row, query in enumerate(own[:, :, 0].chunk(len(counts), 2)):
+                key, value = seen[:, :, :, : start + counts[row] * per_token].unbind(2)
+                bias = None
+                if relative is not None:
+                    bias = _position_scores(query, start + row * length, key.shape[2], relative)
+                parts.append(
+                    F.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2)
+                )
         return torch.cat(parts, 1).reshape(-1, heads * size)
 
     def conv(
@@ -139,26 +148,6 @@ class Ops:
         """Apply the Snake activation. `alpha` is float32, with one value for each channel."""
         wave = (x * alpha).sin_().square_()
         return torch.addcmul(x, wave, 1 / (alpha + SNAKE_EPS)).to(x.dtype)
-
-    def _attend(
-        self,
-        queries: Tensor,
-        seen: Tensor,
-        visible: Sequence[int],
-        relative: RelativePositions | None,
-    ) -> list[Tensor]:
-        """Attend from each block of a run to as many of the run's keys as `visible` says.
-
-        The parts are [branches, positions, heads, head size], and in order.
-        """
-        start = seen.shape[3] - queries.shape[2]
-        parts = []
-        for query, count in zip(queries.chunk(len(visible), 2), visible, strict=True):
-            key, value = seen[:, :, :, :count].unbind(2)
-            bias = None if relative is None else _position_scores(query, start, count, relative)
-            parts.append(F.scaled_dot_product_attention(query, key, value, bias).transpose(1, 2))
-            start += query.shape[2]
-        return parts
 
     def _product(self, x: Tensor, layer: Linear) -> Tensor:
         return F.linear(x, layer.weight, layer.bias)

@@ -21,10 +21,19 @@ from cosyvoice_vllm.tools.bench import report
 from cosyvoice_vllm.tools.bench.bench import Bench, Target, open_bench
 from cosyvoice_vllm.tools.bench.callers import default_processes
 from cosyvoice_vllm.tools.bench.result import Result, most_listeners
-from cosyvoice_vllm.tools.bench.scenarios import Scenarios, Workload, search_listeners
+from cosyvoice_vllm.tools.bench.scenarios import ALONE, Scenarios, Workload, search_listeners
 from cosyvoice_vllm.tools.bench.voices import stored_voices
 
-_SCENARIOS = ("streams", "rate", "batch", "listeners", "streamed_text", "decode", "long_text")
+_SCENARIOS = (
+    "alone",
+    "streams",
+    "rate",
+    "batch",
+    "listeners",
+    "streamed_text",
+    "decode",
+    "long_text",
+)
 _NOT_FOR_A_REPORT = (
     *_SCENARIOS,
     *("server", "voice", "voices", "text_rate", "trim_silence", "word_times"),
@@ -112,6 +121,14 @@ def _parser() -> argparse.ArgumentParser:
 
     add = parser.add_argument_group("scenarios").add_argument
     counts = partial(add, type=_positive, default=[], nargs="+", metavar="N")
+    add(
+        "--alone",
+        type=_positive,
+        nargs="?",
+        const=1,
+        metavar="N",
+        help="one request at a time: tokens only, streamed and whole; the median of N runs",
+    )
     counts("--streams", help="N clients, each sending one request after another")
     counts("--batch", help="the same, not streaming and at batch priority")
     counts("--rate", type=_rate, metavar="R", help="R requests a second, at random moments")
@@ -169,6 +186,8 @@ async def _run(args: argparse.Namespace, target: Target) -> None:
 async def _results(
     args: argparse.Namespace, bench: Bench, scenarios: Scenarios
 ) -> AsyncIterator[Result]:
+    for kind in ALONE if args.alone else ():
+        yield await bench.measure(scenarios.alone(kind, args.alone))
     peak = 1.0
     for count in args.streams:
         yield (result := await bench.measure(scenarios.streams(count, args.seconds)))

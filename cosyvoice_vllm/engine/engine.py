@@ -1,6 +1,7 @@
 """A loaded model that serves any number of utterances at once."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
@@ -19,10 +20,12 @@ from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.core.settings import IN_PROCESS, Limits, Settings
 from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.calls import UnaryCall
+from cosyvoice_vllm.engine.cores import Cores, take_free_cores
 from cosyvoice_vllm.engine.fingerprints import Fingerprints
 from cosyvoice_vllm.engine.hardware import choose_hardware, dtype_name
 from cosyvoice_vllm.engine.health.machine import check_machine
 from cosyvoice_vllm.engine.health.metrics import Metrics
+from cosyvoice_vllm.engine.health.self_check import slowness_notice
 from cosyvoice_vllm.engine.health.stalls import LmWatch
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.networks import start_verified
@@ -41,6 +44,8 @@ from cosyvoice_vllm.lm.backend import MAX_REQUESTS
 from cosyvoice_vllm.lm.versions import Versions
 from cosyvoice_vllm.scheduler.admission import BATCH_SHARE
 from cosyvoice_vllm.scheduler.costs import Costs
+
+_log = logging.getLogger(__name__)
 
 
 class Engine:
@@ -68,6 +73,9 @@ class Engine:
             self._loop.run(self._supervisor.start())
             if limits != IN_PROCESS:  # a program that wants no word times need not wait for this
                 self._loop.run(self._stages.heads.head(weights_version=0))
+                notice = slowness_notice(self._stages, settings, self._hardware.is_gpu)
+                if notice:
+                    _log.warning("%s", notice)
             self._resources = self._resources.pop_all()
 
     @property
@@ -161,7 +169,7 @@ class Engine:
         check_machine(settings.device)
         folder = open_folder(settings.model_dir, settings.llm_file)
         hardware = choose_hardware(settings)
-        hardware.use_cores(is_lm_idle=True)  # for the verification
+        take_free_cores(hardware)
         tokenizer = loading.load_tokenizer(folder)
         # Only to refuse a bad list now, before the slow part.
         text_rules.TextStream(
@@ -181,17 +189,18 @@ class Engine:
         resources.callback(networks.close)
         hardware = self._hardware = verifier.hardware
         self._fallbacks = tuple(verifier.fallbacks)
-        hardware.use_cores()
         text_warm_up.result()
 
         backend = networks.backend
         lm_watch = LmWatch(Costs(), self._limits.stall_timeout)
+        cores = Cores(hardware, backend, networks.acoustic)
         renderer = None
         if networks.acoustic is not None:
             renderer = Renderer(
                 networks.acoustic,
                 networks.num_pages,
                 hardware,
+                cores,
                 self._limits,
                 lm_watch.costs,
                 self._metrics,
@@ -211,13 +220,14 @@ class Engine:
             versions=Versions(backend, folder.config.lm.sampling, settings.max_adapters),
             renderer=renderer,
             lm_watch=lm_watch,
+            cores=cores,
             metrics=self._metrics,
             heads=HeadFinder(folder.config, tokenizer, prompts, backend, lm_watch, renderer),
             spare_lm=nullcontext() if renderer is None else asyncio.Semaphore(num_spare),
         )
         self._supervisor = Supervisor(self._stages, self._loop, self._limits, self._metrics)
         resources.callback(lambda: self._loop.run(self._supervisor.stop()))
-        self._fingerprints = Fingerprints(self._stages)
+        self._fingerprints = Fingerprints(self._stages, settings)
         self.training = Training(self._stages, settings, self._supervisor, self._loop)
 
     def _checked_tokens(self, segments: Sequence[Sequence[int]]) -> list[list[int]]:

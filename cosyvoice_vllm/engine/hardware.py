@@ -3,7 +3,6 @@
 import importlib.metadata
 import importlib.util
 import logging
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -97,20 +96,6 @@ class Hardware:
     def least_queue(self) -> int:
         """The fewest places that the admission queue has by default."""
         return LEAST_GPU_QUEUE if self.is_gpu else LEAST_QUEUE
-
-    @property
-    def lm_threads(self) -> int:
-        """The LM's CPU threads. Without a GPU, it and the flow each take half of the cores."""
-        return 1 if self.is_gpu else max(1, _num_cores() // 2)
-
-    def use_cores(self, is_lm_idle: bool = False) -> float:
-        """Set the calling thread's share of a CPU. Returns it as a multiple of the usual one."""
-        if self.is_gpu or "OMP_NUM_THREADS" in os.environ:
-            return 1
-        usual = max(1, _num_cores() - self.lm_threads)
-        count = _num_cores() if is_lm_idle else usual
-        torch.set_num_threads(count)
-        return count / usual
 
     def lm_cache_bytes(self, config: LmConfig) -> int:
         """The size of the LM's KV cache."""
@@ -299,10 +284,6 @@ def _free_gpu_bytes(device: torch.device) -> int:
     call(driver.cuCtxPopCurrent)
     call(driver.cuDevicePrimaryCtxRelease, handle)
     return free
-
-
-def _num_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _num_parameters(config: LmConfig) -> int:

@@ -14,6 +14,7 @@ from cosyvoice_vllm.core.errors import ModelFolderError
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.core.voice import Voice
+from cosyvoice_vllm.engine.cores import lm_share
 from cosyvoice_vllm.engine.hardware import Hardware
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.lm.backend import Backend
@@ -47,7 +48,7 @@ def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) ->
         hardware.device,
         hardware.lm_dtype,
         hardware.lm_cache_bytes(folder.config.lm),
-        hardware.lm_threads,
+        lm_share(hardware),
         setting_arguments(settings, not hardware.has_vllms_worker, hardware.packed_dtype),
         settings.quantization,
     )

@@ -94,9 +94,9 @@ class Scheduler:
         return Load(self._clock(), self._waiting, self._running, num_pages, speed)
 
     @property
-    def is_lm_idle(self) -> bool:
-        """Whether no job needs more tokens."""
-        return not self._waiting and all(job.is_complete for job in self._running)
+    def is_flow_slow(self) -> bool:
+        """Whether the flow has been measured as slower than real time."""
+        return self._pacer.is_flow_slow
 
     @contextmanager
     def reserve_queue_slot(self, listener: Listener) -> Iterator[None]:

@@ -10,9 +10,7 @@ from cosyvoice_vllm.acoustic.ops import Ops
 
 @pytest.mark.parametrize("num_rows", [100, 1725])
 @pytest.mark.parametrize("shape", [(1024, 256), (256, 1024), (80, 256)])
-def test_the_product_is_that_of_float64_within_float32s_rounding(shape, num_rows):
-    if not isinstance(ops := cpu_ops(torch.float32), OneDnnOps):
-        pytest.skip("needs an x86 CPU")
+def test_the_product_is_that_of_float64_within_float32s_rounding(ops, shape, num_rows):
     generator = torch.Generator().manual_seed(0)
     weight = torch.randn(shape, generator=generator) / shape[1] ** 0.5
     bias = torch.randn(shape[0], generator=generator)
@@ -25,7 +23,7 @@ def test_the_product_is_that_of_float64_within_float32s_rounding(shape, num_rows
 def ops():
     if not isinstance(cpu_ops(torch.float32), OneDnnOps):
         pytest.skip("needs an x86 CPU")
-    return OneDnnOps
+    return OneDnnOps()
 
 
 @pytest.mark.parametrize("shape", [(1024, 256), (80, 256)])
@@ -34,21 +32,8 @@ def test_fused_gelus_equal_the_plain_ones_and_a_weight_is_held_once(ops, shape):
     plain = Linear(torch.randn(shape, generator=generator) / 8, torch.ones(shape[0]))
     packed = replace(plain)
     x = torch.randn(100, shape[1], generator=generator)
-    torch.testing.assert_close(ops().gelu_linear(x, packed), Ops().gelu_linear(x, plain))
+    torch.testing.assert_close(ops.gelu_linear(x, packed), Ops().gelu_linear(x, plain))
     torch.testing.assert_close(
-        ops().norm_linear(x, packed, "gelu"), Ops().norm_linear(x, plain, "gelu")
+        ops.norm_linear(x, packed, "gelu"), Ops().norm_linear(x, plain, "gelu")
     )
     assert packed.weight.is_mkldnn == (shape[0] == 1024)
-
-
-@pytest.mark.parametrize("by_head", [False, True])
-@pytest.mark.parametrize("visible", [[130], [150, 200, 250, 300, 350, 374], [274] * 6], ids=str)
-def test_attention_equals_the_plain_one(ops, by_head, visible, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    generator = torch.Generator().manual_seed(0)
-    queries = torch.randn(2, 50 * len(visible), 3, 64, generator=generator).transpose(1, 2)
-    seen = torch.randn(2, 3, 2, 100 + 50 * len(visible), 64, generator=generator)
-    result, expected = (
-        torch.cat(own._attend(queries, seen, visible, None), 1) for own in (ops(by_head), Ops())
-    )
-    torch.testing.assert_close(result, expected)

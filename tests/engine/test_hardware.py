@@ -77,3 +77,36 @@ def test_in_one_context_the_flow_rests_unless_the_lm_can_be_throttled(has_vllms_
         is_in_one_process=True,
     ).pacing
     assert (pacing.rest > 0, pacing.slowest_token > 0) == (has_vllms_worker, not has_vllms_worker)
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({}, torch.float16),
+        ({"backend": "torch", "max_adapters": 1}, torch.float16),
+        ({"dtype": "float32"}, torch.float32),
+        ({"lm_worker": "vllm"}, torch.float32),
+        ({"quantization": "int8"}, torch.int8),
+        ({"quantization": "int8", "backend": "torch"}, torch.int8),
+    ],
+)
+def test_a_cpu_packs_the_lms_weights_and_computes_in_float32(monkeypatch, settings, expected):
+    monkeypatch.setattr(hardware, "_vllm_obstacle", lambda _: None)
+    chosen = choose_hardware(Settings(device="cpu", **settings))
+    assert chosen.lm_weight_dtype == expected
+    assert chosen.lm_dtype == chosen.acoustic_dtype == torch.float32
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"quantization": "int8", "dtype": "bfloat16"}, "needs the dtype auto"),
+        ({"quantization": "int8", "max_adapters": 1}, "adapters. Use the backend torch"),
+        ({"flow_steps": 0}, "from 1 to 30"),
+        ({"flow_steps": 2.5}, "from 1 to 30"),
+    ],
+)
+def test_options_that_cannot_work_are_refused(monkeypatch, settings, cause):
+    monkeypatch.setattr(hardware, "_vllm_obstacle", lambda _: None)
+    with pytest.raises(ConfigurationError, match=cause):
+        choose_hardware(Settings(device="cpu", **settings))

@@ -1,4 +1,6 @@
 import logging
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -67,3 +69,11 @@ def test_a_gpu_gets_our_worker_only_when_asked_and_never_another_silently():
     assert not chooses_bursts(Settings(lm_worker="vllm"), torch.device("cpu"))
     with pytest.raises(ConfigurationError, match="cannot run with adapters"):
         chooses_bursts(Settings(lm_worker="bursts", max_adapters=1), gpu)
+
+
+def test_a_command_hides_the_warnings_that_vllm_gives_as_it_loads():
+    """vLLM's own process imports the command's module, and then vLLM."""
+    pytest.importorskip("vllm")
+    code = "import cosyvoice_vllm.cli.serve, vllm.triton_utils, torch.utils.cpp_extension"
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

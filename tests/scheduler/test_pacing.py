@@ -137,3 +137,10 @@ def test_a_change_of_voice_leaves_no_gap(num_others):
     simulation.run()
     assert [turn.num_underruns for turn in turns] == [0] * 5
     assert all(turn.finished_at for turn in turns)
+
+
+def test_a_flow_slower_than_real_time_does_not_hold_its_first_chunk_back():
+    simulation = warmed_up(token_seconds=0.02, block_seconds=2)
+    stream = simulation.open()
+    simulation.run()
+    assert stream.first_audio < 16 * 0.02 + 2 + 0.1

@@ -109,3 +109,11 @@ def test_nothing_to_compare_exits_with_2(tmp_path):
     result = run("parity", "--model-dir", DEMO, "--golden", golden)
     assert result.returncode == 2
     assert "not used: aligned.offline.mel" in result.stdout
+
+
+def test_a_cpus_default_lm_passes_the_float16_gates():
+    golden = GOLDEN3 / "lm.npz"
+    flags = ["--golden", golden, "--backend", "torch", "--device", "cpu", "--dtype", "auto"]
+    result = run("parity", "--seeded", "cosyvoice3", *flags)
+    assert any(name.endswith("logits") for name in passed(result))
+    assert set(re.findall(r"rms error \S+ +gate (\S+)", result.stdout)) == {"0.022"}

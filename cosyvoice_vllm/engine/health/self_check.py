@@ -5,10 +5,12 @@ import time
 import numpy as np
 
 from cosyvoice_vllm.audio import from_pcm
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.events import AudioChunk
 from cosyvoice_vllm.core.options import Options, Output, Priority
+from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
 from cosyvoice_vllm.engine.request.stages import Stages
@@ -17,6 +19,7 @@ from cosyvoice_vllm.engine.request.utterance import Utterance
 _TEXT = "The server is ready to speak."
 _SILENCE_RMS = 1e-3
 _MAX_TOKENS = 50
+_FEW_STEPS = 3  # of the flow, below which we recommend no fewer
 _LEAST_SECONDS = 0.6  # nobody says the sentence faster
 
 
@@ -44,3 +47,26 @@ async def check_speech(stages: Stages, loop: LoopThread, priority: Priority) -> 
     data = b"".join(event.data for event in utterance if isinstance(event, AudioChunk))
     if np.sqrt(np.mean(from_pcm(data, Encoding.PCM_F32) ** 2)) < _SILENCE_RMS:
         raise EngineError("The test sentence came out silent.")
+
+
+def slowness_notice(stages: Stages, settings: Settings, is_gpu: bool) -> str | None:
+    """After the test sentence: if a stream is slower than real time, say so and what helps."""
+    if stages.renderer is None:
+        return None
+    config = stages.config
+    flow = stages.renderer.block_seconds / (config.flow.block_tokens * config.token_seconds)
+    lm = stages.lm_watch.costs.seconds(1) / config.token_seconds
+    if max(flow, lm) <= 1:
+        return None
+    cures = ["a faster GPU"] if is_gpu else ["a GPU", "more free cores"]
+    if flow > 1 and stages.folder.family != COSYVOICE2:
+        cures.append(COSYVOICE2.name)
+    if flow > 1 and settings.flow_steps > _FEW_STEPS:
+        cures.append(f"fewer --flow-steps (now {settings.flow_steps})")
+    if lm > 1 and not (is_gpu or settings.quantization):
+        cures.append("--quantization int8")
+    return (
+        f"This server is slower than real time, so live streams will have gaps: a second of speech "
+        f"takes the flow {flow:.1f} s and the LM {lm:.1f} s, side by side. What would help: "
+        f"{', '.join(cures)}. See docs/performance.md."
+    )

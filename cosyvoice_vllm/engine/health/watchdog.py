@@ -101,12 +101,17 @@ class Watchdog:
 
     async def run(self) -> str:
         """Check until the engine is dead, and then return the cause."""
-        while not (cause := self.advance(_TICK)):
+        while True:
             await asyncio.sleep(_TICK)
-        return cause
+            cause = self.advance(_TICK, self._stages.cores.sample())
+            if cause:
+                return cause
 
-    def advance(self, seconds: float) -> str | None:
-        """Let `seconds` pass and run all checks. Return the cause if the engine is dead."""
+    def advance(self, seconds: float, core_share: float = 1.0) -> str | None:
+        """Let `seconds` pass and run all checks. Return the cause if the engine is dead.
+
+        A stage is not stuck for the time in which other programs had its core.
+        """
         stages = self._stages
         if stages.backend.is_dead:
             return "The language model's process has died."
@@ -118,8 +123,8 @@ class Watchdog:
         if self._is_suspect and (self._checking is None or self._checking.done()):
             self._checking = asyncio.create_task(self._run_check())
         renderer = stages.renderer
-        stall = None if renderer is None else renderer.watch.advance(seconds)
-        return stall or stages.lm_watch.advance(seconds)
+        stall = None if renderer is None else renderer.watch.advance(seconds * core_share)
+        return stall or stages.lm_watch.advance(seconds * core_share)
 
     async def _run_check(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """Drives the flow and the vocoder for all utterances, one scheduled batch after another."""
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +16,7 @@ from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.options import Priority
 from cosyvoice_vllm.core.settings import Limits
+from cosyvoice_vllm.engine.cores import Cores
 from cosyvoice_vllm.engine.hardware import Hardware
 from cosyvoice_vllm.engine.health.metrics import Metrics
 from cosyvoice_vllm.engine.health.stalls import FlowWatch
@@ -40,6 +42,7 @@ class Renderer:
         model: Batcher,
         num_pages: int,
         hardware: Hardware,
+        cores: Cores,
         limits: Limits,
         lm_costs: Costs,
         metrics: Metrics,
@@ -55,6 +58,7 @@ class Renderer:
         self.watch = FlowWatch(self._scheduler.costs, limits.stall_timeout)
         self._model = model
         self._hardware = hardware
+        self._cores = cores
         self._metrics = metrics
         self._trims_silence = trims_silence
         self._rate = config.sample_rate
@@ -113,16 +117,25 @@ class Renderer:
     def tokens_before_yielding(self, segment: OpenSegment) -> int:
         """How many tokens the LM should make before `yield_device`, or 0 for not yielding.
 
-        A lone stream's first chunk comes sooner if the flow has the GPU to itself.
+        A lone stream's first chunk comes sooner if the flow has the device to itself. On a CPU
+        that delays the second chunk, so it is done only where gaps are certain anyway.
         """
-        is_alone = self._hardware.shares_gpu and self._scheduler.num_jobs == 1
+        helps = self._hardware.shares_gpu or self._scheduler.is_flow_slow
+        is_alone = helps and self._scheduler.num_jobs == 1
         return self._scheduler.tokens_awaited(segment.job) if is_alone else 0
 
     async def yield_device(self, segment: OpenSegment) -> None:
         """Wait for the first chunk, but not long: new streams can make it need more tokens."""
+        scheduler = self._scheduler
+        limit = 2 * scheduler.costs.seconds(1) if scheduler.is_flow_slow else scheduler.pacing.batch
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._scheduler.pacing.batch):
+            async with asyncio.timeout(limit):
                 await segment.has_audio.wait()
+
+    @property
+    def block_seconds(self) -> float:
+        """How long a block takes at best, on the flow's own share of the device."""
+        return 1 / (self._scheduler.costs.blocks_per_second or math.inf)
 
     def count_pages(self) -> tuple[int, int]:
         """The pages of the flow cache, and how many of them are in use."""
@@ -143,6 +156,7 @@ class Renderer:
         while True:
             self._changed.clear()
             plan = self._scheduler.plan()
+            self._cores.set_flow_busy(bool(plan.work))
             if plan.work:
                 await self._run_batch(plan.work)
                 continue
@@ -168,15 +182,11 @@ class Renderer:
     async def _run_batch(self, work: Sequence[Work]) -> None:
         segments = [self._segments[own.job] for own in work]
         batch = AcousticBatch(self._model, work, segments)
-        is_lm_idle = self._scheduler.is_lm_idle
-
-        def render() -> tuple[float, dict[int, Chunk], dict[int, Exception]]:
-            return self._hardware.use_cores(is_lm_idle), *batch.render()
-
         started_at = time.monotonic()
         with self.watch.batch(sum(own.num_blocks for own in work)):
             loop = asyncio.get_running_loop()
-            share, chunks, errors = await loop.run_in_executor(self._thread, render)
+            rendering = loop.run_in_executor(self._thread, self._cores.run_flow, batch.render)
+            (chunks, errors), share = await rendering
         now = time.monotonic()
         self._metrics.batch_size.observe(len(work))
         self._metrics.batch_seconds.observe(now - started_at)

@@ -10,6 +10,7 @@ from cosyvoice_vllm.checkpoint.config import ModelConfig
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.options import Options, Output
+from cosyvoice_vllm.engine.cores import Cores
 from cosyvoice_vllm.engine.health.metrics import Metrics
 from cosyvoice_vllm.engine.health.stalls import LmWatch
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
@@ -36,6 +37,7 @@ class Stages:
     versions: Versions
     renderer: Renderer | None  # None with --tokens-only
     lm_watch: LmWatch
+    cores: Cores
     metrics: Metrics
     heads: HeadFinder
     spare_lm: AbstractAsyncContextManager[None]  # a place in the LM that no listener needs

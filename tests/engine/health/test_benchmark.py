@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import json
 
+import pytest
+
 from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
 from cosyvoice_vllm.tools.bench.result import summarise
@@ -69,3 +71,11 @@ def test_a_failed_warm_up_is_a_failure(doomed, monkeypatch, tmp_path):
     assert (result.returncode, summary["results"][0]["num_failed"]) == (1, 0)
     assert "Failed requests: 1. The first: Synthesis failed" in result.stderr
     assert "InternalFault" in summary["warm_up_failures"][0]
+
+
+def test_a_request_alone_is_timed_in_three_ways(rig, tmp_path):
+    result = run("bench", "--server", rig.server.address, "--alone", "--json", tmp_path / "a.json")
+    assert result.returncode == 0, result.stderr
+    rows = json.loads((tmp_path / "a.json").read_text())["results"]
+    assert [row["scenario"] for row in rows] == ["alone: tokens", "alone: streamed", "alone: whole"]
+    assert [row["throughput"] * row["seconds"] for row in rows] == pytest.approx([8, 8, 8])
