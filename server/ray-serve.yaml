@@ -1,13 +1,13 @@
-# The gRPC API on a running Ray cluster, with one replica for each GPU. See docs/ray.md.
+# The gRPC and HTTP APIs on a running Ray cluster, with one replica for each GPU. See docs/ray.md.
 #
 #   serve run --address auto server/ray-serve.yaml
 #
-# Ray Serve's gRPC port listens on every interface, and has no TLS.
+# Both ports listen on every interface, without TLS.
 
 proxy_location: EveryNode
 
 http_options:
-  host: 127.0.0.1  # only Ray Serve's own routes, such as /-/healthz
+  host: 0.0.0.0
   port: 8000
 
 grpc_options:
@@ -22,5 +22,8 @@ applications:
       model_dir: FunAudioLLM/CosyVoice2-0.5B
       # One folder that every node mounts. Without it, voices cannot be added.
       # voice_dir: /mnt/shared/voices
-      # Keys, one a line. Without it, whoever reaches the port can call.
-      # api_key_file: /run/secrets/cosyvoice
+      # Keys, one a line. The application does not start without this, callers_file or
+      # allow_anonymous: true.
+      api_key_file: /run/secrets/cosyvoice
+      # Teams with their own keys and voices, at this path on every node.
+      # callers_file: /mnt/shared/callers.toml

@@ -16,7 +16,7 @@ from cosyvoice_vllm.server.grpc.service import Rpc
 
 
 def relayed_methods() -> dict[str, Callable[..., Any]]:
-    """One for each method of the service, for a class that has `service` and `access`."""
+    """Return the service's methods for a replica's class, which has `service` and `access`."""
     methods = tts_pb2.DESCRIPTOR.services_by_name["TextToSpeech"].methods
     return {method.name: _relay(method.name, method.server_streaming) for method in methods}
 

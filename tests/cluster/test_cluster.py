@@ -1,7 +1,7 @@
 """Runs on_ray.py where Ray can reach nothing and be reached by nothing.
 
 Ray asks cloud metadata addresses about the machine, and Ray Serve listens on every interface. So
-its tests get a network namespace with only loopback, and settings that stop those questions.
+its tests get a network namespace with no way out, and settings that stop those questions.
 """
 
 import os
