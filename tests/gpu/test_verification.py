@@ -11,6 +11,7 @@ from cosyvoice_vllm import EngineError
 from cosyvoice_vllm.acoustic import kernels
 from cosyvoice_vllm.acoustic import model as acoustic_model
 from cosyvoice_vllm.acoustic.blocks import NO_PAGE, NUM_VISIBLE, WRITE_PAGE
+from cosyvoice_vllm.cli import serve
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine import loading, supervisor
 from cosyvoice_vllm.engine.engine import Engine
@@ -126,6 +127,24 @@ def test_a_vocoder_that_is_slightly_wrong_falls_back_alone_unless_it_was_chosen(
     cause = r"Waveform \(float16\): error 0\.0\d+, bound 0\.015\. .* vocoder_dtype=float16"
     with pytest.raises(EngineError, match=cause):
         start(weak_vocoder, device="cpu", vocoder_dtype="float16")
+
+
+def test_the_verify_command_ignores_the_cache_and_fails_on_any_miss(
+    weak_vocoder, monkeypatch, capsys
+):
+    def verify(*flags):
+        usual = ["--verify", "--backend=torch", "--flow-steps=1", f"--model-dir={weak_vocoder}"]
+        serve._verify(serve._parser().parse_args([*usual, *flags]))
+
+    monkeypatch.setattr(serve.signal, "signal", lambda *arguments: None)
+    for _ in range(2):
+        verify()
+        assert "ok    Waveform (float32): error" in capsys.readouterr().out
+    with pytest.raises(EngineError, match="would start, with those fallbacks"):
+        verify("--dtype=float16")
+    printed = capsys.readouterr().out
+    assert f"torch {torch.__version__.partition('+')[0]}" in printed
+    assert "FAULT Waveform (float16): error" in printed
 
 
 def see_a_token_less(table):

@@ -4,6 +4,7 @@ The reference is plain PyTorch in float32 on the CPU. It so shares no kernel, li
 a GPU. Errors are relative, since trained weights have larger activations than seeded ones.
 """
 
+import logging
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -29,6 +30,7 @@ WHOLE_MEL = "Mel, whole"
 CACHED_MEL = "Mel, through the cache"
 WAVEFORM = "Waveform"
 
+_log = logging.getLogger(__name__)
 _PROMPT_TOKENS = 15
 _NUM_TOKENS = 45  # with the prompt's: a whole block, and one that the attention mask has to cut
 _TEXT_IDS = range(300, 400, 10)
@@ -85,7 +87,8 @@ class Reference:
         try:
             forced = await backend.trace(self._request, with_rows=True)
             drawn = await backend.trace(request, with_rows=True)
-        except EngineError:  # which is how a backend reports logits that are not finite
+        except EngineError as error:  # which is how a backend reports logits that are not finite
+            _log.warning("The LM failed on the test input: %s", error)
             return {LOGITS: math.inf}
         rows = [Row(request, drawn.outputs[:step]) for step in range(len(drawn.outputs))]
         expected = sample_rows(torch.tensor(drawn.rows), rows, self._config.lm.sampling)

@@ -29,6 +29,8 @@ def http(torch_server):
 def test_health_names_what_runs(http):
     health = http.get("/health").raise_for_status().json()
     assert (health["status"], health["backend"], health["device"]) == ("ok", "torch", "cpu")
+    assert (health["vocoder_dtype"], health["clip_device"]) == ("float32", "cpu")
+    assert (health["has_plain_ops"], health["fallbacks"]) == (False, [])
 
 
 def test_the_version_is_told_on_both_ports(http, torch_server):
