@@ -73,7 +73,7 @@ class Engine:
             self._loop.run(self._supervisor.start())
             if limits != IN_PROCESS:  # a program that wants no word times need not wait for this
                 self._loop.run(self._stages.heads.head(weights_version=0))
-                notice = slowness_notice(self._stages, settings, self._hardware.is_gpu)
+                notice = slowness_notice(self._stages, self._hardware)
                 if notice:
                     _log.warning("%s", notice)
             self._resources = self._resources.pop_all()

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from cosyvoice_vllm.acoustic.model import AcousticModel
-from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine import cores
 from cosyvoice_vllm.engine.cores import Cores
 from cosyvoice_vllm.engine.hardware import GIB, Hardware
@@ -109,15 +108,15 @@ def test_a_containers_quota_limits_the_cores(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("flow", "step", "settings", "cures"),
+    ("flow", "step", "changes", "cures"),
     [
         (0.9, 0.03, {}, None),
         (2.5, 0.03, {}, "a GPU, more free cores, fewer --flow-steps (now 10)."),
         (0.9, 0.06, {}, "a GPU, more free cores, --quantization int8."),
-        (2.5, 0.06, {"flow_steps": 3, "quantization": "int8"}, "a GPU, more free cores."),
+        (2.5, 0.06, {"flow_steps": 3, "packed_dtype": torch.int8}, "a GPU, more free cores."),
     ],
 )
-def test_a_slow_server_names_what_would_help(demo, flow, step, settings, cures):
+def test_a_slow_server_names_what_would_help(demo, flow, step, changes, cures):
     costs = Costs()
     costs.record(1, step)
     stages = SimpleNamespace(
@@ -126,5 +125,5 @@ def test_a_slow_server_names_what_would_help(demo, flow, step, settings, cures):
         renderer=SimpleNamespace(block_seconds=flow),
         lm_watch=LmWatch(costs, 60),
     )
-    notice = slowness_notice(stages, Settings(**settings), is_gpu=False)
+    notice = slowness_notice(stages, replace(CPU, **{"packed_dtype": torch.float16, **changes}))
     assert notice is None if cures is None else f"What would help: {cures}" in notice

@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+import torch
 
 from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.checkpoint.families import COSYVOICE2
@@ -10,7 +11,7 @@ from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.events import AudioChunk
 from cosyvoice_vllm.core.options import Options, Output, Priority
-from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.engine.hardware import Hardware
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
 from cosyvoice_vllm.engine.request.stages import Stages
@@ -49,7 +50,7 @@ async def check_speech(stages: Stages, loop: LoopThread, priority: Priority) -> 
         raise EngineError("The test sentence came out silent.")
 
 
-def slowness_notice(stages: Stages, settings: Settings, is_gpu: bool) -> str | None:
+def slowness_notice(stages: Stages, hardware: Hardware) -> str | None:
     """After the test sentence: if a stream is slower than real time, say so and what helps."""
     if stages.renderer is None:
         return None
@@ -58,15 +59,15 @@ def slowness_notice(stages: Stages, settings: Settings, is_gpu: bool) -> str | N
     lm = stages.lm_watch.costs.seconds(1) / config.token_seconds
     if max(flow, lm) <= 1:
         return None
-    cures = ["a faster GPU"] if is_gpu else ["a GPU", "more free cores"]
+    cures = ["a faster GPU"] if hardware.is_gpu else ["a GPU", "more free cores"]
     if flow > 1 and stages.folder.family != COSYVOICE2:
         cures.append(COSYVOICE2.name)
-    if flow > 1 and settings.flow_steps > _FEW_STEPS:
-        cures.append(f"fewer --flow-steps (now {settings.flow_steps})")
-    if lm > 1 and not (is_gpu or settings.quantization):
+    if flow > 1 and hardware.flow_steps > _FEW_STEPS:
+        cures.append(f"fewer --flow-steps (now {hardware.flow_steps})")
+    if lm > 1 and hardware.packed_dtype == torch.float16:
         cures.append("--quantization int8")
     return (
         f"This server is slower than real time, so live streams will have gaps: a second of speech "
-        f"takes the flow {flow:.1f} s and the LM {lm:.1f} s, side by side. What would help: "
+        f"takes the flow {flow:.2f} s and the LM {lm:.2f} s, side by side. What would help: "
         f"{', '.join(cures)}. See docs/performance.md."
     )

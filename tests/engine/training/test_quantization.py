@@ -54,7 +54,7 @@ def test_missing_or_foreign_quantised_weights_are_refused(folder):
         ({"quantization": "awq", "backend": "torch"}, "need vLLM"),
         ({"quantization": "fp8"}, "needs a GPU|need vLLM"),
         ({"quantization": "awq", "dtype": "float32"}, "no float32|need vLLM"),
-        ({"quantization": "int3"}, "awq or fp8"),
+        ({"quantization": "int3"}, "one of awq, fp8, int8"),
     ],
 )
 def test_quantisation_that_cannot_run_is_refused(settings, cause):
