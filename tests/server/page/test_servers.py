@@ -1,16 +1,13 @@
 """The page with a server that is locked, full, frozen or gone."""
 
 import base64
-import json
 import signal
 
 import pytest
 from playwright.sync_api import expect
 
-from cosyvoice_vllm.core.errors import PermissionDeniedError
 from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.server.access import Access
-from cosyvoice_vllm.server.http.errors import reply_to
 from cosyvoice_vllm.server.listening import Tls
 from cosyvoice_vllm.server.server import Server
 from tests.engine.health.rig import Rig
@@ -133,14 +130,16 @@ def test_a_model_that_loads_is_waited_for_however_long_it_takes(visit, restart):
     expect(page.locator("#error")).to_be_empty()
 
 
-def test_a_key_that_may_not_store_is_told_so_and_keeps_the_clip(page):
-    refusal = reply_to(PermissionDeniedError("This key cannot change voices."))
+def test_a_key_that_may_not_store_is_told_so_and_keeps_the_clip(visit, restart, tmp_path):
+    callers = tmp_path / "callers.toml"
+    callers.write_text(f'[browser]\nkeys = ["{KEY}"]\ncan_store = false\n')
+    page = visit(restart(callers_file=callers))
+    use_key(page, KEY)
     upload(page)
-    expect(page.locator("#clip")).to_be_visible()
-    page.route(
-        lambda url: url.endswith("/voices"),
-        lambda route: route.fulfill(status=refusal.status_code, json=json.loads(refusal.body)),
-    )
+    expect(page.locator("#clip")).to_contain_text("This server does not keep voices for this key.")
+    expect(button(page, "Save voice")).to_be_hidden()
+
+    page.evaluate("saving.hidden = false")  # as if the key had lost the right since the listing
     press(page, "Save voice")
     expect_alert(page, "This key may not save or remove that voice.", "#name")
     expect(page.locator("#clip")).to_be_visible()
