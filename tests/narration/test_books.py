@@ -270,3 +270,10 @@ def test_damage_anywhere_is_refused_or_harmless(tmp_path):
                 assert outline(read(tmp_path, "epub", damaged)) == EXPECTED
             except CosyVoiceError as error:
                 assert str(tmp_path / "book") in str(error)
+
+
+@pytest.mark.parametrize("kind", ["text", "markdown", "html"])
+@pytest.mark.parametrize("content", ["", "\n\n", "* * *"])
+def test_a_file_without_words_is_refused(tmp_path, kind, content):
+    with pytest.raises(CosyVoiceError, match="holds nothing to speak"):
+        read(tmp_path, kind, content)

@@ -106,7 +106,9 @@ def _with_matter_named(section: Chapter, book: Book, *, is_in_front: bool) -> li
     has_prose = any(map(_is_text, section.blocks))
     named = []
     for index, block in enumerate(section.blocks):
-        is_display = block.kind == Kind.HEADING or block.text.isupper() or index == 0
+        is_display = block.kind == Kind.HEADING or (
+            (block.text.isupper() or index == 0) and not ends_sentence(block.text)
+        )
         # A title has no mark of its own, but an imprint below it, or no text at all.
         is_title_line = _letters(block.text) == _letters(book.details.title) or (
             is_display and (block.kind == Kind.HEADING or any(is_imprint[index : index + 3]))

@@ -54,11 +54,17 @@ def _sentences(texts: list[str], candidates: set[int]) -> set[int]:
             is_usual = unit in (usual, "", *"卷部篇")
             if rest.endswith(("。", "”")) or (rest.strip() and not (is_apart and is_usual)):
                 doubtful.add(index)
+        if len(doubtful) < len(labels):  # a book that parts label and title does so throughout
+            sentences |= {own for own in doubtful if _is_exclamation(texts[own], labels[own])}
         numbers = {index: signs.number_of(own["number"] or "") for index, own in labels.items()}
         is_alone = unit == "章" and len(labels) == 1 and not ends_sentence(texts[min(labels)])
         if not is_alone:
             sentences |= doubtful - _in_series(numbers, sure=labels.keys() - doubtful)
     return sentences
+
+
+def _is_exclamation(text: str, label: re.Match[str]) -> bool:
+    return text[label.end()].isalnum() and ends_sentence(text)
 
 
 def _in_series(numbers: dict[int, int], sure: set[int]) -> set[int]:
@@ -94,7 +100,7 @@ def _unnamed_headings(blocks: list[Block], texts: list[str]) -> set[int]:
     """Where no line says "Chapter", find numbered titles, else bare numbers, else capitals."""
     following = [*(block.text for block in blocks[1:]), ""]
     # A page may end in the middle of a sentence, and a chapter does not.
-    free = {index for index, text in enumerate(following) if not text[:1].islower()}
+    free = {index for index in range(len(blocks)) if not following[index][:1].islower()}
     numbered = {index for index in free if signs.numbered_title(texts[index])}
     titles = {
         index: signs.number_of(signs.numbered_title(texts[index]).split()[-1])
@@ -143,7 +149,7 @@ def with_chapter_marks(details: Details, blocks: list[Block], record: Record) ->
 
 
 def _numbered_chapters(blocks: list[Block], level: int) -> set[int]:
-    """Find numbered headings below `level` that are chapters, since most of the text is theirs.
+    """Find numbered headings below `level` that are chapters, since much of the text is theirs.
 
     Those within a chapter or a numbered story are only its sections.
     """
@@ -163,7 +169,7 @@ def _numbered_chapters(blocks: list[Block], level: int) -> set[int]:
             prose[is_below] += len(block.text)
     top = min((blocks[index].level for index in found), default=0)
     found = {index for index in found if blocks[index].level == top}
-    return found if len(found) > 1 and prose[True] >= prose[False] else set()
+    return found if len(found) > 1 and 3 * prose[True] >= prose[False] else set()
 
 
 def _levels_of_text(blocks: list[Block]) -> Iterator[int]:

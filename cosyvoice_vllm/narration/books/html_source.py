@@ -28,7 +28,7 @@ _LOOKED_UP = re.compile(r"\w*[.#][\w-]+")
 _SHORT_SELECTOR = re.compile(r"[^\s>+~()]+(?:[\s>+]+[^\s>+~()]+){0,2}")
 _MAX_TRIED_SELECTORS = 100
 _HIDDEN = re.compile(
-    r"display\s*:\s*none|visibility\s*:\s*hidden|(?<![\w-])left\s*:\s*-\d{4}"
+    r"display\s*:\s*none|visibility\s*:\s*(?:hidden|collapse)|(?<![\w-])left\s*:\s*-\d{4}"
     r"|(?P<shrunk>(?:opacity|font-size)\s*:\s*0(?![\d.]))",
     re.IGNORECASE,
 )

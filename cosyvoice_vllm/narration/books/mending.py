@@ -55,7 +55,10 @@ def _page_numbers(blocks: list[Block]) -> set[int]:
             num_columns = 0
     for own in series:
         # Numbered sections also run in order, but begin at 1 and never cut a sentence.
-        cuts_sentence = any(index and _is_open(blocks[index - 1]) for index in own)
+        cuts_sentence = any(
+            index and _is_open(blocks[index - 1]) and not _text_at(blocks, index + 1)[:1].isupper()
+            for index in own
+        )
         is_mid_book = len(own) > 2 and blocks[own[0]].text != "1"
         if is_mid_book or (len(own) > 1 and cuts_sentence):
             found.update(own)

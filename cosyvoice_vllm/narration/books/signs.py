@@ -24,7 +24,7 @@ _HAN_OWN_PART = (
     "[自代原总總]序|译者序|序(?: ?[章言幕曲])?|前 ?言|引 ?[言子]|[导導绪緒]言|楔 ?子|写在前面"
     "|尾 ?[声聲]|[终終]章|[后後] ?[记記]|跋|[结結][语語]|大[结結]局|完本感言"
     "|プロローグ|エピローグ|まえがき|あとがき"
-    rf"|(?:番外篇?|外[传傳]|附[录錄])(?:{_HAN_NUMBER})?"
+    rf"|(?:新?番外篇?|外[传傳篇]|特[别別]篇|附[录錄])(?:{_HAN_NUMBER})?"
 )
 _CHAPTER = re.compile(
     rf"(?:{_DIVISION}) ?(?<!\w(?=\D)){_NUMBER}(?!\w)(?=$|\s*[.:：—–-]| (?-i:[^a-zа-я]))"
@@ -99,12 +99,13 @@ DETAIL = re.compile(
 )
 _NAMES = r"(?: (?-i:[A-Z\d]\S*|the|of|and|in|by|for|an?|de|v[ao]n|&)){1,16}\.?$"
 _IMPRINT = re.compile(
-    r"^\W*©|© ?\d{4}|^(?:text )?copyright,? (?:©|\(c\)|\d{4}|by\b)|(?:^|\. )all rights reserved"
+    r"^\W*©|© ?\d{4}|^(?:text )?copyright,? (?:©|\(c\)|\d{4}|by\b)"
+    r"|(?:^|\. )all rights reserved(?! \w)"
     r"|\bISBN\W{0,3}\d|^no part (?:of this \w+ )?may be|^this (?:book )?is a work of fiction"
     rf"|^(?:(?:first )?published|printed|produced|translated|illustrated|edited) (?:by|in){_NAMES}"
     rf"|^by{_NAMES}"
     r"|^(?:produced|e-?text prepared) by [^,]{1,60}$|Distributed Proofread"
-    r"|^(?:版权所有|图书在版编目)|^(?:出版社|出版时间|译者|责任编辑)[:：]",
+    r"|^(?:版权所有\b|图书在版编目)|^(?:出版社|出版时间|译者|责任编辑)[:：][^。！？]*$",
     re.IGNORECASE,
 )
 
