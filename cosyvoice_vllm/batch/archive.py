@@ -11,10 +11,9 @@ from pathlib import Path
 
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.checked_list import Rows
-from cosyvoice_vllm.batch.manifest import Entry, Manifest
+from cosyvoice_vllm.batch.manifest import TAKES, Entry, Manifest
 
 _log = logging.getLogger(__name__)
-FOLDER = ".takes"
 
 
 class Archive:
@@ -25,7 +24,7 @@ class Archive:
 
     def __init__(self, main: Manifest) -> None:
         self._main = main
-        self._manifest = Manifest(main.folder / FOLDER)
+        self._manifest = Manifest(main.folder / TAKES)
 
     def __iter__(self) -> Iterator[Entry]:
         return (entry for entry in self._manifest if entry["status"] == "done")
@@ -85,7 +84,7 @@ def name_of(entry: Entry) -> str:
 
 def row_of(entry: Entry) -> str:
     """Return the id of the row for which a take was made."""
-    return entry.get("row", entry["id"])
+    return entry.get("row") or entry["id"]
 
 
 def _delete_rows(manifest: Manifest, ids: Iterable[str], in_use: Collection[Path]) -> int:

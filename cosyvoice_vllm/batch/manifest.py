@@ -19,6 +19,8 @@ from cosyvoice_vllm.core.files import open_atomically, remove_unfinished
 
 FORMAT = 1
 NAME = "manifest.jsonl"
+TAKES = ".takes"  # the folders beside it
+OUTPUTS = ".outputs"
 
 Entry = dict[str, Any]
 
@@ -159,6 +161,7 @@ def open_manifest(folder: Path) -> Iterator[Manifest]:
             resources.enter_context(FileLock(folder / ".lock", timeout=0))
         except Timeout:
             raise ConfigurationError(f"Another run is writing to {folder}.") from None
-        remove_unfinished(folder)
+        for own in (folder, folder / TAKES, folder / OUTPUTS):
+            remove_unfinished(own)
         resources.callback(remove_unfinished, folder)
         yield resources.enter_context(closing(Manifest(folder)))

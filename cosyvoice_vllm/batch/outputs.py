@@ -12,12 +12,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from cosyvoice_vllm.batch.manifest import Entry
+from cosyvoice_vllm.batch.manifest import OUTPUTS, Entry
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.files import remove_unfinished, write_atomically
 
 FORMAT = 1
-FOLDER = ".outputs"
 
 
 class Place(NamedTuple):
@@ -59,7 +58,7 @@ class Outputs:
     """The records in `.outputs` of a batch or work folder, one for each finished file."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder.resolve() / FOLDER
+        self.folder = folder.resolve() / OUTPUTS
 
     def __iter__(self) -> Iterator[FinishedFile]:
         return map(self._read, sorted(self.folder.glob("*.json")))

@@ -171,4 +171,4 @@ def _sound_of(source: InputContainer, origin: Fraction) -> Iterator[Samples]:
         graph.push(frame)
         with suppress(av.BlockingIOError, av.EOFError):
             while True:
-                yield cast(av.AudioFrame, graph.pull()).to_ndarray()
+                yield np.asarray(graph.pull().to_ndarray(), np.float32)

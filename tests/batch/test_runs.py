@@ -96,6 +96,12 @@ def test_a_rerun_remakes_just_the_rows_whose_reading_would_differ(run, out):
     assert len(made(table, pronunciations={"SQL": "sequel"}, voice="rms")) == 2
 
 
+def test_the_engine_still_gives_the_digest_that_released_folders_hold(synthesizer):
+    """Release afa3331 gave this one. With another, every finished row would be spoken again."""
+    digest = synthesizer.fingerprint('It fell. <break time="1ms"/>It cost $5.')
+    assert digest == "8deb083615b9f476e260d0adbe03f7c97e39550f9eb253e7d8d5f852caee5c20"
+
+
 def test_a_mistaken_run_loses_no_finished_row(run, out):
     run("text\nOne.\nTwo.", output=Output.TOKENS)
     before = entries(out)
