@@ -16,7 +16,7 @@ class Feed:
     """One request's part in a burst: the positions to compute, and the KV blocks that it owns."""
 
     row: Row
-    blocks: list[int]  # of the cache: enough for its tokens, and for MAX_STEPS - 1 more
+    kv_blocks: list[int]  # enough for its tokens, and for MAX_STEPS - 1 more
     start: int = 0  # the positions that the first step computes
     end: int = 0
     _slots: list[int] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Feed:
         probe = self.row.request.probe
         if probe and not self._slots:
             places = (divmod(position, block_size) for position in probe.positions)
-            self._slots = [self.blocks[block] * block_size + rest for block, rest in places]
+            self._slots = [self.kv_blocks[block] * block_size + rest for block, rest in places]
         return self._slots
 
     def inputs(self) -> list[int]:

@@ -32,21 +32,21 @@ class Batch:
 
     inputs: Tensor  # [inputs, 3], int64
     rows: Tensor  # [rows, HISTORY + window + most draws], int64
-    blocks: Tensor  # [rows, most KV blocks], int64: each row's KV blocks
+    kv_blocks: Tensor  # [rows, most KV blocks], int64: the block tables
     draws: Tensor  # [rows, most draws], float64
 
     @cached_property
     def slots(self) -> Callable[[int], "_Slots"]:
         """For a size of KV blocks, where the inputs lie in the cache. All layers share it."""
-        return cache(partial(_Slots, self.inputs, self.blocks))
+        return cache(partial(_Slots, self.inputs, self.kv_blocks))
 
 
 class _Slots:
     """The slots of the KV cache that a step writes, and those that each of its rows reads."""
 
-    def __init__(self, inputs: Tensor, blocks: Tensor, block_size: int) -> None:
+    def __init__(self, inputs: Tensor, kv_blocks: Tensor, block_size: int) -> None:
         def locate(rows: Tensor | int, positions: Tensor) -> Tensor:
-            return blocks[rows, positions // block_size] * block_size + positions % block_size
+            return kv_blocks[rows, positions // block_size] * block_size + positions % block_size
 
         self.used = (inputs[:, POSITION] != NO_POSITION).nonzero()[:, 0]  # inputs that are no spare
         self.written = locate(inputs[self.used, ROW], inputs[self.used, POSITION])

@@ -110,7 +110,7 @@ class Runner:
                 request.min_tokens - len(made),
                 *recent_tokens([*request.history, *made[-self._config.window :]], self._config),
             ]
-            kv_blocks[index, : len(feed.blocks)] = feed.blocks
+            kv_blocks[index, : len(feed.kv_blocks)] = feed.kv_blocks
             own = feed.row.draws[len(made) : len(made) + MAX_STEPS]
             draws[index, : len(own)] = own
         if entries:

@@ -182,11 +182,11 @@ class BurstWorker(WorkerBase):
             if new.sampling_params.logprobs is not None:
                 self._num_logprobs[new.req_id] = new.sampling_params.logprobs
         old = scheduled.scheduled_cached_reqs
-        for name, start, blocks in zip(
+        for name, start, added in zip(
             old.req_ids, old.num_computed_tokens, old.new_block_ids, strict=True
         ):
             self._feeds[name].start = start
-            self._feeds[name].blocks += blocks[0] if blocks else ()
+            self._feeds[name].kv_blocks += added[0] if added else ()
 
     def _logprobs(self, burst: Burst, count: int) -> LogprobsLists:
         """Return, for each feed and step, the scores of the sampled token and the `count`

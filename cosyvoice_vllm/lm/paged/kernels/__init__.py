@@ -61,7 +61,7 @@ class TritonOps(Ops):
         batch: Batch,
         out: Tensor,
     ) -> None:
-        others = out, eps, bias, rotations, cache, batch.inputs, batch.blocks
+        others = out, eps, bias, rotations, cache, batch.inputs, batch.kv_blocks
         self._multiply(
             queries_kernel, PROJECTION_TILES, x, weight, *others, **_paging(cache, batch)
         )
@@ -75,7 +75,7 @@ class TritonOps(Ops):
             queries,
             cache,
             batch.inputs,
-            batch.blocks,
+            batch.kv_blocks,
             out,
             math.log2(math.e) / math.sqrt(size),
             **_paging(cache, batch),
@@ -152,7 +152,7 @@ class TritonOps(Ops):
 
 def _paging(cache: Tensor, batch: Batch) -> dict[str, int]:
     return {
-        "MAX_KV_BLOCKS": batch.blocks.shape[1],
+        "MAX_KV_BLOCKS": batch.kv_blocks.shape[1],
         "KV_BLOCK": cache.shape[1],
         "SIZE": cache.shape[4],
     }
