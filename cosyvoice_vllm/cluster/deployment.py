@@ -90,11 +90,12 @@ def build_app(args: Mapping[str, Any]) -> serve.Application:
     access = _access(args)
     settings = placement.with_absolute_paths(Settings(**values))
     replica = serve.ingress()(type("TextToSpeech", (_Replica,), relayed_methods()))
+    routing = RequestRouterConfig(request_router_class=AnyNodeRouter)  # type: ignore[arg-type]
     deployment = serve.deployment(
         num_replicas=placement.num_engines(settings, args.get("num_replicas")),
         ray_actor_options=placement.resources(settings),
         max_ongoing_requests=placement.MAX_CALLS,
-        request_router_config=RequestRouterConfig(request_router_class=AnyNodeRouter),
+        request_router_config=routing,
     )(replica)
     mark = mark_folder(Path(settings.voice_dir)) if settings.voice_dir else None
     return deployment.bind(settings, mark, access)

@@ -109,7 +109,8 @@ class ModelSlot:
         heap.release()
 
     def _close_engine(self) -> None:
-        engine, self.engine = self.engine, None
+        engine = self.engine
+        self.engine = None
         if engine is not None:
             engine.close()
 

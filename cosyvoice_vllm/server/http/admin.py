@@ -18,6 +18,8 @@ class NoFields(BaseModel):
 
 
 class ModelState(BaseModel):
+    """Whether the model is loaded now."""
+
     status: Literal["loaded", "unloaded"]
 
 

@@ -31,6 +31,8 @@ _MAX_PARAM = 100
 
 
 class Error(BaseModel):
+    """Why a request failed."""
+
     message: str
     type: str
     param: str | None
@@ -38,6 +40,8 @@ class Error(BaseModel):
 
 
 class ErrorReply(BaseModel):
+    """The body of every reply that reports a failure."""
+
     error: Error
 
 

@@ -12,6 +12,8 @@ from cosyvoice_vllm.server.http.openai_defaults import VoiceNames, resolve_voice
 
 
 class VoiceId(BaseModel):
+    """A voice's name, in the form that OpenAI uses for custom voices."""
+
     id: str
 
 

@@ -20,6 +20,8 @@ _CALLER_LABEL = re.compile(rb'[{,]caller="([^"]*)"')
 
 
 class Health(BaseModel):
+    """What a server that is ready is running."""
+
     status: str = "ok"
     version: str
     model: str
@@ -36,10 +38,14 @@ class Health(BaseModel):
 
 
 class Liveness(BaseModel):
+    """The answer of a server that needs no restart."""
+
     status: str = "ok"
 
 
 class Model(BaseModel):
+    """A model, as OpenAI's API describes one."""
+
     object: str = "model"
     id: str
     created: int
@@ -47,11 +53,15 @@ class Model(BaseModel):
 
 
 class ModelList(BaseModel):
+    """The list of models, in OpenAI's shape."""
+
     object: str = "list"
     data: list[Model]
 
 
 class AudioModelList(ModelList):
+    """The list of models, with the field that Open WebUI reads."""
+
     models: list[Model]  # the same, where Open WebUI looks
 
 

@@ -18,6 +18,8 @@ from cosyvoice_vllm.voices.voice_file import describe
 
 
 class Voice(BaseModel):
+    """A voice that the caller may use."""
+
     object: str = "audio.voice"
     id: str
     name: str
@@ -29,16 +31,22 @@ class Voice(BaseModel):
 
 
 class AddedVoice(Voice):
+    """A voice that has just been stored."""
+
     created_at: int
 
 
 class RemovedVoice(BaseModel):
+    """A voice that has just been deleted."""
+
     object: str = "audio.voice.deleted"
     id: str
     deleted: bool = True
 
 
 class VoiceList(BaseModel):
+    """The caller's voices, and whether it may add more."""
+
     object: str = "list"
     data: list[Voice]
     voices: list[Voice]  # the same, where Open WebUI looks
@@ -46,6 +54,8 @@ class VoiceList(BaseModel):
 
 
 class CheckedClip(BaseModel):
+    """How much of a clip would be used, and what is doubtful about it."""
+
     prompt_seconds: float
     warnings: list[str]
 

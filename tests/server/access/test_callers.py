@@ -48,7 +48,7 @@ def teams(tmp_path_factory):
     (folder / "callers.toml").write_text(CALLERS)
     flags = ["--model-dir", DEMO, "--backend=torch", "--device=cpu", "--max-streams=1"]
     flags += ["--callers", folder / "callers.toml", "--voice-dir", folder / "voices"]
-    flags += ["--api-key=default-key", "--admin-key=admin-key"]
+    flags += ["--api-key=default-key", "--admin-key=admin-key", "--hand-over"]
     with ExitStack() as stack:
         log = stack.enter_context((folder / "log").open("w"))
         server = stack.enter_context(launch_server([str(flag) for flag in flags], log))
@@ -57,6 +57,7 @@ def teams(tmp_path_factory):
             setattr(teams, name, connections(stack, server, f"{name}-key"))
         teams.north.native.add_voice("ann", CLIP, TRANSCRIPT)
         yield teams
+    assert server.process.returncode == 0 and "Traceback" not in teams.log()
 
 
 def connections(stack, server, key):
