@@ -124,7 +124,7 @@ def _converted(pieces: list[Piece]) -> Piece:
         result.extend(clause.replacing(start, end, reading))
         done = max(done, end)
     result.extend(clause[done:])
-    return Piece(result, "ja")
+    return Piece(result.sub(_KATAKANA_SPACE, WORD_GAP), "ja")
 
 
 @cache

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
-END_OF_PROMPT = "<|endofprompt|>"
-CONTROL_TOKENS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", END_OF_PROMPT)
+from cosyvoice_vllm.checkpoint.prompt_format import DELIMITER
+
+CONTROL_TOKENS = ("<|endoftext|>", "<|im_start|>", "<|im_end|>", DELIMITER)
 # The order gives the ids.
 TAGS = (
     "[breath]",

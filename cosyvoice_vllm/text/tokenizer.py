@@ -14,9 +14,10 @@ from tokenizers import decoders
 from tokenizers.models import BPE
 from tokenizers.pre_tokenizers import ByteLevel
 
+from cosyvoice_vllm.checkpoint.prompt_format import DELIMITER
 from cosyvoice_vllm.core.errors import ModelFolderError
 from cosyvoice_vllm.text.patterns import Pattern
-from cosyvoice_vllm.text.tags import CONTROL_TOKENS, END_OF_PROMPT, PHONEME_TAGS, TAGS
+from cosyvoice_vllm.text.tags import CONTROL_TOKENS, PHONEME_TAGS, TAGS
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ class Tokenizer:
             if token not in self._special:
                 self._special[token] = self.size
                 self.size += 1
-        self.end_of_prompt_id: int = self._special[END_OF_PROMPT]
+        self.end_of_prompt_id: int = self._special[DELIMITER]
         self._tag = _any_of(tags)
         self._tag_or_control = _any_of(tags + controls)
         self._tag_prefixes = {_bare(tag[:end]) for tag in tags for end in range(1, len(tag))}

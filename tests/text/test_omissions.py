@@ -27,6 +27,7 @@ def said(events):
         ("<mood>Fine</mood>, <B>yes</B>.", "Fine, yes."),
         ("Press [1] for help. It is [42].", "Press one for help. It is forty two."),
         ("Cast [Fire][Ice]. [Anna](smiling) waves.", "Cast Fire Ice. Anna(smiling) waves."),
+        ("好。【100】金币，获得【3】。", "好。一百金币，获得三。"),
         ("~~~ The End ~~~", "The End."),
         ("[Bob]: #win at last", "Bob: win at last."),
         ("Take ❷ or ㉑ or ⓐ.", "Take two, or twenty one, or a."),

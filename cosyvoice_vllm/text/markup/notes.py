@@ -34,7 +34,7 @@ _BEFORE_DATA = (
     r"\b(?i:list|array|vector|interval|range|sequence|tuple|matrix|input|output|shape|sort|given"
     r"|is|are|be|of|in|on|to|into|from|and|or|like|returns?|gives?|gets?|prints?|becomes?"
     r"|was|were|has|have|press|dial|type|enter|choose|pick|select|option|item|step|level|number) "
-    r"|[\n=:：`(\[∈是为] ?|\],|\], |区间|数组|列表|范围|[按选第有了]|选[择项]|输入|等级"
+    r"|[\n=:：`(\[∈是为] ?|\],|\], |区间|数组|列表|范围|[按选第有了得到]|选[择项]|输入|等级"
 )
 _BEFORE_INDEX = (
     r"(?:\b[A-Za-z]{1,3}|\b(?:list|array|nums|args|argv|items|data|rows?)"
@@ -44,10 +44,7 @@ _SOURCE = r"(?i:cite|citation|oaicite|source|ref|note|doc|web)s?"
 _CLAUSE_END = r" ?[\n.,;:!?)。，；！？）]|[*_|]"
 _LIKELY_MARK = Omit("note mark", is_words=True)
 _SURE_MARK = Omit("note mark")
-_NUMBERED = (
-    rf"(?=\[[\[^]?\d)(?<!{_BEFORE_DATA}|{_BEFORE_INDEX}){_CITATIONS}"
-    rf"|(?<!\n)(?:【{_NUMBERS}】){{1,9}}"
-)
+_NUMBERED = rf"(?=\[[\[^]?\d)(?<!{_BEFORE_DATA}|{_BEFORE_INDEX}){_CITATIONS}"
 
 _RULES = [
     Rule(
@@ -68,6 +65,7 @@ _RULES = [
     Rule(rf"\[\^(?:{_NUMBERS}|[\w-]{{1,24}})\](?:(?<=\n\[[^\n]{{1,40}}):)?", _SURE_MARK),
     Rule(rf"""(?<=[\p{{Ll}}.,;!?"”’)。！？」])(?>{_NUMBERED})""", _LIKELY_MARK),
     Rule(f"(?>{_NUMBERED})", _LIKELY_MARK, _CLAUSE_END),
+    Rule(rf"(?<!{_BEFORE_DATA})(?:【{_NUMBERS}】){{1,9}}+", _LIKELY_MARK, _CLAUSE_END),
     Rule(rf"(?>{_NUMBERED})(?<=\))", _LIKELY_MARK),  # it links to its source
     Rule(rf"(?<=\w )(?<!{_BEFORE_DATA})\({_CITATIONS}\)", _LIKELY_MARK),
     # The marks of assistants that search.
