@@ -33,6 +33,7 @@ class Record:
     line: int
     values: Mapping[str, str] = field(default_factory=dict)
     error: str | None = None
+    unused: str = ""  # the words in a table's other columns
 
 
 @dataclass(frozen=True)

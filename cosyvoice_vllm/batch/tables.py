@@ -4,7 +4,7 @@ import csv
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from cosyvoice_vllm.batch.rows import Record, column_of
@@ -13,7 +13,7 @@ from cosyvoice_vllm.core.errors import InvalidRequestError
 _log = logging.getLogger(__name__)
 _ONE_COLUMN = "\x1f"  # a delimiter that no text holds, so that commas need no quotes
 _DELIMITERS = (_ONE_COLUMN, ",", "\t", ";", "|", "，")
-_HEADER_WITHIN_LINES = 50
+HEADER_WITHIN_LINES = 50
 _MAX_CELL_CHARACTERS = 4_000_000
 
 ColumnOf = Callable[[str], str | None]  # the column that a header's cell names, if any
@@ -47,7 +47,7 @@ def find_header(lines: Sequence[str], column_of: ColumnOf = column_of) -> Header
 
 
 def read_table(lines: Iterator[str], column_of: ColumnOf = column_of) -> Iterator[Record]:
-    start = list(islice(lines, _HEADER_WITHIN_LINES))
+    start = list(islice(lines, HEADER_WITHIN_LINES))
     if (header := find_header(start, column_of)) is None:
         raise InvalidRequestError(
             "line 1: No header names a column `text`. Add one, or read each line as a text "
@@ -62,7 +62,8 @@ def read_table(lines: Iterator[str], column_of: ColumnOf = column_of) -> Iterato
             )
         elif any(cell.strip() for cell in cells) and cells != header.names:
             values = {name: cell for name, cell in zip(columns, cells, strict=False) if name}
-            yield Record(line, values, _surplus(cells, columns, header.delimiter))
+            unused = (cell for name, cell in zip_longest(columns, cells, fillvalue="") if not name)
+            yield Record(line, values, _surplus(cells, columns, header.delimiter), " ".join(unused))
 
 
 def _dialect(delimiter: str) -> dict[str, Any]:

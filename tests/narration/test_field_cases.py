@@ -111,6 +111,7 @@ def test_rolling_captions_are_spoken_once(check, texts):
     ("times", "start"),
     [
         ("0:0:2,5 --> 0:0:4,0", "02.500"),
+        ("00:00:02,0000 - -> 00:00:04, 000", "02.000"),
         ("00:02,000-->00:04,000", "02.000"),
         ("00:00:02:250 -> 00:00:04:000", "02.250"),
         ("00: 00: 02, 000 —> 00: 00: 04, 000  X1:10 X2:20", "02.000"),
@@ -262,6 +263,7 @@ def test_numbered_chapters_below_a_preface(check, heading):
     [
         ("<p>2<sup>10</sup> is 10<sup>−3</sup> of 2<sup><i>n</i></sup>.</p>", ["(power.*){3}"]),
         ("<p>光速是3×10<sup>8</sup>米每秒，面积5m<sup>2</sup>。</p>", ["十的八次方.*平方米"]),
+        ("<p>误差是10<sup>-2</sup>，即10⁻²。</p>", ["(十的负二次方.*){2}"]),
         ("<style>.s{vertical-align:super}</style>10<span class=s>6</span>", ["power of six"]),
         ("<p>On the 1<sup>st</sup>, 1<sup>1</sup>/<sub>2</sub> cups.</p>", ["first.*half"]),
         (

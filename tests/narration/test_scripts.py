@@ -44,6 +44,15 @@ def test_every_format_gives_the_same_turns(command, name):
     assert directions == ["(to Alice)", "[Music fades]"]
 
 
+def test_what_a_table_holds_beside_its_turns_is_recorded(command):
+    Path("a.csv").write_text("Episode one\nspeaker,mood,text,\nALICE,sad,Hi.,retake")
+    assert command("narrate", "a.csv", "--dry-run", "--left-out", "r")[0] == 0
+    assert Path("r").read_text().splitlines() == [
+        "line 1\ttext above the header\tEpisode one",
+        "line 3\tother column\tsad retake",
+    ]
+
+
 def test_turns_have_their_voices_one_loudness_and_a_pause(command):
     Path("a.txt").write_text(
         "Our show.\n\nALICE: Hi there.\nBOB: Hello you.\n\nStill me.\nALICE: So long."

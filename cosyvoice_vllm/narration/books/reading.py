@@ -73,7 +73,7 @@ def _read(
         return read_word(path, record)
     text = read_text(path, encoding)
     if input_format == "csv":
-        return Details(), read_turn_table(text, path)
+        return Details(), read_turn_table(text, path, record)
     if input_format == "markdown":
         return read_markdown(without_long_asides(text, record), path, record)
     if input_format == "text":

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from cosyvoice_vllm.batch.tables import read_table
+from cosyvoice_vllm.batch.tables import HEADER_WITHIN_LINES, find_header, read_table
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.narration.books import signs
 from cosyvoice_vllm.narration.books.parts import Block, Book, Kind
@@ -16,11 +16,12 @@ from cosyvoice_vllm.narration.speakers import Cast, without_directions
 _log = logging.getLogger(__name__)
 
 
-def read_turn_table(text: str, path: Path) -> list[Block]:
+def read_turn_table(text: str, path: Path, record: Record) -> list[Block]:
     """Read CSV or TSV with the columns `speaker` and `text`. A row with no speaker is narration."""
     blocks: list[Block] = []
+    lines = text.split("\n")
     try:
-        for row in read_table(iter(text.split("\n")), _column_of):
+        for row in read_table(iter(lines), _column_of):
             if row.error:
                 raise InvalidRequestError(f"line {row.line}: {row.error}")
             if "speaker" not in row.values and not blocks:
@@ -28,8 +29,12 @@ def read_turn_table(text: str, path: Path) -> list[Block]:
             speaker = " ".join(row.values.get("speaker", "").split())
             words = row.values.get("text", "")
             blocks.append(Block(Kind.PARAGRAPH, words, place=at_line(row.line), speaker=speaker))
+            record.add(at_line(row.line), "other column", row.unused)
     except InvalidRequestError as error:
         raise InvalidRequestError(f"{path}, {error}") from error
+    header = find_header(lines[:HEADER_WITHIN_LINES], _column_of)
+    for number in range(1, header.line if header else 0):
+        record.add(at_line(number), "text above the header", lines[number - 1])
     return blocks
 
 

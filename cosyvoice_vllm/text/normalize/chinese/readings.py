@@ -60,7 +60,7 @@ def _rate(match: Match) -> str:
 
 def _power(exponent: str) -> str:
     exponent = unicodedata.normalize("NFKC", exponent).replace("−", "负").replace("-", "负")
-    return {"2": "的平方", "3": "的立方"}.get(exponent, f"的{exponent}次方")
+    return {"2": "的平方", "3": "的立方", "负2": "的负二次方"}.get(exponent, f"的{exponent}次方")
 
 
 _TERM = rf"√?(?:[A-Za-z\d.π{JUXTAPOSED}]++|\([^()]*\))"
