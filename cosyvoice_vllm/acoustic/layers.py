@@ -1,5 +1,6 @@
 """Weights in the shapes that the operations take. Every convolution becomes a matrix product."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,11 +10,11 @@ from torch import Tensor
 from cosyvoice_vllm.checkpoint.weights import Weights
 
 
-@dataclass
+@dataclass(frozen=True)
 class Linear:
     """A linear layer's weights, or with several taps a convolution's that keeps the length."""
 
-    weight: Tensor  # [outputs, taps * inputs]. `OneDnnOps` swaps it for a packed copy
+    weight: Tensor  # [outputs, taps * inputs], or as `Ops.pack` has laid it out
     bias: Tensor
     taps: int = 1
     dilation: int = 1
@@ -59,6 +60,7 @@ class Placement:
 
     device: torch.device
     dtype: torch.dtype
+    pack: Callable[[Tensor], Tensor] | None = None  # for the weights of linear layers
 
     def put(self, tensor: Tensor) -> Tensor:
         """Copy a tensor to this device and precision."""
@@ -71,7 +73,10 @@ class Placement:
 
     def layer(self, weight: Tensor, bias: Tensor, taps: int = 1, dilation: int = 1) -> Linear:
         """Build a layer from a weight whose first axis is its outputs."""
-        return Linear(self.put(weight.flatten(1)), self.put(bias), taps, dilation)
+        matrix = self.put(weight.flatten(1))
+        if self.pack and taps == 1:
+            matrix = self.pack(matrix)
+        return Linear(matrix, self.put(bias), taps, dilation)
 
     def linear(self, weights: Weights) -> Linear:
         """Build a linear layer, or a convolution whose input has its taps side by side."""

@@ -59,11 +59,11 @@ class AcousticModel(Batcher):
         batches and long timelines that graphs always have.
         """
         self.config = folder.config
-        self.placement = Placement(device, dtype)
         is_gpu = device.type == "cuda"
         has_graphs = is_gpu and not plain
         self._graph_pool = GraphPool(torch.cuda.Stream(device, priority=-1)) if has_graphs else None
         ops = _choose_ops(device, dtype, plain)
+        self.placement = Placement(device, dtype, ops.pack)
         reserved = torch.cuda.memory_reserved(device) if is_gpu else 0
         networks: Networks = pkgutil.resolve_name(folder.family.networks)
         _, flow_file, hift_file = folder.weight_files

@@ -17,10 +17,12 @@ _USUAL_ROWS = 100  # one block's, for which the weights' layout is chosen
 
 
 class OneDnnOps(Ops):
-    """The plain operations, with packed weights and with GELU fused into the products.
+    """The plain operations, with packed weights and with GELU fused into the products."""
 
-    A layer's weight is replaced by its packed form at its first use, so it is held only once.
-    """
+    def pack(self, weight: Tensor) -> Tensor:
+        if weight.numel() < _LEAST_WEIGHTS:
+            return weight
+        return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
 
     def norm_linear(
         self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
@@ -34,11 +36,9 @@ class OneDnnOps(Ops):
 
     def _product(self, x: Tensor, layer: Linear, gelu: str | None = None) -> Tensor:
         """Apply the layer, and then GELU in the approximation that `gelu` names."""
-        if layer.weight.numel() < _LEAST_WEIGHTS:
+        if not layer.weight.is_mkldnn:
             y = super()._product(x, layer)
             return F.gelu(y, approximate=gelu) if gelu else y
-        if not layer.weight.is_mkldnn:
-            layer.weight = torch.ops.mkldnn._reorder_linear_weight(layer.weight, _USUAL_ROWS)
         linear = torch.ops.mkldnn._linear_pointwise.default  # which torch.compile also uses
         fused = "gelu" if gelu else "none"
         parts = [

@@ -39,6 +39,10 @@ class Ops:
     The flow's activations are [guidance branches * blocks * positions in a block, channels].
     """
 
+    def pack(self, weight: Tensor) -> Tensor:
+        """Lay a linear layer's weight out as these operations read it best."""
+        return weight
+
     def linear(self, x: Tensor, layer: Linear, residual: Tensor | None = None) -> Tensor:
         """Apply the layer, and add the residual."""
         y = self._product(x, layer)

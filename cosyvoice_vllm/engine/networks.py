@@ -65,6 +65,7 @@ def start_verified(
             on_miss.callback(networks.close)
             if verifier.accepts(networks.backend, networks.acoustic, loop):
                 on_miss.pop_all()
+                heap.trim()  # of the reference, and of the weights as they were before packing
                 return networks
         del networks  # so that the next ones have the whole memory budget
         heap.release()

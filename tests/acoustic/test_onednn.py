@@ -16,7 +16,7 @@ def test_the_product_is_that_of_float64_within_float32s_rounding(ops, shape, num
     bias = torch.randn(shape[0], generator=generator)
     x = torch.randn(num_rows, 2 * shape[1], generator=generator)[:, ::2]
     expected = x.double() @ weight.double().T + bias
-    torch.testing.assert_close(ops.linear(x, Linear(weight, bias)), expected.float())
+    torch.testing.assert_close(ops.linear(x, Linear(ops.pack(weight), bias)), expected.float())
 
 
 @pytest.fixture
@@ -27,10 +27,10 @@ def ops():
 
 
 @pytest.mark.parametrize("shape", [(1024, 256), (80, 256)])
-def test_fused_gelus_equal_the_plain_ones_and_a_weight_is_held_once(ops, shape):
+def test_fused_gelus_equal_the_plain_ones(ops, shape):
     generator = torch.Generator().manual_seed(0)
     plain = Linear(torch.randn(shape, generator=generator) / 8, torch.ones(shape[0]))
-    packed = replace(plain)
+    packed = replace(plain, weight=ops.pack(plain.weight))
     x = torch.randn(100, shape[1], generator=generator)
     torch.testing.assert_close(ops.gelu_linear(x, packed), Ops().gelu_linear(x, plain))
     torch.testing.assert_close(
