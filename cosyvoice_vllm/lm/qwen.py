@@ -18,6 +18,7 @@ _OUT = ("self_attn.o_proj",)
 _GATE_UP = ("mlp.gate_proj", "mlp.up_proj")
 _DOWN = ("mlp.down_proj",)
 _EMBEDDING = "model.embed_tokens.weight"
+_Fused = tuple[Projection, Tensor | None, list[int]]  # a product, its bias, and its parts' sizes
 
 
 class KvCache:
@@ -183,7 +184,8 @@ class PackedQwen(Qwen):
 
     def set_weights(self, weights: Mapping[str, Tensor]) -> None:
         """Pack the matrices, and keep copies of the norms' gains."""
-        fused = {("", ("lm_head",)): _fuse(weights, ["lm_head"], torch.float16)}
+        fused: dict[tuple[str, tuple[str, ...]], _Fused] = {}
+        fused["", ("lm_head",)] = _fuse(weights, ["lm_head"], torch.float16)
         for layer in range(self._config.num_layers):
             prefix = f"model.layers.{layer}."
             for names in (_QKV, _OUT, _GATE_UP, _DOWN):
@@ -216,10 +218,8 @@ def causal_attention(queries: Tensor, seen: Tensor) -> Tensor:
     return result[0].transpose(0, 1).flatten(1)
 
 
-def _fuse(
-    weights: Mapping[str, Tensor], names: Sequence[str], dtype: torch.dtype
-) -> tuple[Projection, Tensor | None, list[int]]:
-    """Pack projections of one input as one. Also return their bias, and their output sizes."""
+def _fuse(weights: Mapping[str, Tensor], names: Sequence[str], dtype: torch.dtype) -> _Fused:
+    """Pack the projections that share an input as one."""
     parts = [weights[f"{name}.weight"] for name in names]
     biases = [weights[f"{name}.bias"] for name in names if f"{name}.bias" in weights]
     bias = torch.cat(biases) if biases else None

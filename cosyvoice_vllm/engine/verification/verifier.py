@@ -93,7 +93,7 @@ class Verifier:
         if self._reference is None:
             return True
         started_at = time.monotonic()
-        errors = {}
+        errors: dict[str, float] = {}
         try:
             errors |= loop.run(self._reference.lm_errors(backend))
         except ConfigurationError as error:  # the user's logprobs_mode hides the logits
