@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cosyvoice_vllm.batch import results
@@ -50,6 +51,7 @@ class RowMaker:
         seconds = 0.0
         if restored:
             entry, files = self._copy(restored, job)
+            staged = await asyncio.to_thread(self._stage, files)
         else:
             studio = Studio(synthesize, job.options, self._recipe.retries, self._judge)
             try:
@@ -57,14 +59,14 @@ class RowMaker:
             except NothingToSpeakError:
                 if not self._recipe.allows_silence:
                     raise
-                entry, files = results.silence(job), []
+                entry = results.silence(job)
+                staged = []
             else:
-                encoding = self._recipe.encoding
-                entry, files = await asyncio.to_thread(results.encode, job, recording, encoding)
+                entry, staged = await asyncio.to_thread(self._encode, job, recording)
                 seconds = _new_seconds(entry, recording)
         entry |= {"reading": reading, "made_at": round(time.time(), 3)}
         entry |= await sentence_readings(entry, job, fingerprint)
-        await self._install(entry, files)
+        self._install(entry, staged)
         if restored:
             self._restored.append(name_of(restored))
         del self._plans[job.row.id]
@@ -135,13 +137,21 @@ class RowMaker:
             raise NothingToSpeakError
         return concatenate(sequence, has_audio=job.audio_name is not None)
 
-    async def _install(self, entry: Entry, files: list[bytes]) -> None:
+    def _encode(self, job: Job, recording: Recording) -> tuple[Entry, list[Path]]:
+        entry, files = results.encode(job, recording, self._recipe.encoding)
+        return entry, self._stage(files)
+
+    def _stage(self, files: list[bytes]) -> list[Path]:
+        """Write the files under temporary names."""
+        staged = [temporary_path(self._manifest.folder) for _ in files]
+        for path, data in zip(staged, files, strict=True):
+            write_atomically(path, data)
+        return staged
+
+    def _install(self, entry: Entry, staged: list[Path]) -> None:
         """Archive the row's old files, write its line, and only then name its new files."""
         folder = self._manifest.folder
         names = results.file_names(entry)
-        staged = [temporary_path(folder) for _ in files]
-        for path, data in zip(staged, files, strict=True):
-            await asyncio.to_thread(write_atomically, path, data)
         if old := self._manifest.result(entry["id"]):
             self._archive.add(old, replaced=names)
         self._manifest.add(entry)
