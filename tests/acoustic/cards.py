@@ -1,13 +1,21 @@
 """Compiles the full-size kernels for a kind of GPU that need not be there.
 
-    python -m tests.acoustic.cards [--binaries] 75 90
+    python -m tests.acoustic.cards [--record] 75 90
 
-prints a line of JSON for each distinct launch, with the shared memory that it needs. It stops once
-that is known, which takes a tenth of the time; with --binaries it goes on to machine code.
+prints a line of JSON for each distinct launch, with the shared memory that it needs and the bytes
+of registers that each thread spills. Shared memory is known after a tenth of a compilation. Spills
+need machine code, which takes minutes for all cards, so spills.json keeps them by the hash of each
+launch's source, options and compiler. Only launches that it lacks are compiled. After a change to a
+kernel, --record writes it anew.
 """
 
+import hashlib
 import json
+import re
+import subprocess
 import sys
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 from unittest import mock
 
@@ -29,8 +37,17 @@ from cosyvoice_vllm.lm.paged import kernels as lm_kernels
 from cosyvoice_vllm.lm.paged.ops import Batch
 
 # The most that one block of threads may have, by compute capability, from CUDA's programming guide.
-SHARED_BYTES = {75: 65_536, 80: 166_912, 86: 101_376, 89: 101_376, 90: 232_448, 120: 101_376}
+SHARED_BYTES = {
+    75: 65_536,
+    80: 166_912,
+    86: 101_376,
+    89: 101_376,
+    90: 232_448,
+    100: 232_448,
+    120: 101_376,
+}
 GPU = torch.device("cuda")
+SPILLS = Path(__file__).with_name("spills.json")
 
 
 def empty(*shape, dtype=torch.float32):
@@ -145,14 +162,38 @@ def shared_bytes(backend, source, options):
     return module.get_int_attr("ttg.shared")
 
 
-if __name__ == "__main__":
-    for capability in map(int, filter(str.isdigit, sys.argv)):
+def spilled_bytes(backend, source, options):
+    """Compile to machine code, and read the size of a thread's stack, where spills go."""
+    kernel = triton.compile(source, backend.target, vars(options))
+    with NamedTemporaryFile(buffering=0) as file:
+        file.write(kernel.asm["cubin"])
+        command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name]
+        return int(re.search(r"STACK:(\d+)", subprocess.check_output(command, text=True))[1])
+
+
+def main(capabilities, is_recording):
+    record = json.loads(SPILLS.read_text())
+    for capability in capabilities:
         backend, found = launches(capability)
+        known = record.get(str(capability), {})
+        spills = {}
         for source, options in found:
-            if "--binaries" in sys.argv:
-                needed = triton.compile(source, backend.target, vars(options)).metadata.shared
-            else:
-                needed = shared_bytes(backend, source, options)
-            constants = {source.fn.arg_names[at]: v for (at,), v in source.constants.items() if v}
-            line = {"card": capability, "kernel": source.name, "bytes": needed, **constants}
+            chosen = options.num_warps, options.num_stages, options.launch_pdl
+            recipe = f"{triton.__version__} {source.hash()} {chosen}"
+            key = f"{source.name} {hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+            spills[key] = known[key] if key in known else spilled_bytes(backend, source, options)
+            line = {
+                "card": capability,
+                "kernel": source.name,
+                "bytes": shared_bytes(backend, source, options),
+                "spilled": spills[key],
+                **{source.fn.arg_names[at]: v for (at,), v in source.constants.items() if v},
+            }
             print(json.dumps(line), flush=True)
+        if is_recording:
+            record[str(capability)] = spills
+            SPILLS.write_text(json.dumps(record, indent=0) + "\n")
+
+
+if __name__ == "__main__":
+    main([int(word) for word in sys.argv if word.isdigit()], "--record" in sys.argv)
