@@ -8,7 +8,6 @@ import functools
 import importlib.util
 import os
 import signal
-import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
@@ -26,7 +25,7 @@ from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import AudioChunk, Cancelled, Finished, Segment, WordTimes
 from cosyvoice_vllm.integrations.livekit import TTS
 from cosyvoice_vllm.integrations.pipecat import CosyVoiceTTSService
-from cosyvoice_vllm.tools.launch import launch_server
+from cosyvoice_vllm.tools import launch
 from tests.integrations.agents import RATE, LiveKitAgent, PipecatAgent, until
 from tests.paths import DEMO
 
@@ -60,8 +59,8 @@ class Server:
 
     def start(self, *flags):
         flags = [*self._flags, *flags, "--port", self.address.split(":")[1]]
-        with mock.patch.object(sys, "executable", os.environ["SERVER_PYTHON"]):
-            running = self._stack.enter_context(launch_server(flags))
+        with mock.patch.object(launch, "_SERVE", [os.environ["SERVER_PYTHON"], *launch._SERVE[1:]]):
+            running = self._stack.enter_context(launch.launch_server(flags))
         self.address = running.address
         self.process = running.process
 
@@ -320,7 +319,10 @@ async def test_a_frozen_server_is_reported(server):
 
 @on_a_loop
 async def test_agents_outlive_a_server_that_dies_in_mid_speech(server):
-    async with server.agent(PipecatAgent) as pipecat, server.agent(LiveKitAgent) as livekit:
+    async with (  # on a busy machine, the server would admit only one live stream
+        server.agent(PipecatAgent, priority="batch") as pipecat,
+        server.agent(LiveKitAgent, priority="batch") as livekit,
+    ):
         both = pipecat, livekit
         speaking = asyncio.gather(*(agent.say(LONG * 10) for agent in both))
         await until(lambda: all(agent.num_played for agent in both))
