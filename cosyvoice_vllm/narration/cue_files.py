@@ -3,18 +3,19 @@
 import html
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 import pysubs2
+from pysubs2 import SSAEvent
 
 from cosyvoice_vllm.batch.subtitle_files import timestamp
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.narration.record import Place, Record, at_line
 
 _MAX_HOURS = 24
-_MAX_CUE_LENGTH = 5000
+_MAX_LENGTH = 5000  # of a cue
 # One character for one, so that a match in the result has the same span in the line.
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
     {"。": ".", "、": ",", "\u3000": " ", "\xa0": " ", "\t": " ", "\u200e": " ", "\u200f": " "}
@@ -49,73 +50,68 @@ class Event:
 
     start: float
     end: float
-    written: list[str] = field(default_factory=list)
-    name: str = ""  # of the speaker, in ASS
-    style: str = ""
-    is_comment: bool = False
-    place: Place = field(default_factory=Place)
-    lines: list[Line] = field(default_factory=list)
+    place: Place
+    lines: list[Line]
+    name: str  # of the speaker, in ASS
+    style: str
+
+    @property
+    def text(self) -> str:
+        return "\n".join(line.text for line in self.lines)
 
 
 def read_events(text: str, kind: str, path: Path, record: Record) -> list[Event]:
     """Return the cues in the order of their times. One that starts before zero starts at zero."""
     if text.lstrip().startswith("WEBVTT"):  # whatever a download called it
         kind = "vtt"
-    events = _ass_events(text, path) if kind == "ass" else _timed_events(text, kind, path, record)
-    for number, event in enumerate(events, 1):
-        event.start = max(0, event.start)
-        event.place = Place(1, number, f"cue {number} at {timestamp(event.start)}")
-        where = f"{path}, {event.place.name}"
-        if max(event.start, event.end) > _MAX_HOURS * 3600:
+    found = _ass_events(text, path) if kind == "ass" else _timed_events(text, kind, path, record)
+    events = []
+    for number, own in enumerate(found, 1):
+        start = max(0, own.start / 1000)
+        place = Place(1, number, f"cue {number} at {timestamp(start)}")
+        where = f"{path}, {place.name}"
+        written = _ASS_DRAWING.sub("", own.text) if kind == "ass" else own.text
+        if max(own.start, own.end) > pysubs2.make_time(h=_MAX_HOURS):
             raise InvalidRequestError(f"{where}: The limit is {_MAX_HOURS} hours.")
-        if sum(map(len, event.written)) > _MAX_CUE_LENGTH:
-            raise InvalidRequestError(f"{where}: The limit is {_MAX_CUE_LENGTH} characters.")
-        event.lines = list(_plain_lines(event, kind, record))
+        if len(written) > _MAX_LENGTH:
+            raise InvalidRequestError(f"{where}: The limit is {_MAX_LENGTH} characters.")
+        event = Event(start, own.end / 1000, place, [], own.name.strip(), own.style)
+        event.lines += _plain_lines(written, kind, place, record)
+        if own.is_comment:
+            record.add(place, "comment", event.text)
+        else:
+            events.append(event)
     return sorted(events, key=lambda event: event.start)
 
 
-def _plain_lines(event: Event, kind: str, record: Record) -> Iterator[Line]:
-    text = "\n".join(event.written).replace(r"\h", " ")
+def _plain_lines(text: str, kind: str, place: Place, record: Record) -> Iterator[Line]:
     if kind == "ass":
         for braces in _ASS_BRACES.findall(text):
-            record.add(event.place, "comment", braces.partition("\\")[0])
+            record.add(place, "comment", braces.partition("\\")[0])
         text = _ASS_BRACES.sub("", text)
     for reading in _RUBY.findall(text):
-        record.add(event.place, "ruby", reading)
+        record.add(place, "ruby", reading)
     for written in re.split(r"\n|\\[Nn]|<br ?/?>|(?=<v[ .])", _RUBY.sub("", text)):
         voice = _VOICE_TAG.search(written)
-        line = html.unescape(_TAG.sub("", written)).strip()
-        if event.is_comment:
-            record.add(event.place, "comment", line)
-        elif line or voice:
-            yield Line(line, html.unescape(voice[1]).strip() if voice else "")
+        words = html.unescape(_TAG.sub("", written)).replace(r"\h", " ").split()
+        if words or voice:
+            yield Line(" ".join(words), html.unescape(voice[1]).strip() if voice else "")
 
 
-def _ass_events(text: str, path: Path) -> list[Event]:
+def _ass_events(text: str, path: Path) -> list[SSAEvent]:
     for number, line in enumerate(text.split("\n"), 1):
         times = line.split(",", 3)[1:3] if line.lstrip().startswith("Dialogue:") else []
         if not all(map(_ASS_TIME.fullmatch, times)):  # pysubs2 would misplace such a line
             raise InvalidRequestError(f"{path}, line {number}: Write its times as in 0:01:02.50.")
     try:
-        found = pysubs2.SSAFile.from_string(text, "ass").events
+        return pysubs2.SSAFile.from_string(text, "ass").events
     except (pysubs2.Pysubs2Error, ValueError, LookupError, TypeError) as error:
         raise InvalidRequestError(f"{path} cannot be read as ASS: {error}") from error
-    return [
-        Event(
-            start=own.start / 1000,
-            end=own.end / 1000,
-            written=[_ASS_DRAWING.sub("", own.text)],
-            name=own.name.strip(),
-            style=own.style,
-            is_comment=own.is_comment,
-        )
-        for own in found
-    ]
 
 
-def _timed_events(text: str, kind: str, path: Path, record: Record) -> list[Event]:
+def _timed_events(text: str, kind: str, path: Path, record: Record) -> list[SSAEvent]:
     """Parse SRT or WebVTT. All text after a timing line is its cue's, but notes and cue numbers."""
-    events: list[Event] = []
+    events: list[SSAEvent] = []
     lines = [line.strip() for line in text.split("\n")]
     timings = _timings(lines, kind, path)
     names = _cue_names(lines, timings, kind)
@@ -123,7 +119,7 @@ def _timed_events(text: str, kind: str, path: Path, record: Record) -> list[Even
     for index, line in enumerate(lines):
         if timing := timings.get(index):
             times = timing.groups()
-            events.append(Event(_seconds(*times[:6]), _seconds(*times[6:])))
+            events.append(SSAEvent(_milliseconds(times[:6]), _milliseconds(times[6:]), style=""))
             line = line[timing.end() :]
             outside = ""
         elif kind == "vtt" and not (index and lines[index - 1]):
@@ -135,8 +131,8 @@ def _timed_events(text: str, kind: str, path: Path, record: Record) -> list[Even
             continue
         if outside:
             record.add(at_line(index + 1), outside, line)
-        else:
-            events[-1].written.append(line)
+        elif len(events[-1].text) <= _MAX_LENGTH:  # past that, it is refused anyway
+            events[-1].text += f"{line}\n"
     return events
 
 
@@ -175,7 +171,7 @@ def _cue_names(lines: list[str], timings: dict[int, re.Match[str]], kind: str) -
     return names - timings.keys()
 
 
-def _seconds(*parts: str | None) -> float:
+def _milliseconds(parts: tuple[str | None, ...]) -> int:
     sign, hours, minutes, seconds, fraction, milliseconds = (part or "" for part in parts)
     whole = int(hours or 0) * 3600 + int(minutes) * 60 + int(seconds)
-    return round(float(f"{sign}{whole}.{fraction or milliseconds}"), 3)
+    return round(1000 * float(f"{sign}{whole}.{fraction or milliseconds}"))

@@ -11,9 +11,8 @@ from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.narration import languages
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.asides import with_literal_brackets
 from cosyvoice_vllm.narration.books.reading import read_text
-from cosyvoice_vllm.narration.cue_files import Event, Line, read_events
+from cosyvoice_vllm.narration.cue_files import Event, read_events
 from cosyvoice_vllm.narration.passages import Passage
 from cosyvoice_vllm.narration.record import Record
 from cosyvoice_vllm.narration.speakers import Cast, without_directions
@@ -56,7 +55,7 @@ def read_subtitles(
     """Read a file of the `kind` srt, vtt or ass. `voices` maps speakers' labels to voices."""
     record = Record()
     events = read_events(read_text(path, encoding), kind, path, record)
-    _drop_layers(events, record)
+    events = list(_without_layers(events, record))
     _drop_rolled_lines(events, record)
     _keep_one_language(events, parse_language(language), path, record)
     lines = [_DASH.sub("", line.text) for event in events for line in event.lines]
@@ -69,56 +68,50 @@ def read_subtitles(
     return Subtitles([_finished(cue, main) for cue in _with_whole_sentences(cues)], cast, record)
 
 
-def _text(lines: list[Line]) -> str:
-    return " ".join(" ".join(line.text for line in lines).split())
-
-
-def _drop_layers(events: list[Event], record: Record) -> None:
-    """Empty the copies of a cue that ASS has for each layer of an effect."""
+def _without_layers(events: list[Event], record: Record) -> Iterator[Event]:
+    """Drop empty cues, and the copies of a cue that ASS has for each layer of an effect."""
     seen = set()
     for event in events:
-        key = (event.start, event.name, _text(event.lines))
+        key = (event.start, event.name, *event.text.split())
         if key in seen:
-            record.add(event.place, "repeated line", _text(event.lines))
-            event.lines = []
+            record.add(event.place, "repeated line", event.text)
+        elif event.lines:
+            yield event
         seen.add(key)
 
 
 def _drop_rolled_lines(events: list[Event], record: Record) -> None:
     """In captions that scroll or grow, as YouTube's do, keep each word where it first shows."""
-    shown = [event for event in events if event.lines]
-    repeats = [_repeated_start(before, event) for before, event in pairwise(shown)]
-    texts = [_text(event.lines) for event in shown[1:]]
+    repeats = [(event, _repeated_start(before, event)) for before, event in pairwise(events)]
     evidence = 0  # people repeat themselves too, but not as a line above new words
-    for event, text, repeat in zip(shown[1:], texts, repeats, strict=True):
-        if repeat and (repeat != text or event.end - event.start < 0.1):
-            evidence += 2 if repeat.startswith(_text(event.lines[:1])) else 1
-    if evidence < 2 or 3 * sum(map(bool, repeats)) < len(repeats):
+    for event, repeat in repeats:
+        if repeat and (repeat != event.text or event.end - event.start < 0.1):
+            evidence += 2 if repeat.startswith(event.lines[0].text) else 1
+    if evidence < 2 or 3 * sum(bool(repeat) for _, repeat in repeats) < len(repeats):
         return
-    growing = shown[0]
-    for event, text, repeat in zip(shown[1:], texts, repeats, strict=True):
-        record.add(event.place, "repeated line", repeat)
-        done = 0
-        while event.lines and done + len(_text(event.lines[:1])) <= len(repeat):
-            done += len(_text([event.lines.pop(0)])) + 1
-        if done < len(repeat):  # a line has grown, and its new words join its start
-            rest = text[len(repeat) : done + len(_text([event.lines.pop(0)]))]
-            growing.lines[-1] = growing.lines[-1]._replace(text=growing.lines[-1].text + rest)
-            growing.end = event.end
+    growing = events[0]
+    for event, repeat in repeats:
+        if repeat:
+            record.add(event.place, "repeated line", repeat)
+            if grown := event.text[len(repeat) :].partition("\n")[0]:
+                last = growing.lines.pop()
+                growing.lines.append(last._replace(text=last.text + grown))
+                growing.end = event.end
+            del event.lines[: repeat.count("\n") + 1]
         if event.lines:
             growing = event
 
 
 def _repeated_start(before: Event, event: Event) -> str:
-    """Return the last lines of the cue before, if this cue begins with them."""
+    """Return the start of this cue that repeats the last lines of the cue before it."""
     if event.start - before.end > _ADJOINING_SECONDS:
         return ""
-    text = _text(event.lines)
+    text = event.text.replace("\n", " ")
     for count in range(min(len(before.lines), 4), 0, -1):
-        ending = _text(before.lines[-count:])
+        ending = " ".join(line.text for line in before.lines[-count:])
         cuts_word = re.fullmatch("[A-Za-z]{2}", text[len(ending) - 1 : len(ending) + 1])
         if text.startswith(ending) and not cuts_word:
-            return ending
+            return event.text[: len(ending)]
     return ""
 
 
@@ -137,14 +130,11 @@ def _keep_one_language(events: list[Event], wanted: str | None, path: Path, reco
         _log.warning("%s is in %s and %s. The first is spoken; --lang chooses.", path, *pair)
     for screen, lines in zip(screens, texts, strict=True):
         found = languages.line_languages(lines, pair)
-        is_kept = iter([own == chosen or chosen not in found for own in found])
-        for event in screen:
-            written, event.lines = event.lines, []
-            for line in written:
-                if next(is_kept):
-                    event.lines.append(line)
-                else:
-                    record.add(event.place, "other language", line.text)
+        owned = [(event, line) for event in screen for line in event.lines]
+        for (event, line), language in zip(owned, found, strict=True):
+            if language != chosen and chosen in found:
+                record.add(event.place, "other language", line.text)
+                event.lines.remove(line)
 
 
 def _cue(event: Event, cast: Cast, record: Record) -> Cue:
@@ -213,7 +203,7 @@ def _finished(cue: Cue, main_language: str | None) -> Cue:
     passages = (
         replace(
             passage,
-            text=with_literal_brackets(passage.text),
+            text=signs.with_literal_brackets(passage.text),
             language=languages.language_for(passage.text, main_language),
         )
         for passage in cue.passages

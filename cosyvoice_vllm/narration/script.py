@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.asides import with_literal_brackets
 from cosyvoice_vllm.narration.books.parts import Block, Chapter, Kind
 from cosyvoice_vllm.narration.languages import language_for
 from cosyvoice_vllm.narration.passages import Passage
@@ -70,7 +69,7 @@ class Script:
     def _passages(self, block: Block, place: str, pause: float) -> Iterator[Passage]:
         before = ""
         for stretch, voice in self._stretches(block):
-            for text in _in_sentences(with_literal_brackets(stretch)):
+            for text in _in_sentences(signs.with_literal_brackets(stretch)):
                 if before:
                     is_new = ends_sentence(before.rstrip("”’\"'»")) and not text[0].islower()
                     pause = self.pauses.sentence if is_new else self.pauses.clause

@@ -7,8 +7,7 @@ import re
 import unicodedata
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
 from pathlib import Path
 
 from lxml import etree
@@ -16,7 +15,7 @@ from lxml import etree
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.text_files import decode_lines
 from cosyvoice_vllm.narration.books.html_source import Element, parse_html
-from cosyvoice_vllm.narration.books.html_text import resolve
+from cosyvoice_vllm.narration.books.html_text import Target, resolve
 from cosyvoice_vllm.narration.books.parts import MAX_TEXT_BYTES
 
 MAX_UNPACKED_BYTES = 1 << 30
@@ -28,52 +27,56 @@ _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, Va
 class Archive:
     """A book's members, by name. Every fault is an InvalidRequestError that names the book."""
 
-    def __init__(self, path: Path, file: zipfile.ZipFile, encoding: str | None, kind: str) -> None:
+    def __init__(self, path: Path, encoding: str | None, kind: str = "EPUB") -> None:
         self._path = path
         self._kind = kind
-        self._file = file
         self._encoding = encoding
         self._text_bytes = 0
-        self._members = {_name(member): member for member in file.infolist()}
-        self._by_loose_name = {_loose(name): name for name in self._members}
-        self._by_base_name: dict[str, str] = {}  # "" where several members have it
-        for name in self._members:
-            base = _loose(posixpath.basename(name))
-            self._by_base_name[base] = "" if base in self._by_base_name else name
-        if sum(member.file_size for member in file.infolist()) > MAX_UNPACKED_BYTES:
+        try:
+            self._file = zipfile.ZipFile(path)
+        except _ZIP_ERRORS as error:
+            if isinstance(error, OSError) and error.filename:
+                raise InvalidRequestError(f"Cannot read {path}: {error.strerror}.") from error
+            raise self.damaged("it is not a whole ZIP file") from error
+        self.members = {_name(member): member for member in self._file.infolist()}
+        self._spellings = defaultdict(list)  # the members that a wrong path or file name may mean
+        for name in self.members:
+            for key in {_loose(name), _loose(posixpath.basename(name))}:
+                self._spellings[key].append(name)
+        if sum(member.file_size for member in self._file.infolist()) > MAX_UNPACKED_BYTES:
             raise InvalidRequestError(
                 f"{path} unpacks to more than the limit of {MAX_UNPACKED_BYTES >> 30} GiB."
             )
         self._encrypted: set[str] = set()
         if _ENCRYPTION in self:  # it also lists obfuscated fonts, which do no harm
             listed = self.xml(_ENCRYPTION).iterfind(".//{*}CipherReference")
-            self._encrypted = {self.find(resolve(own.get("URI", ""), "")[0]) for own in listed}
+            self._encrypted = {self.locate(own.get("URI", ""))[0] for own in listed}
+
+    def close(self) -> None:
+        self._file.close()
 
     def __contains__(self, name: str) -> bool:
-        return self.find(name) in self._members
+        return self._find(name) in self.members
 
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
+    def locate(self, href: str, document: str = "") -> Target:
+        """Return the member and the anchor that a link in `document` leads to."""
+        name, fragment = resolve(href, document)
+        return self._find(name), fragment
 
-    def find(self, name: str) -> str:
-        """Return the member that a book means by `name`, or else `name` itself.
-
-        Books get the case, the Unicode form and the folder wrong. An exact match comes first.
-        """
-        if name in self._members:
-            return name
-        found = self._by_loose_name.get(_loose(name))
-        return found or self._by_base_name.get(_loose(posixpath.basename(name))) or name
+    def _find(self, name: str) -> str:
+        """Return the member that is meant. Books get its case, Unicode form and folder wrong."""
+        meant = self._spellings[_loose(name)] or self._spellings[_loose(posixpath.basename(name))]
+        return meant[0] if len(meant) == 1 and name not in self.members else name
 
     def damaged(self, cause: object) -> InvalidRequestError:
-        return _damaged(self._path, self._kind, cause)
+        return InvalidRequestError(f"{self._path} is damaged, or is no {self._kind}: {cause}.")
 
     def size(self, name: str) -> int:
         """Return a member's unpacked size, or refuse one that cannot be read."""
         if name not in self:
             raise self.damaged(f"it lacks {name}")
-        member = self._members[self.find(name)]
-        if member.flag_bits & 1 or self.find(name) in self._encrypted:
+        member = self.members[self._find(name)]
+        if member.flag_bits & 1 or self._find(name) in self._encrypted:
             raise InvalidRequestError(
                 f"{self._path} is encrypted, with DRM or a password. Use a copy that is not."
             )
@@ -91,7 +94,7 @@ class Archive:
         """No more is unpacked than the archive declares."""
         size = self.size(name)
         try:
-            with self._file.open(self._members[self.find(name)]) as member:
+            with self._file.open(self.members[self._find(name)]) as member:
                 return member.read(size + 1)
         except _ZIP_ERRORS as error:
             raise self.damaged(f"{name} cannot be unpacked: {error}") from error
@@ -125,21 +128,6 @@ class Archive:
         return self.read(name)
 
 
-@contextmanager
-def open_archive(path: Path, encoding: str | None, kind: str = "EPUB") -> Iterator[Archive]:
-    try:
-        raw = path.open("rb")
-    except OSError as error:
-        raise InvalidRequestError(f"Cannot read {path}: {error.strerror}.") from error
-    with raw:
-        try:
-            file = zipfile.ZipFile(raw)
-        except _ZIP_ERRORS as error:
-            raise _damaged(path, kind, "it is not a whole ZIP file") from error
-        with file:
-            yield Archive(path, file, encoding, kind)
-
-
 def _name(member: zipfile.ZipInfo) -> str:
     """Return a member's name, which is UTF-8 even if the packer did not say so."""
     name = member.filename
@@ -155,7 +143,3 @@ def _loose(name: str) -> str:
 def _as_character_reference(entity: re.Match[bytes]) -> bytes:
     text = html.escape(html.unescape(entity[0].decode()))
     return text.encode("ascii", "xmlcharrefreplace")
-
-
-def _damaged(path: Path, kind: str, cause: object) -> InvalidRequestError:
-    return InvalidRequestError(f"{path} is damaged, or is no {kind}: {cause}.")

@@ -1,11 +1,11 @@
-"""Takes out what is no part of a book's text, and keeps brackets that only look like markup."""
+"""Takes out what is no part of a book's text: transcribers' notes, reasoning and a licence."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.parts import Block, Kind
+from cosyvoice_vllm.narration.books.parts import Block, Details, Kind
 from cosyvoice_vllm.narration.record import Record, at_line
 
 _ASIDE = re.compile(
@@ -14,18 +14,16 @@ _ASIDE = re.compile(
 )
 # Reasoning within a line is left to the normaliser. A tag that is talked about opens no line.
 _THOUGHT = re.compile(r"(?ims)^ *<think(?:ing)?>((?:(?!</?think).)*+)</think(?:ing)?>")
-_ANGLED = re.compile(r"<{1,2}(/?)(?=[^\W_]|[\"“'‘.…])([^<>\s/]*+)([^<>]{0,1000}(?<! ))>{1,2}")
 _BROKEN = re.compile(".{0,8}\ufffd.{0,8}")
-# After the punctuation of prose, a number in brackets is a citation even without its note.
-_NUMBER_IN_BRACKETS = re.compile(
-    r"""(?<![.,;:!?”])(?<!\S")[\[【](\d[\d ,，、;–—-]{0,40})[\]】](?!\()"""
-)
+_START = re.compile(r"\* ?(?:START OF TH(?:E|IS) PROJECT GUTENBERG|END\*? ?THE SMALL PRINT)", re.I)
+_END = re.compile(r"(?:\*+ ?)?End of (?:the |this )?Project Gutenberg", re.IGNORECASE)
+_FIELD = r"\b{}: (.+?)(?= (?:Author|Illustrator|Translator|Editor|Language|\w+ [Dd]ate):|$)"
 
 
 def without_asides(blocks: list[Block], record: Record) -> Iterator[Block]:
     """Yield each block as one line, without the notes that transcribers put in brackets."""
     for block in blocks:
-        if block.kind not in (Kind.HEADING, Kind.PARAGRAPH):
+        if not block.is_spoken:
             yield block
             continue
         for aside in _ASIDE.findall(block.text):
@@ -56,20 +54,21 @@ def without_long_asides(source: str, record: Record) -> str:
     return source
 
 
-def with_literal_brackets(text: str) -> str:
-    """Rewrite the brackets that the normaliser would take for a tag or a citation, and drop.
+def without_gutenberg(details: Details, blocks: list[Block], record: Record) -> list[Block]:
+    """Cut Project Gutenberg's banner and licence. The banner fills what `details` lacks."""
+    start = next((index + 1 for index, own in enumerate(blocks) if _START.search(own.text)), 0)
+    ends = (index for index in range(start, len(blocks)) if _END.match(blocks[index].text))
+    banner = blocks[:start]
+    if re.search("^$|gutenberg|, by ", details.title, re.IGNORECASE):
+        details.title = _field("Title", banner) or details.title
+    details.author = details.author or _field("Author", banner)
+    end = next(ends, len(blocks))
+    for block in banner + blocks[end:]:
+        if block.is_spoken:
+            record.add(block.place, "Project Gutenberg's notice", block.text)
+    return blocks[start:end]
 
-    In a paragraph, a tag is one that is closed, closes, has an attribute, or asks for a pause.
-    """
-    tags = {(match[1], match[2].lower()) for match in _ANGLED.finditer(text)}
 
-    def angled(match: re.Match[str]) -> str:
-        name = match[2].lower()
-        is_paired = ("/", name) in tags and name not in ("script", "style")
-        is_tag = is_paired or name in ("break", "br") or re.search(r"=|/$", match[3])
-        is_comparison = match[3] and re.match(
-            "[A-Za-z0-9]", text[match.start() - 1 : match.start()]
-        )
-        return match[0] if is_tag or is_comparison else f"“{match[2]}{match[3]}”"
-
-    return _NUMBER_IN_BRACKETS.sub(r'<sub alias=" \1 ">\g<0></sub>', _ANGLED.sub(angled, text))
+def _field(name: str, banner: list[Block]) -> str:
+    matches = (re.search(_FIELD.format(name), block.text[:1000]) for block in banner)
+    return next((match[1] for match in matches if match), "")

@@ -72,11 +72,8 @@ def _sections(blocks: list[Block]) -> Iterator[Chapter]:
     """Front matter ends with its document, and a list of contents also where prose begins."""
     section = Chapter("", [])
     for block in blocks:
-        is_contents = signs.is_contents(section.title)
-        name = _name(section.title)
-        is_over = (
-            block.kind == Kind.DOCUMENT and (is_contents or _is_outer(name, is_before_text=True))
-        ) or (is_contents and _is_text(block))
+        is_over = block.kind == Kind.DOCUMENT and signs.is_matter_title(section.title)
+        is_over |= signs.is_contents(section.title) and _is_text(block)
         if block.kind == Kind.CHAPTER or is_over:
             if section.title or section.blocks:
                 yield section
@@ -93,32 +90,31 @@ def _is_text(block: Block) -> bool:
 
 def _with_matter_named(section: Chapter, book: Book, *, is_in_front: bool) -> list[Block]:
     """Set `matter` on the blocks that their words, or the section's title, show to be matter."""
-    name = _name(section.title)
+    name = section.title.rstrip(".:： ")
     paragraphs = [block.text for block in section.blocks if block.kind == Kind.PARAGRAPH]
     is_listing = not (paragraphs and signs.is_prose(paragraphs[0]) and paragraphs[0][0].isalpha())
-    is_back = signs.BACK_TITLE.fullmatch(name) and book.chapters and is_listing
-    if is_back or signs.is_contents(name) or _is_outer(name, is_before_text=is_in_front):
+    is_back = name.lower() in ("notes", "index") and book.chapters and is_listing
+    if is_back or signs.is_matter_title(name, is_before_text=is_in_front):
         return [replace(block, matter=excerpt(section.title)) for block in section.blocks]
     is_title = _letters(name) == _letters(book.details.title) or signs.is_imprint(name)
     if not is_in_front or signs.heading_label(name) or (name and paragraphs and not is_title):
         return section.blocks
-    is_imprint = [signs.is_imprint(block.text) for block in section.blocks]
-    has_prose = any(map(_is_text, section.blocks))
-    named = []
-    for index, block in enumerate(section.blocks):
-        is_display = block.kind == Kind.HEADING or (
-            (block.text.isupper() or index == 0) and not ends_sentence(block.text)
-        )
-        # A title has no mark of its own, but an imprint below it, or no text at all.
-        is_title_line = _letters(block.text) == _letters(book.details.title) or (
-            is_display and (block.kind == Kind.HEADING or any(is_imprint[index : index + 3]))
-        )
+    return list(_with_title_page_named(section.blocks, book.details.title))
+
+
+def _with_title_page_named(blocks: list[Block], title: str) -> Iterator[Block]:
+    """Set `matter` on imprint lines and, where the page has no prose, on the book's title."""
+    is_imprint = [signs.is_imprint(block.text) for block in blocks]
+    has_prose = any(map(_is_text, blocks))
+    for index, block in enumerate(blocks):
+        is_display = (block.text.isupper() or index == 0) and not ends_sentence(block.text)
+        is_title = block.kind == Kind.HEADING or _letters(block.text) == _letters(title)
+        is_title |= is_display and any(is_imprint[index : index + 3])
         is_matter = (
-            is_imprint[index] or signs.is_contents(block.text) or (is_title_line and not has_prose)
+            is_imprint[index] or signs.is_contents(block.text) or (is_title and not has_prose)
         )
         is_kept = block.matter or block.speaker or not is_matter
-        named.append(block if is_kept else replace(block, matter="title page"))
-    return named
+        yield block if is_kept else replace(block, matter="title page")
 
 
 def _without_matter(blocks: list[Block], book: Book) -> list[Block]:
@@ -129,19 +125,10 @@ def _without_matter(blocks: list[Block], book: Book) -> list[Block]:
     return [block for block in blocks if not block.matter]
 
 
-def _is_outer(name: str, *, is_before_text: bool) -> bool:
-    is_front = is_before_text and signs.FRONT_TITLE.fullmatch(name)
-    return bool(is_front or signs.OUTER_TITLE.fullmatch(name))
-
-
 def _title(section: Chapter, book: Book) -> str:
     heading = next((block.text for block in section.blocks if block.kind == Kind.HEADING), "")
     unnamed = f"Section {len(book.chapters) + 1}" if book.chapters else book.details.title
     return section.title or heading or unnamed
-
-
-def _name(title: str) -> str:
-    return title.rstrip(".:： ")
 
 
 def _letters(text: str) -> str:

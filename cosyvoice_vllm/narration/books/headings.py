@@ -55,16 +55,13 @@ def _sentences(texts: list[str], candidates: set[int]) -> set[int]:
             if rest.endswith(("。", "”")) or (rest.strip() and not (is_apart and is_usual)):
                 doubtful.add(index)
         if len(doubtful) < len(labels):  # a book that parts label and title does so throughout
-            sentences |= {own for own in doubtful if _is_exclamation(texts[own], labels[own])}
+            unparted = {own for own in doubtful if texts[own][labels[own].end()].isalnum()}
+            sentences |= {own for own in unparted if ends_sentence(texts[own])}
         numbers = {index: signs.number_of(own["number"] or "") for index, own in labels.items()}
         is_alone = unit == "章" and len(labels) == 1 and not ends_sentence(texts[min(labels)])
         if not is_alone:
             sentences |= doubtful - _in_series(numbers, sure=labels.keys() - doubtful)
     return sentences
-
-
-def _is_exclamation(text: str, label: re.Match[str]) -> bool:
-    return text[label.end()].isalnum() and ends_sentence(text)
 
 
 def _in_series(numbers: dict[int, int], sure: set[int]) -> set[int]:

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import pairwise
 
 import cssselect2
 import tinycss2
@@ -53,12 +52,6 @@ def without_stray_tags(text: str, *, is_html: bool) -> str:
     Within a sentence of Markdown, it must be closed in its paragraph.
     """
     closed = {name.lower() for name in _CLOSING_TAG.findall(text)}
-    closed_raw = {  # the offsets of those whose next namesake closes them
-        opening.start()
-        for name in _RAW_TEXT & closed
-        for opening, following in pairwise(re.finditer(rf"<(/?){name}\b", text, re.IGNORECASE))
-        if following[1]
-    }
     known = _NEED_NO_END | (defs.tags if is_html else set())
 
     def replacement(match: re.Match[str]) -> str:
@@ -66,7 +59,8 @@ def without_stray_tags(text: str, *, is_html: bool) -> str:
         before = text[max(0, match.start() - 9) : match.start()].rpartition("\n")[2].strip()
         is_in_prose = not is_html and before and not before.endswith(">")
         if name in _RAW_TEXT:
-            is_tag = match.start() in closed_raw and not is_in_prose
+            namesake = re.compile(rf"<(/?){name}\b", re.IGNORECASE).search(text, match.end())
+            is_tag = bool(namesake and namesake[1]) and not is_in_prose
         else:
             paragraph = text[match.end() : match.end() + 2000].partition("\n\n")[0]
             is_closed = f"</{match[1]}" in paragraph if is_in_prose else name in closed
@@ -83,7 +77,7 @@ def without_stray_tags(text: str, *, is_html: bool) -> str:
 
 def apply_styles(root: Element, linked_sheets: Iterable[str] = ()) -> None:
     """Write the winning values of the properties that matter to speech into `style` attributes."""
-    own = (style.text or "" for style in root.iter("style") if is_for_screen(style))
+    own = (style.text or "" for style in root.iter("style") if is_style_sheet(style))
     matcher = _matcher((*linked_sheets, *own))
     if matcher is None:
         return
@@ -98,8 +92,10 @@ def apply_styles(root: Element, linked_sheets: Iterable[str] = ()) -> None:
             element.set("style", ";".join(map(":".join, values.items())))
 
 
-def is_for_screen(element: Element) -> bool:
-    return element.get("media", "all").lower() in ("all", "screen", "")
+def is_style_sheet(element: Element) -> bool:
+    """Whether a <style> or <link> element gives styles for the screen."""
+    is_sheet = element.tag == "style" or element.get("rel", "").lower() == "stylesheet"
+    return is_sheet and element.get("media", "all").lower() in ("all", "screen", "")
 
 
 def is_hidden(element: Element) -> bool:

@@ -3,14 +3,14 @@
 import html
 import posixpath
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from urllib.parse import unquote
 
 from lxml import etree
 
-from cosyvoice_vllm.narration.books import signs
+from cosyvoice_vllm.narration.books import html_source, signs
 from cosyvoice_vllm.narration.books.html_source import Element, is_hidden, is_raised
 from cosyvoice_vllm.narration.books.parts import Block, Details, Kind
 from cosyvoice_vllm.narration.books.plain_text import read_preformatted
@@ -76,6 +76,7 @@ _GLYPH_CLASS = re.compile("gaiji|glyph|char|dropcap|initial|inline|rare", re.IGN
 _NO_GLYPH = re.compile(
     r"(?i:image|img|picture|icon|logo|alt).*|.*\.\w{3,4}|[插配]?[图圖]片?|注释?|封面"
 )
+_EXPONENT = re.compile(r"[-−+.\d]*[bcf-zA-Z]?[-−+./\d]*")
 _SIGN = r"\d{1,4}|[*†‡§]{1,3}|[a-z]|[①-⑳]|注\d*"
 _RAISED_MARK = re.compile(rf"[\[(（〔]?(?:{_SIGN})[\])）〕]?", re.IGNORECASE)
 _LEVEL_MARK = re.compile(rf"[\[(（〔](?:{_SIGN})[\])）〕]|[*†‡①-⑳]{{1,3}}", re.IGNORECASE)
@@ -108,32 +109,32 @@ def resolve(href: str, document: str) -> Target:
     return posixpath.normpath(path).lstrip("/"), unquote(fragment)
 
 
-def details_of(root: Element) -> Details:
+def read_html(
+    text: str, path: Path, record: Record, naming: str = "line {line}", *, is_rendered: bool = False
+) -> tuple[Details, list[Block]]:
+    """Read a book that is one document. The options are those of `HtmlReader`."""
+    root = html_source.parse_html(text, str(path))
+    html_source.apply_styles(root)
+    reader = HtmlReader(record, naming, {}, is_rendered=is_rendered)
+    reader.read(root, path.name)
     meta = {tag.get("name", "").lower(): tag.get("content", "") for tag in root.iter("meta")}
-    return Details(
-        title=signs.tidy(meta.get("dc.title", "")) or text_of(root.find("head/title")),
-        author=signs.tidy(meta.get("author") or meta.get("dc.creator", "")),
-        language=root.get("lang", ""),
-    )
+    title = signs.tidy(meta.get("dc.title", "")) or text_of(root.find("head/title"))
+    author = signs.tidy(meta.get("author") or meta.get("dc.creator", ""))
+    return Details(title, author, root.get("lang", "")), reader.blocks
 
 
 class HtmlReader:
     """Reads a book's documents in order, since a note may lie in a later one than its mark."""
 
     def __init__(
-        self,
-        record: Record,
-        naming: str = "line {line}",
-        chapters: Mapping[Target, str] | None = None,
-        *,
-        is_rendered: bool = False,
+        self, record: Record, naming: str, chapters: dict[Target, str], *, is_rendered: bool = False
     ) -> None:
         """`naming` is a place's pattern. Rendered HTML has its source's lines in `data-line`."""
         self.blocks: list[Block] = []
         self._record = record
         self._naming = naming
         self._is_rendered = is_rendered
-        self._chapters = dict(chapters or {})
+        self._chapters = chapters
         self._notes: set[Target] = set()
         self._name = ""
         self._number = 0  # of the document
@@ -212,13 +213,13 @@ class HtmlReader:
             self.blocks.append(Block(Kind.SCENE_BREAK))
         elif element.tag == "br":
             self._break_line()
-        elif element.tag in ("td", "th") and "".join(self._pieces[-3:]).strip():
+        elif element.tag in ("td", "th") and self._text_before.strip():
             self._pieces.append(", ")
         elif element.tag == "break":
             self._pieces.append(f' <break time="{html.escape(element.get("time", "500ms"))}"/> ')
         elif element.tag == "img":
             self._add_picture(element)
-        elif element.tag == "sub" and self._last_character.isdigit():
+        elif element.tag == "sub" and self._text_before[-1:].isdigit():
             self._add(" ")
         elif self._is_rendered and element.get("data-number"):
             self._add(f"{element.get('data-number')}. ")
@@ -247,19 +248,18 @@ class HtmlReader:
         text = text_of(element)
         if (element.tail or "").startswith(("/", "⁄")):
             return f" {text}"  # a fraction's numerator
-        if re.fullmatch(r"\d\d", text) and re.search(
-            r"[$€£¥]\d+$", "".join(self._pieces[-2:])[-12:]
-        ):
+        if re.fullmatch(r"\d\d", text) and re.search(r"[$€£¥]\d+$", self._text_before):
             return f".{text}"  # the cents of a price
         if re.fullmatch(r"[-−–+]?[0-9]+", text):
             return text.translate(_RAISE)
-        if self._last_character.isalnum() and re.fullmatch(r"[-−+.\d]*[bcf-zA-Z]?[-−+./\d]*", text):
+        if self._text_before[-1:].isalnum() and _EXPONENT.fullmatch(text):
             return f"^{text}" if len(text) == 1 else f"^({text})" if text else ""
         return None
 
     @property
-    def _last_character(self) -> str:
-        return self._pieces[-1][-1:] if self._pieces else ""
+    def _text_before(self) -> str:
+        """The open paragraph's last few characters."""
+        return "".join(piece[-12:] for piece in self._pieces[-3:])
 
     def _end(self, element: Element) -> None:
         if self._open[-1].element is element:
@@ -286,8 +286,7 @@ class HtmlReader:
 
     def _break_line(self) -> None:
         """Two in a row end a paragraph, outside a heading."""
-        last = next((piece for piece in self._pieces[:-4:-1] if piece.strip(" \t\r\n")), "")
-        if last == "\v" and not self._open[-1].heading_level:
+        if self._text_before.rstrip(" \t\r\n").endswith("\v") and not self._open[-1].heading_level:
             self._flush()
         else:
             self._pieces.append("\v")
@@ -309,14 +308,13 @@ class HtmlReader:
         if self._is_note_mark(element):
             self._notes.add(resolve(element.get("href", ""), self._name))
             return "note mark"
-        types = types_of(element)
         if is_hidden(element):
             return "hidden text"
-        if _wraps_text(element, types):
+        if _wraps_text(element, types_of(element)):
             return ""
         rules = [
             _RULE_BY_TAG.get(element.tag),
-            *map(_RULE_BY_TYPE.get, sorted(types)),
+            *map(_RULE_BY_TYPE.get, sorted(types_of(element))),
             *map(_RULE_BY_CLASS.get, sorted(_classes(element))),
         ]
         return next(filter(None, rules), "")
@@ -329,7 +327,7 @@ class HtmlReader:
             return True
         if any(map(is_raised, [*element.iter(etree.Element), self._open[-1].element])):
             return _RAISED_MARK.fullmatch(text_of(element)) is not None
-        is_word = re.search(r"\b(?:to|see|at|in|and|or) $", "".join(self._pieces[-1:])[-9:])
+        is_word = re.search(r"\b(?:to|see|at|in|and|or) $", self._text_before)
         return not is_word and _LEVEL_MARK.fullmatch(text_of(element)) is not None
 
     def _flush(self) -> None:

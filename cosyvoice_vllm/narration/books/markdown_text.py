@@ -12,8 +12,8 @@ from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.narration.books.html_source import apply_styles, parse_html, without_stray_tags
-from cosyvoice_vllm.narration.books.html_text import HtmlReader
+from cosyvoice_vllm.narration.books.html_source import without_stray_tags
+from cosyvoice_vllm.narration.books.html_text import read_html
 from cosyvoice_vllm.narration.books.parts import Block, Details
 from cosyvoice_vllm.narration.record import Place, Record, at_line
 
@@ -37,8 +37,6 @@ def read_markdown(text: str, path: Path, record: Record) -> tuple[Details, list[
     # People indent their paragraphs, and do not mean code by it.
     parser.disable("code")
     parser.add_render_rule("footnote_ref", lambda *_: "")
-    parser.add_render_rule("footnote_reference_open", _open_note)
-    parser.add_render_rule("footnote_reference_close", lambda *_: "</div>")
     text = _OBSIDIAN_COMMENT.sub(r"<!--\1-->", _PANDOC_ATTRIBUTES.sub("", text))
     source = _NO_DEFINITION.sub(r"\1\\", without_stray_tags(text, is_html=False)).lstrip()
     first_line = 1 + text[: len(text) - len(text.lstrip())].count("\n")
@@ -47,17 +45,11 @@ def read_markdown(text: str, path: Path, record: Record) -> tuple[Details, list[
     _keep_all_words(tokens, source.split("\n"), first_line, path, record)
     for note in environment.get("footnotes", {}).get("list", {}).values():
         record.add(Place(name="an inline note"), "note", note.get("content", ""))
-    root = parse_html(parser.renderer.render(tokens, parser.options, environment), str(path))
-    apply_styles(root)
-    reader = HtmlReader(record, is_rendered=True)
-    reader.read(root, path.name)
+    rendered = parser.renderer.render(tokens, parser.options, environment)
+    _, blocks = read_html(rendered, path, record, is_rendered=True)
     header = tokens[0].content if tokens and tokens[0].type == "front_matter" else ""
     record.add(at_line(first_line), "YAML front matter", header)
-    return _details(header[:_MAX_HEADER_LENGTH], path), reader.blocks
-
-
-def _open_note(_renderer: object, tokens: Sequence[Token], index: int, *_: object) -> str:
-    return f'{tokens[index].content}<div role="doc-footnote">'
+    return _details(header[:_MAX_HEADER_LENGTH], path), blocks
 
 
 def _keep_all_words(
@@ -71,7 +63,11 @@ def _keep_all_words(
         line = first_line + token.map[0] if token.map else line
         if token.level >= _MAX_NESTING - 2:
             raise InvalidRequestError(f"{path}, line {line}: Lists or quotations nest too deeply.")
-        if token.type in ("html_block", "footnote_reference_open"):
+        if token.type.startswith("footnote_reference"):
+            token.type = "note"  # which has no render rule, and so is written as its tag
+            token.tag = "div"
+            token.attrSet("role", "doc-footnote")
+        if token.type == "html_block":
             token.content = f'<wbr data-line="{line}"/>{token.content}'
         elif token.nesting > 0:
             token.attrSet("data-line", line)
@@ -89,19 +85,18 @@ def _keep_all_words(
 
 
 def _details(header: str, path: Path) -> Details:
-    """Read the front matter as YAML's nodes, so that no alias is ever expanded."""
+    """Read the book's details from its YAML front matter."""
     try:
-        root = yaml.compose(header, yaml.BaseLoader)
+        fields = yaml.load(header, yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError):
         # As in `title: Rain: a Story`, which site generators forgive.
-        fields = {key.lower(): own for key, own in re.findall(r"^(\w+): *(.*)", header, re.M)}
-    else:
-        if root is not None and not isinstance(root, yaml.MappingNode):
-            raise InvalidRequestError(
-                f"{path}, line 1: `---` opens front matter, but no `key: value` follows. "
-                "For a scene break there, write `***`."
-            )
-        fields = {_plain(key).lower(): _plain(value) for key, value in (root.value if root else ())}
+        fields = dict(re.findall(r"^(\w+): *(.*)", header, re.MULTILINE))
+    if not isinstance(fields, dict):
+        raise InvalidRequestError(
+            f"{path}, line 1: `---` opens front matter, but no `key: value` follows. "
+            "For a scene break there, write `***`."
+        )
+    fields = {key.lower(): _plain(value) for key, value in fields.items()}
     return Details(
         title=fields.get("title", ""),
         author=fields.get("author") or fields.get("authors", ""),
@@ -109,7 +104,7 @@ def _details(header: str, path: Path) -> Details:
     )
 
 
-def _plain(node: yaml.Node) -> str:
-    items = node.value[:20] if isinstance(node, yaml.SequenceNode) else [node]
-    texts = (item.value[:500] for item in items if isinstance(item, yaml.ScalarNode))
-    return " ".join(", ".join(texts).split())
+def _plain(value: object) -> str:
+    """Return a text or a list as one line. It is cut short, since aliases can make it huge."""
+    items = value[:20] if isinstance(value, list) else [value]
+    return ", ".join(" ".join(item[:500].split()) for item in items if isinstance(item, str))

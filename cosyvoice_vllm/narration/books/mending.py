@@ -29,11 +29,12 @@ def mended(blocks: list[Block], record: Record) -> list[Block]:
         else:
             runs.append([block])
         is_after_page = False
-    return [_joined(run) if run[1:] else run[0] for run in runs]
+    return [replace(run[0], text=signs.tidy("\n".join(own.text for own in run))) for run in runs]
 
 
 def _page_numbers(blocks: list[Block]) -> set[int]:
     """Find the paragraphs such as "Page 12", and the bare numbers that count pages in order."""
+    following = [*(block.text for block in blocks[1:]), ""]
     found = set()
     series: list[list[int]] = []
     expected: dict[int, list[int]] = {}  # the series that each number would continue
@@ -50,23 +51,19 @@ def _page_numbers(blocks: list[Block]) -> set[int]:
             own.append(index)
             expected[number + 1] = own
             num_columns = 0
-        elif num_columns and not signs.is_page_number(_text_at(blocks, index + 1)):
+        elif num_columns and not signs.is_page_number(following[index]):
             found.add(index)
             num_columns = 0
     for own in series:
         # Numbered sections also run in order, but begin at 1 and never cut a sentence.
         cuts_sentence = any(
-            index and _is_open(blocks[index - 1]) and not _text_at(blocks, index + 1)[:1].isupper()
+            index and _is_open(blocks[index - 1]) and not following[index][:1].isupper()
             for index in own
         )
         is_mid_book = len(own) > 2 and blocks[own[0]].text != "1"
         if is_mid_book or (len(own) > 1 and cuts_sentence):
             found.update(own)
     return found
-
-
-def _text_at(blocks: list[Block], index: int) -> str:
-    return blocks[index].text if index < len(blocks) else ""
 
 
 def _is_running(block: Block) -> bool:
@@ -76,7 +73,3 @@ def _is_running(block: Block) -> bool:
 def _is_open(block: Block) -> bool:
     is_long = columns(block.text) > _LEAST_LINE_COLUMNS
     return _is_running(block) and is_long and not ends_sentence(block.text)
-
-
-def _joined(run: list[Block]) -> Block:
-    return replace(run[0], text=signs.tidy("\n".join(block.text for block in run)))

@@ -5,13 +5,11 @@ from pathlib import Path
 
 from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.core.text_files import read_lines
-from cosyvoice_vllm.narration.books.asides import without_asides, without_long_asides
+from cosyvoice_vllm.narration.books import asides
 from cosyvoice_vllm.narration.books.chapters import add_chapters
 from cosyvoice_vllm.narration.books.epub import read_epub
-from cosyvoice_vllm.narration.books.gutenberg import without_gutenberg
 from cosyvoice_vllm.narration.books.headings import with_headings
-from cosyvoice_vllm.narration.books.html_source import apply_styles, parse_html
-from cosyvoice_vllm.narration.books.html_text import HtmlReader, details_of
+from cosyvoice_vllm.narration.books.html_text import read_html
 from cosyvoice_vllm.narration.books.markdown_text import read_markdown
 from cosyvoice_vllm.narration.books.mending import mended
 from cosyvoice_vllm.narration.books.notes import without_notes
@@ -39,7 +37,7 @@ def read_book(
     details, blocks = _read(path, input_format, encoding, record)
     book = Book(details, record)
     blocks = with_turns(book, blocks, voices or {}, is_table=input_format == "csv")
-    blocks = without_gutenberg(details, list(without_asides(blocks, record)), record)
+    blocks = asides.without_gutenberg(details, list(asides.without_asides(blocks, record)), record)
     num_starts = sum(block.kind in (Kind.HEADING, Kind.CHAPTER) for block in blocks)
     if input_format == "text" or num_starts < 2:
         blocks = with_headings(blocks)
@@ -75,11 +73,7 @@ def _read(
     if input_format == "csv":
         return Details(), read_turn_table(text, path, record)
     if input_format == "markdown":
-        return read_markdown(without_long_asides(text, record), path, record)
+        return read_markdown(asides.without_long_asides(text, record), path, record)
     if input_format == "text":
-        return Details(), read_plain_text(without_long_asides(text, record))
-    root = parse_html(text, str(path))
-    apply_styles(root)
-    reader = HtmlReader(record)
-    reader.read(root, path.name)
-    return details_of(root), reader.blocks
+        return Details(), read_plain_text(asides.without_long_asides(text, record))
+    return read_html(text, path, record)

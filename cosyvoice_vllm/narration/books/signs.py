@@ -66,6 +66,14 @@ _CUT_WIDE_TEXT = re.compile(
 )
 # A hyphen or a dash at a line's end takes no space after it.
 _CUT_WORD = re.compile(r"(?:(?<=\w[-—])|(?<=--)|(?<=\xad))\n\s*+(?=\w)")
+_ANGLED = re.compile(
+    r"(?<![A-Za-z0-9])<{1,2}(?!br\b|break\b)(([^\W_]\w*+)[^<>=]{0,1000})(?<![ /])>{1,2}"
+)
+# After the punctuation of prose, a number in brackets is a citation even without its note.
+_NUMBER_IN_BRACKETS = re.compile(
+    r"""(?<![.,;:!?”])(?<!\S")[\[【](\d[\d ,，、;–—-]{0,40})[\]】](?!\()"""
+)
+_CLOSING_TAG = re.compile(r"</(?!script|style)(\w+)", re.IGNORECASE)
 _INVISIBLE = re.compile("[\xad\u200b\u2060]")
 
 _CONTENTS_TITLE = re.compile(
@@ -73,18 +81,17 @@ _CONTENTS_TITLE = re.compile(
     r"|inhalt(?:sverzeichnis)?|table des matières|sommaire|índice|indice|содержание|оглавление",
     re.IGNORECASE,
 )
-FRONT_TITLE = re.compile(
+_FRONT_TITLE = re.compile(
     r"(?:front )?cover(?: page)?|(?:half[- ]?)?title[- ]?(?:page)?|dedication|epigraph|imprint"
     r"|front ?matter|frontispiece|praise for .*|封面|扉页|书名页|献词|表紙",
     re.IGNORECASE,
 )
-OUTER_TITLE = re.compile(
+_OUTER_TITLE = re.compile(
     r"(?:un)?copyright(?: page| notice)?|colophon|also by .*|(?:foot|end) ?notes"
     r"|(?:original )?transcriber.?s notes?|.*project gutenberg.*"
     r"|版权(?:信息|页|声明)?|奥付|注释|脚注",
     re.IGNORECASE,
 )
-BACK_TITLE = re.compile("notes|index", re.IGNORECASE)
 OWN_PART = re.compile(rf"\b(?:{_OWN_PART}|{_HAN_OWN_PART})\b", re.IGNORECASE)
 PART = re.compile(r"(?:part|book|volume|teil|livre|libro|часть)|.*[卷部篇부]$")  # of a label
 NAVIGATION = re.compile(  # of a link's letters alone
@@ -116,6 +123,13 @@ def tidy(text: str) -> str:
     return " ".join(_CUT_WIDE_TEXT.sub("", text).split())
 
 
+def with_literal_brackets(text: str) -> str:
+    """Rewrite the likes of <Table> and [6], which the normaliser takes for a tag or a citation."""
+    closed = {name.lower() for name in _CLOSING_TAG.findall(text)}
+    text = _ANGLED.sub(lambda tag: tag[0] if tag[2].lower() in closed else f"“{tag[1]}”", text)
+    return _NUMBER_IN_BRACKETS.sub(r'<sub alias=" \1 ">\g<0></sub>', text)
+
+
 def has_words(text: str) -> bool:
     return any(map(str.isalnum, text))
 
@@ -126,6 +140,13 @@ def is_short(line: str) -> bool:
 
 def is_contents(title: str) -> bool:
     return _CONTENTS_TITLE.fullmatch(title.rstrip(".:： ")) is not None
+
+
+def is_matter_title(title: str, *, is_before_text: bool = True) -> bool:
+    """Whether it names front or back matter. After the text has begun, "Dedication" does not."""
+    name = title.rstrip(".:： ")
+    is_front = is_before_text and _FRONT_TITLE.fullmatch(name)
+    return bool(is_front or _OUTER_TITLE.fullmatch(name) or is_contents(name))
 
 
 def is_list_title(title: str) -> bool:

@@ -1,13 +1,13 @@
 """Reads a Word document (DOCX), by way of the HTML that mammoth makes of it."""
 
 import re
+from contextlib import closing
 from pathlib import Path
 
 import mammoth
 
-from cosyvoice_vllm.narration.books.archive import Archive, open_archive
-from cosyvoice_vllm.narration.books.html_source import parse_html
-from cosyvoice_vllm.narration.books.html_text import HtmlReader, text_of
+from cosyvoice_vllm.narration.books.archive import Archive
+from cosyvoice_vllm.narration.books.html_text import read_html, text_of
 from cosyvoice_vllm.narration.books.parts import Block, Details
 from cosyvoice_vllm.narration.record import Place, Record
 
@@ -21,8 +21,8 @@ _UNCONVERTED = [
 
 
 def read_word(path: Path, record: Record) -> tuple[Details, list[Block]]:
-    with open_archive(path, None, "DOCX") as archive, path.open("rb") as file:
-        archive.check_text_size([name for name in archive if name.endswith((".xml", ".rels"))])
+    with closing(Archive(path, None, "DOCX")) as archive, path.open("rb") as file:
+        archive.check_text_size([own for own in archive.members if own.endswith((".xml", ".rels"))])
         try:
             html = mammoth.convert_to_html(
                 file,
@@ -35,15 +35,11 @@ def read_word(path: Path, record: Record) -> tuple[Details, list[Block]]:
         for name, tag, rule in _UNCONVERTED:
             for element in archive.xml(name).iter(f"{{*}}{tag}") if name in archive else ():
                 record.add(Place(name=name), rule, text_of(element))
-        details = _details(archive)
+        details = Details()
+        if "docProps/core.xml" in archive:
+            properties = archive.xml("docProps/core.xml")
+            details.title = text_of(properties.find("{*}title"))
+            details.author = text_of(properties.find("{*}creator"))
     html = re.sub('<li (?=id="(?:foot|end)note-)', '<li role="doc-footnote" ', html)
-    reader = HtmlReader(record, "paragraph {line}")
-    reader.read(parse_html(re.sub(r"</(?:p|h\d|li)>", "\\g<0>\n", html), str(path)), path.name)
-    return details, reader.blocks
-
-
-def _details(archive: Archive) -> Details:
-    if "docProps/core.xml" not in archive:
-        return Details()
-    properties = archive.xml("docProps/core.xml")
-    return Details(text_of(properties.find("{*}title")), text_of(properties.find("{*}creator")))
+    html = re.sub(r"</(?:p|h\d|li)>", "\\g<0>\n", html)
+    return details, read_html(html, path, record, "paragraph {line}")[1]
