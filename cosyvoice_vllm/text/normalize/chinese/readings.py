@@ -167,7 +167,7 @@ RULES = compile_rules(
         (r"(?<=\d) (?=\d)", "，"),
         (
             rf"(?<![\d.,A-Za-z]|[第的之比] ?|第\d+到|星期|周|[A-Za-z] )2(?= ?"
-            rf"(?:到\d+ ?)?{COUNTED})",
+            rf"(?:到\d+ ?)?{COUNTED})(?! ?次[方幂根])",
             "两",
         ),
         (NUMBER, lambda match: chinese_number(match[0])),
