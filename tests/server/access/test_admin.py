@@ -32,7 +32,7 @@ def test_the_routes_are_off_without_an_admin_key_and_need_it_otherwise(keyless, 
     assert locked.http.post(path, headers=bearer(KEY)).status_code == 403
     for spelling in (f"{path}/", f"{path}%0A"):
         reply = locked.http.post(spelling, headers=bearer(KEY), follow_redirects=True)
-        assert reply.status_code in (403, 404)
+        assert reply.status_code in (403, 404, 405)  # 405: a name for GET /v1/models/{id}
     assert locked.http.get("/health").status_code == 200
 
 

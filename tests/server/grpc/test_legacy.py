@@ -151,7 +151,7 @@ def test_async_gets_16_bit_samples_if_it_asks(stub):
 
 @pytest.mark.parametrize(
     ("name", "start", "text", "count"),
-    [("wav", b"RIFF", TWO_SEGMENTS, 2), ("mp3", b"\xff\xf3", SHORT, 1)],
+    [("wav", b"RIFF", TWO_SEGMENTS, 2), ("mp3", b"ID3", SHORT, 1)],
 )
 def test_async_gets_a_file_for_each_segment(stub, name, start, text, count):
     responses = list(stub.inference({1: text, 2: True, 5: name, 6: {1: "slt"}}))
