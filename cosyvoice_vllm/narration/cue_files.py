@@ -18,10 +18,10 @@ _MAX_HOURS = 24
 _MAX_LENGTH = 5000  # of a cue
 # One character for one, so that a match in the result has the same span in the line.
 _NARROW = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(
-    {"。": ".", "、": ",", "\u3000": " ", "\xa0": " ", "\t": " ", "\u200e": " ", "\u200f": " "}
+    "。、\u3000\xa0\t\u200e\u200f", ".,     "
 )
-_TIME = r"(-?) ?(?:(\d{1,9}) ?: ?)?(\d{1,3}) ?: ?(\d\d?)(?: ?[.,] ?(\d{1,9})|:(\d{3}))?"
-_ARROW = r"(?:(?:[-–—=] ?){1,4}(?:>|&gt;)|→|(?<=[.,]\d{3} )[-–—~]{1,3})"
+_TIME = r"(-?) ?(?:(\d{1,9}) ?: ?)?(\d{1,3}) ?: ?(\d\d?)(?: ?[.,;] ?(\d{1,9})|:(\d{3}))?"
+_ARROW = r"(?:(?:[-–—=] ?){1,4}(?:[>》〉]|&gt;)|→|(?<=[.,]\d{3} )[-–—~]{1,3})"
 _TIMING = re.compile(
     rf"(?:\d{{1,6}} +)?{_TIME} *+{_ARROW} *+{_TIME}(?![\d:.,])(?: +[A-Za-z][\w-]*:\S+)*+"
 )

@@ -23,7 +23,7 @@ _ROMAN = re.compile(r"\b[IVXLC]+\b")
 
 @dataclass(frozen=True)
 class Pauses:
-    """In seconds, from one sound to the next."""
+    """The pauses of a narration, in seconds from one sound to the next."""
 
     sentence: float
     paragraph: float
@@ -33,7 +33,7 @@ class Pauses:
 
     @property
     def clause(self) -> float:
-        """Where a sentence is cut, for its length or for a change of voice."""
+        """The pause where a sentence is cut, for its length or for a change of voice."""
         return min(_CLAUSE_SECONDS, self.sentence)
 
 
@@ -87,7 +87,7 @@ class Script:
 
 
 def _in_sentences(text: str) -> Iterator[str]:
-    """The text with a break after each sentence, in pieces of a bounded length."""
+    """Yield the text with a break after each sentence, in pieces of a bounded length."""
     group: list[str] = []
     for sentence in split_sentences(text):
         if group and sum(map(len, group)) + len(sentence) > MAX_SENTENCE_LENGTH:
@@ -100,7 +100,7 @@ def _in_sentences(text: str) -> Iterator[str]:
 
 
 def _with_spoken_numeral(heading: str) -> str:
-    """A chapter's Roman numeral is a number, where elsewhere it may be a word."""
+    """Mark a heading's Roman numeral as a number. Elsewhere it may be a word."""
     label = signs.opening_number(heading) or signs.chapter_label(heading)
     label = label or signs.numbered_title(heading)
     if not (numeral := _ROMAN.search(heading, 0, len(label))):

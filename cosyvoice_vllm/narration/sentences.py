@@ -28,7 +28,7 @@ _LOOSE_PUNCTUATION = re.compile(r"[,.;:!?，。；：！？、]*")
 
 
 def split_sentences(text: str) -> Iterator[str]:
-    """Each with the space after it."""
+    """Yield the sentences, each with the space after it."""
     start = 0
     for end in _SENTENCE_END.finditer(text):
         if not end["mark"] or _ends_here(text, end):
@@ -38,7 +38,7 @@ def split_sentences(text: str) -> Iterator[str]:
 
 
 def split_quotations(text: str) -> Iterator[tuple[str, bool]]:
-    """Each stretch, and whether it is speech. A quoted name or term is none."""
+    """Yield each stretch of the text, and whether it is speech. A quoted name or term is not."""
     start = 0
     for quotation in _QUOTATION.finditer(text):
         before = text[start : quotation.start()]

@@ -18,7 +18,7 @@ _AUDIBLE_BELOW_TARGET = 26  # dB
 
 @dataclass(frozen=True)
 class Sound:
-    """Pauses are counted between the audible parts of two sounds, so margins lie in the pause."""
+    """A segment's audible part with a margin on either side, which counts towards the pause."""
 
     samples: Samples
     start: int  # of the audible part
@@ -32,7 +32,7 @@ class Sound:
 
 @dataclass(frozen=True)
 class Recordings:
-    """What a run has made."""
+    """The speech that a run has made, looked up by passage."""
 
     manifest: Manifest
     rate: int
@@ -44,7 +44,7 @@ class Recordings:
         return entry
 
     def sounds(self, entry: Entry) -> Iterator[Sound]:
-        """One for each segment."""
+        """Yield a levelled and trimmed sound for each of the entry's segments."""
         samples = read_samples(entry, self.manifest.folder, self.rate)
         for segment in entry["segments"]:
             start = round(segment["start"] * self.rate)

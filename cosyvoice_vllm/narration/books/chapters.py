@@ -50,12 +50,17 @@ def _without_menus(blocks: list[Block], record: Record) -> Iterator[Block]:
     """Drop the paragraphs that only link to a heading or the next page. Other links are text."""
     titles = {_letters(own.text) for own in blocks if own.kind in (Kind.HEADING, Kind.CHAPTER)}
     for block in blocks:
-        letters = _letters(block.text) if block.is_link else ""
-        is_entry = letters and signs.heading_label(block.text) and not ends_sentence(block.text)
-        if letters and (is_entry or letters in titles or signs.NAVIGATION.fullmatch(letters)):
+        if block.is_link and _is_menu_entry(block.text, titles):
             record.add(block.place, "contents", block.text)
         else:
             yield block
+
+
+def _is_menu_entry(text: str, titles: set[str]) -> bool:
+    number = "" if ends_sentence(text) else signs.opening_number(text)
+    names = {_letters(text), _letters(number), _letters(text.removeprefix(number))} - {""}
+    is_chapter = signs.chapter_label(text) and not ends_sentence(text)
+    return bool(is_chapter or names & titles or signs.NAVIGATION.fullmatch(_letters(text)))
 
 
 def _find_details(book: Book, blocks: list[Block]) -> None:

@@ -50,7 +50,7 @@ def _sentences(texts: list[str], candidates: set[int]) -> set[int]:
         doubtful = set()
         for index, label in labels.items():
             rest = texts[index][label.end() :]
-            is_apart = not re.match(r"[\w，,]", rest) or not unit
+            is_apart = not re.match(r"[\w，,]", rest) or not unit or label[0].count("第") > 1
             is_usual = unit in (usual, "", *"卷部篇")
             if rest.endswith(("。", "”")) or (rest.strip() and not (is_apart and is_usual)):
                 doubtful.add(index)
@@ -81,7 +81,10 @@ def _in_series(numbers: dict[int, int], sure: set[int]) -> set[int]:
 
 
 def _has_chapters(blocks: list[Block]) -> bool:
-    """Whether prose follows a heading that is not just a part, the contents or a preface."""
+    """Whether prose follows a heading other than the title, a part, the contents or a preface."""
+    headings = [block for block in blocks if block.kind == Kind.HEADING]
+    if len(headings) == 1 and not signs.chapter_label(headings[0].text):
+        return False
     heading = ""
     for block in blocks:
         if block.kind == Kind.HEADING:

@@ -27,8 +27,8 @@ _LOOKED_UP = re.compile(r"\w*[.#][\w-]+")
 _SHORT_SELECTOR = re.compile(r"[^\s>+~()]+(?:[\s>+]+[^\s>+~()]+){0,2}")
 _MAX_TRIED_SELECTORS = 100
 _HIDDEN = re.compile(
-    r"display\s*:\s*none|visibility\s*:\s*(?:hidden|collapse)|(?<![\w-])left\s*:\s*-\d{4}"
-    r"|(?P<shrunk>(?:opacity|font-size)\s*:\s*0(?![\d.]))",
+    r"display\s*:\s*none|visibility\s*:\s*(?:hidden|collapse)|(?<![\w-])left\s*:\s*-\d{3}(?:\d|em)"
+    r"|(?P<shrunk>(?:opacity|font-size)\s*:\s*0(?:\.0+)?(?![\d.]))",
     re.IGNORECASE,
 )
 _RAISED = re.compile(r"vertical-align\s*:\s*super", re.IGNORECASE)
@@ -64,7 +64,7 @@ def without_stray_tags(text: str, *, is_html: bool) -> str:
         else:
             paragraph = text[match.end() : match.end() + 2000].partition("\n\n")[0]
             is_closed = f"</{match[1]}" in paragraph if is_in_prose else name in closed
-            is_sentence = match[1] in ("A", "I") and match[2].strip()
+            is_sentence = match[1].istitle() and match[2].strip()  # as in <I am here>
             is_tag = "=" in match[2] or (not is_sentence and (is_closed or name in known))
         is_address = re.search(r"@\w", match[2]) and " " not in match[2]
         is_markup = is_tag or is_address or match[2].endswith("/")

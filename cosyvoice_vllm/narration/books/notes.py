@@ -13,7 +13,7 @@ from cosyvoice_vllm.narration.record import Record
 _NUMBER = r"(?:[注註] ?)?(?:\d{1,3}|[一二三四五六七八九十]{1,3})|[注註]"
 _SIGN = (
     rf"[\[［〔【]\^?(?:{_NUMBER}|[A-Z*†‡])[\]］〕】]|[(（](?:{_NUMBER})[)）]|\[\^[\w-]{{1,24}}\]"
-    "|[①-⒇❶-❿㈠-㈩†‡]|[⁰¹²³⁴-⁹]{1,3}"
+    "|[①-⒇❶-➓㉑-㉟㈠-㈩㊀-㊉†‡]|[⁰¹²³⁴-⁹]{1,3}"
 )
 # A sign after a colon opens a list, and a raised one after a digit or a lone letter is a power.
 _MARK = re.compile(rf"(?: (?=\[)|(?<=[^\s:：])(?!(?:(?<=\d)|(?<=\b[A-Za-z]))[⁰¹²³⁴-⁹]))({_SIGN})")

@@ -19,7 +19,7 @@ _DIVISION = (
 )
 _OWN_PART = r"pr[oó]log(?:ue|o)?|[eé]p[ií]log(?:ue|o)?|preface|foreword|introduction|afterword"
 _HAN_NUMBER = r"[\d零〇○一二三四五六七八九十百千万两兩廿卅壹贰貳叁參肆伍陆陸柒捌玖拾佰仟]{1,8}"
-_HAN_UNIT = "[章回卷部节節篇話话幕集折]"
+_HAN_UNIT = "[章回卷部节節篇話话幕集折讲講课課夜]"
 _HAN_OWN_PART = (
     "[自代原总總]序|译者序|序(?: ?[章言幕曲])?|前 ?言|引 ?[言子]|[导導绪緒]言|楔 ?子|写在前面"
     "|尾 ?[声聲]|[终終]章|[后後] ?[记記]|跋|[结結][语語]|大[结結]局|完本感言"
@@ -34,11 +34,12 @@ _CHAPTER = re.compile(
 # Web novels put ornaments, or words such as 正文 and the volume's name, before the label.
 HAN_CHAPTER = re.compile(
     r"[【\[（(〖《☆★◎●◆■=*—、 -]{0,12}"
-    rf"(?:(?:\w{{1,12}}[】\]》]?\s|\d{{1,4}}[.、]|正文[】\]]?){{1,2}}"
-    rf"(?=第 ?{_HAN_NUMBER} ?{_HAN_UNIT}(?!\w))|正文\s?)?"
+    rf"(?:(?:\w{{1,12}}(?:[】\]》]\s?|\s)|\d{{1,4}}[.、]|正文[】\]]?){{1,2}}"
+    rf"(?=第 ?{_HAN_NUMBER} ?{_HAN_UNIT}(?!\w))|正文\s?|第{_HAN_NUMBER}[卷部](?=第))?"
     rf"(?:第 ?(?P<number>{_HAN_NUMBER}) ?(?P<unit>{_HAN_UNIT})"
     r"(?![的是里裡]|[写讲说][的得了]|(?<=回)[合事]|(?<=[节節])[课課车]|(?<!章)[，,]|(?<=部)分\w)"
-    rf"|(?:{_HAN_OWN_PART}|[卷章] ?{_HAN_NUMBER}|[上中下][篇卷部])(?![\w，,])|番外(?!.*[。！？]))"
+    rf"|(?:{_HAN_OWN_PART}|[卷章] ?{_HAN_NUMBER}|[上中下][篇卷部])(?![\w，,])"
+    r"|番外(?![的是]|.*[。！？]))"
 )
 _BARE_NUMBER = re.compile(
     rf"(?:\d{{1,3}}|(?-i:(?=[IVXLC])){_ROMAN}|[一二三四五六七八九十]{{1,3}})\.?"
@@ -54,7 +55,8 @@ _OPENING_NUMBER = re.compile(
 )
 _NUMBERED_TITLE = re.compile(
     r"(?:[A-Z]+ )?(?:[IVXLC]{1,8}|\d{1,3})[.:](?= .{1,90}$)"
-    rf"|(?:[(（【]?{_HAN_NUMBER}[.．、:：)）】 ]|0\d{{1,3}})(?= ?[\u3041-\u9fff“《「].{{0,30}}$)"
+    rf"|(?:[(（【\[]?{_HAN_NUMBER}[.．、:：)）】\] ·|｜]|\d{{1,4}})"
+    r"(?= ?[\u3041-\u9fff“《「].{0,30}$)"
 )
 _PAGE_NUMBER = re.compile(
     r"\d{1,3}|\[ ?\d{1,3} ?\]|[-–—] ?\d{1,4} ?[-–—]"
