@@ -63,7 +63,7 @@ class _Lane(Executor):
     def __init__(self, threads: TextThreads, is_live: bool) -> None:
         self._threads = threads
         self._is_live = is_live
-        self._credit = TokenBucket(_CREDIT_PER_SECOND, _MOST_CREDIT_SECONDS)
+        self._credit = TokenBucket(_CREDIT_PER_SECOND, _MOST_CREDIT_SECONDS, time.monotonic)
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         work = partial(fn, *args, **kwargs)
