@@ -3,6 +3,7 @@ import os
 import pytest
 
 from cosyvoice_vllm.core.environment import keep_private
+from cosyvoice_vllm.core.settings import Limits
 from tests.paths import DEMO
 
 keep_private()
@@ -11,7 +12,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--soak", action="store_true", help="run tests/engine/health at full length")
+    parser.addoption("--soak", action="store_true", help="run tests/faults at full length")
     parser.addoption("--soak-minutes", type=float, default=5, help="of load from 16 clients")
 
 
@@ -31,11 +32,22 @@ def pytest_collection_modifyitems(items):
             return "server"
         if "torch_server" in item.fixturenames:
             return "torch_server"
+        if {"strict_rig", "doomed"} & set(item.fixturenames):
+            return "rig"
         return item.path.parent.name
 
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
-    first = ["server", "tools", "integrations", "cluster", "health", "training", "torch_server"]
+    first = [
+        "server",
+        "tools",
+        "integrations",
+        "cluster",
+        "faults",
+        "rig",
+        "training",
+        "torch_server",
+    ]
     items.sort(key=lambda item: first.index(group(item)) if group(item) in first else len(first))
 
 
@@ -98,3 +110,27 @@ def synthesizer():
 
     with Synthesizer(DEMO, backend="torch", device="cpu") as synthesizer:
         yield synthesizer
+
+
+@pytest.fixture(scope="session")
+def strict_rig():
+    """One live stream at a time, and no queue. Skipping its clock is never taken for a stall."""
+    from tests.rig import Rig
+
+    with Rig(Limits(max_streams=1, max_queue=0, stall_timeout=1e6)) as rig:
+        yield rig
+
+
+@pytest.fixture
+def rig(strict_rig):
+    yield strict_rig
+    strict_rig.wait_until_idle()
+
+
+@pytest.fixture
+def doomed():
+    """For a test that leaves its engine unusable."""
+    from tests.rig import Rig
+
+    with Rig(Limits()) as rig:
+        yield rig

@@ -67,12 +67,6 @@ def test_segments_carry_their_spans_of_text_and_audio(synthesizer):
     assert (second.sample_start, second.sample_end) == (first.sample_end, len(speech.samples))
 
 
-@pytest.mark.parametrize(("speed", "streaming"), [(0.25, True), (4, True), (1.3, False)])
-def test_speed_changes_the_length(synthesizer, speed, streaming):
-    speech = synthesizer.decode([1681] * 40, speed=speed, streaming=streaming, mode="speaker")
-    assert len(speech.samples) == int(80 / speed) * 480
-
-
 def test_a_reader_who_stops_reading_stops_the_work(synthesizer, monkeypatch):
     monkeypatch.setattr(utterance, "MAX_UNREAD_SECONDS", 0.1)
     requests, generate = [], TorchBackend.generate

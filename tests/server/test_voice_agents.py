@@ -12,8 +12,8 @@ from websockets.sync.client import connect
 from cosyvoice_vllm import Finished, NothingToSpeakError, Segment
 from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.client import Client
+from tests.client.test_conversation import read_until as read_events_until
 from tests.server.http.test_websocket import LAST, message, read_until, spoken
-from tests.server.test_conversation import read_until as read_events_until
 
 TEXT = "Hi 😀 it costs $12.50."
 OPTIONS = {"voice": "awb", "seed": 1, "sample_rate": 16000, "trim_silence": True}

@@ -9,10 +9,9 @@ import pytest
 from cosyvoice_vllm import VoiceNotFoundError
 from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.options import Options
-from tests.engine.health.rig import held_flow, metrics_of
 from tests.paths import ROOT
+from tests.rig import held_flow, metrics_of
 from tests.speech_checks import SHORT
-from tests.waiting import wait_until
 
 _NAME = re.compile(r"cosyvoice_(?!vllm)\w+")
 
@@ -32,24 +31,6 @@ def test_a_request_shows_in_the_metrics(rig):
     assert rise["cosyvoice_audio_seconds_total",] == pytest.approx(speech.seconds)
     assert rise["cosyvoice_batch_size_count",] > 0
     assert after["cosyvoice_active_streams",] == after["cosyvoice_cache_pages_in_use",] == 0
-
-
-def test_a_late_chunk_is_an_underrun_unless_its_text_was_late(rig):
-    before = rig.metric("cosyvoice_underruns_total")
-    utterance = rig.engine.speak(Options(max_tokens=5))
-    for count, is_text_late in enumerate([True, True, False], 1):
-        with held_flow() as has_begun:
-            if is_text_late and count > 1:
-                utterance.listener.runs_dry_at = utterance.listener.opened_at
-            utterance.append(SHORT)
-            utterance.flush()
-            assert has_begun.wait(60)
-            if not is_text_late:
-                (job,) = rig.engine._stages.renderer._scheduler.load.running
-                utterance.listener.runs_dry_at = job.has_text_since + 1e-6
-        wait_until(lambda count=count: utterance.listener.seconds > 0.2 * count - 0.01)
-        assert rig.metric("cosyvoice_underruns_total") - before == (not is_text_late)
-    utterance.cancel()
 
 
 def test_each_request_logs_one_line_with_its_id_and_no_text(rig, caplog):

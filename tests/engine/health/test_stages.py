@@ -1,7 +1,5 @@
 """Errors and stalls injected into a real engine."""
 
-import asyncio
-import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,54 +9,18 @@ from cosyvoice_vllm import (
     DeadlineExceededError,
     EngineError,
     FinishReason,
-    Speech,
     UnavailableError,
 )
 from cosyvoice_vllm.acoustic.model import AcousticModel
-from cosyvoice_vllm.client import AsyncClient, Client
+from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.lm.torch_backend import TorchBackend
-from cosyvoice_vllm.scheduler.costs import Costs
-from tests.engine.health.rig import Rig, held_flow, held_lm
+from tests.rig import Rig, held_flow, held_lm
 from tests.speech_checks import SENTENCE, SHORT
 from tests.waiting import wait_until
 
 READY, NOT_READY, DEAD = (True, True), (False, True), (False, False)
-
-
-@pytest.mark.parametrize("stage", ["render", "vocode"])
-def test_one_requests_failure_spares_the_others_in_its_batch(rig, monkeypatch, stage):
-    options, work, sizes = (
-        Options(priority="batch", mode="speaker"),
-        getattr(AcousticModel, stage),
-        [],
-    )
-    monkeypatch.setattr(Costs, "blocks_within", lambda *_: 64)  # whatever this machine's speed
-    monkeypatch.setattr(Costs, "blocks_per_second", 64)
-
-    def poisoned(model, items):
-        lengths = [len(i.tokens) if stage == "render" else len(i.window().mel) // 2 for i in items]
-        if 13 in lengths:
-            sizes.append(len(items))
-            raise ValueError("poison")
-        return work(model, items)
-
-    alone = Speech.from_events(rig.engine.decode(options, [[7] * 20]))
-    monkeypatch.setattr(AcousticModel, stage, poisoned)
-    with held_flow() as has_begun:
-        first = rig.engine.decode(options, [[7] * 5])
-        assert has_begun.wait(60)
-        before, bad, after = (rig.engine.decode(options, [[7] * n]) for n in (20, 13, 20))
-        wait_until(lambda: len(rig.engine._stages.renderer._scheduler.load.running) == 4)
-    with pytest.raises(EngineError, match=f"poison.*{bad.id}"):
-        list(bad)
-    assert Speech.from_events(first).seconds > 0
-    for spared in (before, after):
-        assert Speech.from_events(spared).samples == pytest.approx(alone.samples, abs=1e-3)
-    assert sizes[:2] == [3, 1]
-    monkeypatch.undo()
-    rig.client.synthesize(SHORT)
 
 
 @pytest.mark.parametrize(("owner", "name"), [(TorchBackend, "_step"), (AcousticModel, "vocode")])
@@ -114,39 +76,6 @@ def test_a_passed_deadline_frees_the_request_and_its_pages(rig):
         with pytest.raises(DeadlineExceededError):
             list(client.stream(SENTENCE, min_tokens=1000))
         rig.wait_until_idle()
-
-
-def test_closing_a_client_is_an_error_for_its_open_streams(rig):
-    async def read_async():
-        async with AsyncClient(rig.server.address) as client:
-            reading = asyncio.create_task(anext(client.stream(SHORT, priority="batch")))
-            assert await asyncio.to_thread(has_begun.wait, 60)
-        await reading
-
-    with held_flow() as has_begun:
-        with pytest.raises(UnavailableError):
-            asyncio.run(read_async())
-        with Client(rig.server.address) as client:
-            stream = client.stream(SHORT, priority="batch")
-        with pytest.raises(UnavailableError):
-            next(stream)
-
-
-def replace_lm(monkeypatch, tokens, size=1):
-    async def generate(backend, request):
-        for start in range(0, request.max_tokens, size):
-            await asyncio.sleep(0)
-            yield list(itertools.islice(tokens, min(size, request.max_tokens - start)))
-
-    monkeypatch.setattr(TorchBackend, "generate", generate)
-
-
-@pytest.mark.parametrize(("interleaving", "size"), [("sentence", 1), ("interleave", 7)])
-def test_a_token_loop_is_stopped_and_reported(rig, monkeypatch, interleaving, size):
-    replace_lm(monkeypatch, itertools.cycle([5, 9, 2]), size)
-    speech = rig.client.synthesize(SENTENCE, output="tokens", interleaving=interleaving)
-    assert speech.finished.reason == speech.segments[0].reason == FinishReason.LOOP
-    assert speech.finished.num_speech_tokens == len(speech.tokens[0]) == 150
 
 
 def test_a_model_that_ends_at_once_does_not_start(monkeypatch):

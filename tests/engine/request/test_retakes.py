@@ -1,11 +1,15 @@
 """A segment that loops or never ends is drawn again, as far as its tokens are still unused."""
 
 import asyncio
+import itertools
 
 import pytest
 
-from cosyvoice_vllm import FinishReason
+from cosyvoice_vllm import (
+    FinishReason,
+)
 from cosyvoice_vllm.lm.torch_backend import TorchBackend
+from tests.speech_checks import SENTENCE
 
 TEXT = "She opened the window and listened to the rain that fell on the roofs of the old town."
 SOUND = list(range(100, 220))
@@ -86,3 +90,20 @@ def test_a_length_that_the_caller_set_is_left_alone(synthesizer, takes, bounds):
     starts = takes(ENDLESS, SOUND)
     speech = synthesizer.synthesize(TEXT, output="tokens", streaming=False, **bounds)
     assert (len(starts), speech.finished.reason) == (1, FinishReason.LENGTH)
+
+
+def replace_lm(monkeypatch, tokens, size=1):
+    async def generate(backend, request):
+        for start in range(0, request.max_tokens, size):
+            await asyncio.sleep(0)
+            yield list(itertools.islice(tokens, min(size, request.max_tokens - start)))
+
+    monkeypatch.setattr(TorchBackend, "generate", generate)
+
+
+@pytest.mark.parametrize(("interleaving", "size"), [("sentence", 1), ("interleave", 7)])
+def test_a_token_loop_is_stopped_and_reported(rig, monkeypatch, interleaving, size):
+    replace_lm(monkeypatch, itertools.cycle([5, 9, 2]), size)
+    speech = rig.client.synthesize(SENTENCE, output="tokens", interleaving=interleaving)
+    assert speech.finished.reason == speech.segments[0].reason == FinishReason.LOOP
+    assert speech.finished.num_speech_tokens == len(speech.tokens[0]) == 150

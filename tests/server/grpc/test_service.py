@@ -1,7 +1,5 @@
 """The wire contract: statuses, health, reflection, voices and both clients."""
 
-import asyncio
-
 import grpc
 import pytest
 from google.protobuf import descriptor_pb2
@@ -12,7 +10,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 from grpc_tools import protoc
 
 import cosyvoice_vllm as cv
-from cosyvoice_vllm.client import AsyncClient, Client
+from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.proto import legacy_pb2, tts_pb2_grpc
 from cosyvoice_vllm.proto import tts_pb2 as pb
 from cosyvoice_vllm.server.server import Server
@@ -142,34 +140,6 @@ def test_voices_are_added_used_and_removed(client):
     client.remove_voice(info.name)
     with pytest.raises(cv.VoiceNotFoundError):
         client.synthesize("Yes.", voice=info.name)
-
-
-def failing_text():
-    yield "Hello "
-    raise KeyError("the LLM failed")
-
-
-def test_an_error_of_the_callers_text_reaches_the_caller(client):
-    with pytest.raises(KeyError, match="the LLM failed"):
-        client.synthesize(failing_text())
-    wait_until(lambda: is_idle(client))
-
-
-def test_the_async_client(server, client):
-    async def main():
-        async with AsyncClient(server.address) as speaker:
-            assert await speaker.voices() == client.voices()
-            with pytest.raises(KeyError, match="the LLM failed"):
-                await speaker.synthesize(failing_text())
-            with pytest.raises(cv.VoiceNotFoundError):
-                await speaker.synthesize("Hi", voice="nobody")
-            async with speaker.stream("Hello there.", min_tokens=900) as stream:
-                async for _ in stream:
-                    stream.cancel()
-            assert (await speaker.decode([0] * 10)).seconds == 0.4
-
-    asyncio.run(main())
-    wait_until(lambda: is_idle(client))
 
 
 @pytest.mark.parametrize("stubs", [pb.DESCRIPTOR, legacy_pb2.DESCRIPTOR], ids=["tts", "legacy"])

@@ -10,8 +10,8 @@ from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.listening import Tls
 from cosyvoice_vllm.server.server import Server
-from tests.engine.health.rig import Rig
 from tests.listening import SENTENCES
+from tests.rig import Rig
 from tests.server.access.keys import KEY
 from tests.server.page.actions import (
     PHONE,

@@ -10,8 +10,8 @@ import pytest
 from cosyvoice_vllm import FinishReason
 from cosyvoice_vllm.audio import to_pcm, wav_file
 from tests.batch.folders import batch, entries
-from tests.engine.health.rig import assert_no_leak, footprint, run_clients
 from tests.listening import SENTENCES, VOICES, error_rate, hear
+from tests.rig import assert_no_leak, footprint, run_clients
 from tests.speech_checks import CLIP_PATH, RATE, SHORT, TRANSCRIPT, clip_at
 from tests.waiting import is_idle, wait_until
 

@@ -11,7 +11,7 @@ from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine import supervisor
 from cosyvoice_vllm.engine.request import utterance as utterance_module
 from cosyvoice_vllm.voices import VoiceLibrary
-from tests.engine.health.rig import held_flow, held_lm
+from tests.rig import held_flow, held_lm
 from tests.speech_checks import CLIP_PATH, SENTENCE, SHORT
 from tests.waiting import wait_until
 

@@ -11,7 +11,7 @@ from websockets.sync.client import connect
 from cosyvoice_vllm import Finished
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.server.server import Server
-from tests.engine.health.rig import held_flow
+from tests.rig import held_flow
 from tests.speech_checks import SHORT
 from tests.waiting import wait_until
 
@@ -24,9 +24,9 @@ HEAD = (
 
 
 @pytest.fixture(scope="module")
-def impatient(strict):
+def impatient(strict_rig):
     server = Server("127.0.0.1", 0, 0, idle_timeout=IDLE_SECONDS)
-    server.serve(strict.engine)
+    server.serve(strict_rig.engine)
     yield server
     server.stop()
 

@@ -11,8 +11,8 @@ import pytest
 from cosyvoice_vllm import AudioChunk, EngineError, Finished, UnavailableError
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.tools.launch import launch_server
-from tests.engine.health.rig import footprint
 from tests.paths import DEMO
+from tests.rig import footprint
 from tests.server.access.keys import ADMIN_KEY, bearer
 from tests.speech_checks import SENTENCE
 from tests.waiting import wait_until

@@ -10,9 +10,9 @@ import pytest
 from cosyvoice_vllm import AudioChunk
 from cosyvoice_vllm.audio import to_pcm, wav_file
 from cosyvoice_vllm.engine.loading import load_voices
-from tests.engine.health.rig import assert_no_leak, footprint, run_clients
 from tests.listening import SENTENCES, VOICES
 from tests.paths import DEMO
+from tests.rig import assert_no_leak, footprint, run_clients
 from tests.speech_checks import RATE
 from tests.waiting import is_idle, wait_until
 

@@ -11,7 +11,7 @@ from cosyvoice_vllm.engine.request.pipeline import Pipeline
 from cosyvoice_vllm.tools.bench.result import summarise
 from cosyvoice_vllm.tools.bench.trial import run_trial
 from tests.commands import run
-from tests.engine.health.rig import held_flow
+from tests.rig import held_flow
 from tests.speech_checks import SHORT
 
 
