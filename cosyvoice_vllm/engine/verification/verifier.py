@@ -23,7 +23,7 @@ from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.files import write_atomically
 from cosyvoice_vllm.core.settings import Settings
-from cosyvoice_vllm.engine import loading
+from cosyvoice_vllm.engine import heap, loading
 from cosyvoice_vllm.engine.hardware import Hardware
 from cosyvoice_vllm.engine.health.machine import describe_card
 from cosyvoice_vllm.engine.loop import LoopThread
@@ -83,6 +83,7 @@ class Verifier:
             _log.info("Verifying the networks, once for these weights, settings and versions")
             started_at = time.monotonic()
             self._reference = _make_reference(folder, hardware, settings, voices)
+            heap.release()  # or the reference's weights would lie beside the served ones
             self._seconds = time.monotonic() - started_at
 
     def accepts(self, backend: Backend, acoustic: Batcher | None, loop: LoopThread) -> bool:
