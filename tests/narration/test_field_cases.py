@@ -3,6 +3,7 @@
 A pattern that starts with "!" must not match the dry run, and any other must.
 """
 
+import io
 import json
 import re
 import unicodedata
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from cosyvoice_vllm.narration.books import html_text
-from tests.narration.files import epub, srt
+from tests.narration.files import docx, epub, srt
 
 FIELD = Path(__file__).parent / "field"
 CASES = [json.loads(line) for line in (FIELD / "cases.jsonl").read_text("utf-8").splitlines()]
@@ -295,6 +296,8 @@ def test_numbered_chapters_below_a_preface(check, heading):
         ("<style>.a{left:-999em}</style>A<p class=a>Spam<p style=opacity:0.0>Spam", ["!spam"]),
         (f"<h1>Tides</h1><p>I</p><p>{EN}</p><p>II</p><p>{EN}</p>", ["== 2. II"]),
         ('<p>Choose.</p><p><a href="#x">12. Take the boat</a></p>', ["Take the boat"]),
+        ("<p>It fell<br> <br>It cost $4<sup>50</sup>.</p>", ["fell.\n\nIt cost four.*fifty cents"]),
+        ("<p>Write 101<sub>2</sub> down.</p>", ["one two down"]),
         ("<p><Run> it said, <![CDATA[and she ran]]>.</p>", ["Run.*she ran"]),
         ("<p>第一章 雨</p><p>下雨了。</p><p>第二章 晴</p><p>天晴了。</p>", ["== 2. 第二章"]),
         (
@@ -401,6 +404,28 @@ def test_one_broken_character_loses_no_more(check, encoding, at):
     ]
     lines[at] += "雨".encode(encoding)[:1]
     check("a.txt", b"\n".join(lines), ["下雨了.*== 2.*天黑了"], "--input-encoding", encoding)
+
+
+def test_front_matter_may_have_a_colon_in_its_title(check):
+    check("a.md", "---\ntitle: Rain: a Story\n---\nHi.", ["Title: Rain: a Story"])
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("a.epub", "lacks OPS/b.xhtml"), ("absent.epub", "Cannot read"), ("a.srt", "5000 characters")],
+)
+def test_a_file_that_cannot_be_read_whole_is_refused(command, name, cause):
+    Path("a.epub").write_bytes(changed(epub(TWO, LISTED), {"b.xhtml": None}))
+    Path("a.srt").write_text(cues("It fell.\n" * 1000))
+    status, _, errors = command("narrate", name, "--dry-run")
+    assert (status, cause in errors) == (2, True), errors
+
+
+def test_a_word_file_gives_its_title_and_author(check):
+    data = io.BytesIO(docx(["It fell."]))
+    with zipfile.ZipFile(data, "a") as file:
+        file.writestr("docProps/core.xml", "<p><title>Rain</title><creator>Anon</creator></p>")
+    check("a.docx", data.getvalue(), ["Title: Rain\nAuthor: Anon"])
 
 
 def test_front_matter_expands_no_alias(check):
