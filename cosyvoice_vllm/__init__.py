@@ -42,10 +42,9 @@ from cosyvoice_vllm.core.events import (
     WordTimes,
 )
 from cosyvoice_vllm.core.extras import needs_server
-from cosyvoice_vllm.core.info import EngineInfo
+from cosyvoice_vllm.core.info import EngineInfo, VoiceInfo
 from cosyvoice_vllm.core.options import Interleaving, Mode, Output, Priority
 from cosyvoice_vllm.core.rollout import Rollout, Sample
-from cosyvoice_vllm.core.voice_info import VoiceInfo
 
 if TYPE_CHECKING:
     from cosyvoice_vllm.compat import AutoModel as AutoModel

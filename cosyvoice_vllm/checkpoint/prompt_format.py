@@ -43,6 +43,10 @@ class PromptFormat:
         """The instruction that a clip's transcript begins with, and the words of the clip."""
         return "", transcript
 
+    def keeps_clip(self, opening: str) -> bool:
+        """Whether the LM still continues the voice's clip when a text opens with these words."""
+        return False
+
     def from_ids(self, ids: tuple[int, ...], encoder: TextEncoder) -> LmPrompt:
         """The prompt for a transcript that was tokenised by CosyVoice's own code."""
         return LmPrompt(transcript=ids)
@@ -76,6 +80,9 @@ class SystemPromptFormat(PromptFormat):
     def split_transcript(self, transcript: str) -> tuple[str, str]:
         before, delimiter, after = transcript.partition(DELIMITER)
         return (before, after.lstrip()) if delimiter else ("", transcript)
+
+    def keeps_clip(self, opening: str) -> bool:
+        return opening.startswith(SYSTEM_PROMPT)
 
     def from_ids(self, ids: tuple[int, ...], encoder: TextEncoder) -> LmPrompt:
         if encoder.end_of_prompt_id not in ids:

@@ -12,8 +12,8 @@ from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.extras import needs_server
+from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.core.settings import DEFAULT_MODEL
-from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.proofreading.recogniser import DEFAULT_ASR_MODEL, Recogniser
 
 _SILENT_SECONDS = 30  # that a clip may have beside its speech

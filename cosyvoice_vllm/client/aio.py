@@ -14,9 +14,8 @@ from cosyvoice_vllm.client.channel import FilePath, open_channel
 from cosyvoice_vllm.client.conversation import AsyncConversation
 from cosyvoice_vllm.core.errors import UnavailableError
 from cosyvoice_vllm.core.events import Event, Finished
-from cosyvoice_vllm.core.info import EngineInfo
+from cosyvoice_vllm.core.info import EngineInfo, VoiceInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS, Rollout
-from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
 from cosyvoice_vllm.proto.records import from_message, to_event, to_rollout
 

@@ -11,8 +11,8 @@ import grpc
 
 from cosyvoice_vllm.api.calls import Tokens, as_segments, make_options
 from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.core.keys import checked_key
-from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.proto import tts_pb2
 from cosyvoice_vllm.proto.records import from_message, to_fields
 from cosyvoice_vllm.proto.status import error_of

@@ -1,4 +1,4 @@
-"""What an engine says about itself."""
+"""What an engine says about itself and its voices."""
 
 from dataclasses import dataclass
 
@@ -24,3 +24,13 @@ class EngineInfo:
     has_plain_ops: bool = False  # the flow and the vocoder use none of our kernels or graphs
     clip_device: str = ""  # cuda or cpu; empty if the model takes no clips
     fallbacks: tuple[str, ...] = ()  # each safer choice that the start-up verification took
+
+
+@dataclass(frozen=True)
+class VoiceInfo:
+    name: str
+    source: str  # "model" (its spk2info.pt), "store" (the voice folder) or "package"
+    transcript: str = ""  # also empty where only its text ids are known
+    prompt_seconds: float = 0.0  # 0 for a speaker embedding
+    is_default: bool = False
+    warnings: tuple[str, ...] = ()

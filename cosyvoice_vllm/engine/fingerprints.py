@@ -7,7 +7,7 @@ from functools import cached_property
 
 from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.core.settings import DEFAULT_FLOW_STEPS, Settings
-from cosyvoice_vllm.engine.request.cast import Cast, Role
+from cosyvoice_vllm.engine.request.prompts import Cast, Role
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
 
@@ -28,7 +28,7 @@ class Fingerprints:
         async with stages.versions.hold(options) as policy:
             if policy.adapter or policy.weights_version:
                 digest.update(repr((self._run, policy.adapter, policy.weights_version)).encode())
-        cast = Cast(stages, options, utterance.caller)
+        cast = Cast(stages.prompts, options, utterance.caller)
         reader = await stages.segment_reader(utterance)
         await reader.has_more()
         own = await cast.role(None, reader.stream.opening)

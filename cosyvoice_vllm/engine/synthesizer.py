@@ -17,7 +17,7 @@ from cosyvoice_vllm.api.calls import (
     make_options,
     pieces_of,
 )
-from cosyvoice_vllm.core.info import EngineInfo
+from cosyvoice_vllm.core.info import EngineInfo, VoiceInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS, Rollout
 from cosyvoice_vllm.core.settings import (
     DEFAULT_ADAPTER_RANK,
@@ -26,7 +26,6 @@ from cosyvoice_vllm.core.settings import (
     DEFAULT_MODEL,
     Settings,
 )
-from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Utterance
 

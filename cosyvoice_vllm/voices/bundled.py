@@ -6,7 +6,7 @@ from importlib import resources
 import soundfile
 
 from cosyvoice_vllm.audio import Clip
-from cosyvoice_vllm.core.voice_info import VoiceInfo
+from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.voices.margins import with_margins
 
 DEFAULT_NAME = "default"

@@ -26,8 +26,8 @@ from cosyvoice_vllm.core.errors import (
     VoiceNotFoundError,
     VoiceStoreError,
 )
+from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.core.voice import Voice
-from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.voices import names
 from cosyvoice_vllm.voices.bundled import (
     BUNDLED_NAMES,

@@ -25,7 +25,7 @@ from cosyvoice_vllm.core.errors import (
     VoiceStoreError,
 )
 from cosyvoice_vllm.core.files import write_atomically
-from cosyvoice_vllm.core.voice_info import VoiceInfo
+from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.voices import names, voice_file
 from cosyvoice_vllm.voices.voice_file import Header, NewerFormatError, StoredVoice
 

@@ -16,8 +16,8 @@ from typing import Any
 import safetensors.numpy
 
 from cosyvoice_vllm.core.errors import VoiceStoreError
+from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.core.voice import Voice
-from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.voices.limits import TOKENS_PER_SECOND
 
 FORMAT = 1

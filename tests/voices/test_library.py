@@ -7,7 +7,7 @@ from cosyvoice_vllm.core.errors import (
     VoiceNotFoundError,
     VoiceStoreError,
 )
-from cosyvoice_vllm.core.voice_info import VoiceInfo
+from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.voices import MelSettings
 from tests.voices.demo import (
     NAMES,

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from cosyvoice_vllm.core.errors import InvalidRequestError, VoiceNotFoundError, VoiceStoreError
-from cosyvoice_vllm.core.voice_info import VoiceInfo
+from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.voices import MelSettings, VoiceStore
 from tests.audio.recordings import damage
 from tests.paths import ROOT

@@ -9,8 +9,8 @@ from cosyvoice_vllm.core.loops import STEP, WINDOW, loop_end
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Output
 from cosyvoice_vllm.core.seeds import derive_seed
 from cosyvoice_vllm.engine.rendering.renderer import Renderer
-from cosyvoice_vllm.engine.request.cast import Role
 from cosyvoice_vllm.engine.request.event_writer import EventWriter
+from cosyvoice_vllm.engine.request.prompts import Role
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.segment import OpenSegment

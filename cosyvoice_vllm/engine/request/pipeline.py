@@ -9,9 +9,9 @@ from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.events import Finished
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.core.seeds import derive_seed
-from cosyvoice_vllm.engine.request.cast import Cast, Role
 from cosyvoice_vllm.engine.request.event_writer import EventWriter
 from cosyvoice_vllm.engine.request.generation import Generation
+from cosyvoice_vllm.engine.request.prompts import Cast, Role
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
@@ -44,7 +44,7 @@ class Pipeline:
 
     async def speak(self) -> Finished:
         """Turn the utterance's text into speech, segment by segment, as the text arrives."""
-        cast = Cast(self._stages, self._options, self._utterance.caller)
+        cast = Cast(self._stages.prompts, self._options, self._utterance.caller)
         with self._queue_slot():
             await cast.role()
         reader = await self._stages.segment_reader(self._utterance)
@@ -67,7 +67,7 @@ class Pipeline:
 
     async def decode(self, segments: Sequence[Sequence[int]]) -> Finished:
         """Turn the caller's own speech tokens into audio."""
-        cast = Cast(self._stages, self._options, self._utterance.caller, has_text=False)
+        cast = Cast(self._stages.prompts, self._options, self._utterance.caller, has_text=False)
         with self._queue_slot():
             role = await cast.role()
         async with self._sending():

@@ -3,21 +3,23 @@
 import asyncio
 from collections.abc import Callable, Sized
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from cachetools import LRUCache
 
-from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt, PromptFormat
+from cosyvoice_vllm.checkpoint.prompt_format import SYSTEM_PROMPT, LmPrompt, PromptFormat
 from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.options import Mode, Options
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.text import Tokenizer, clean_instruction, normalize_transcript
+from cosyvoice_vllm.text.language import is_foreign
 from cosyvoice_vllm.voices import VoiceLibrary
 
 MAX_PROMPT_TEXT_TOKENS = 1024
 _KEPT_TRANSCRIPTS = 1024
+_NOT_OBEYED = "The instruction that opens the text was not obeyed, since the request has its own."
 _T = TypeVar("_T")
 
 
@@ -95,9 +97,9 @@ class Prompts:
         clip_threads: Executor,
         text_threads: Executor,
     ) -> None:
-        self._form = form
+        self.form = form
         self._voices = voices
-        self._tokenizer = tokenizer
+        self.tokenizer = tokenizer
         self._clip_threads = clip_threads
         self._text_threads = text_threads
         self._zero_shot: LRUCache[object, LmPrompt] = LRUCache(_KEPT_TRANSCRIPTS)
@@ -118,12 +120,12 @@ class Prompts:
     async def lm_prompt(self, mode: Mode, voice: Voice, options: Options) -> LmPrompt:
         """What the LM reads before each segment of a request."""
         if mode in (Mode.SPEAKER, Mode.CROSS_LINGUAL):
-            return self._form.plain(self._tokenizer)
+            return self.form.plain(self.tokenizer)
         key = (voice.key, voice.transcript, voice.transcript_ids, options.normalize)
         if mode == Mode.ZERO_SHOT and key in self._zero_shot:
             return self._zero_shot[key]
         prompt = await asyncio.get_running_loop().run_in_executor(
-            self._text_threads, lm_prompt, mode, voice, options, self._tokenizer, self._form
+            self._text_threads, lm_prompt, mode, voice, options, self.tokenizer, self.form
         )
         if mode == Mode.ZERO_SHOT:
             self._zero_shot[key] = prompt
@@ -136,3 +138,70 @@ class Prompts:
 
     async def _with_clips(self, work: Callable[[], _T]) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._clip_threads, work)
+
+
+@dataclass(frozen=True)
+class Role:
+    """One voice as a request uses it."""
+
+    name: str  # empty for a reference clip
+    key: str  # the whole voice's
+    voice: Voice  # as the flow gets it
+    prompt: LmPrompt
+    language: str | None  # as the request states it
+    transcript: str = ""  # only if the mode `auto` chose `zero_shot`
+
+    def prompt_for(self, text: str) -> LmPrompt:
+        """What the LM reads before this text: no clip whose language `auto` finds to be another."""
+        if self.transcript and is_foreign(text, self.transcript, self.language):
+            return replace(self.prompt, transcript=(), speech=())
+        return self.prompt
+
+
+class Cast:
+    """Looks up a request's own voice and those of its <voice> tags, each once, for its caller."""
+
+    def __init__(
+        self, prompts: Prompts, options: Options, caller: Caller, *, has_text: bool = True
+    ) -> None:
+        self._has_text = has_text
+        self._prompts = prompts
+        self._options = options
+        self._caller = caller
+        self._roles: dict[str | None, Role] = {}
+        self.warnings: dict[str, None] = {}  # in order, and each once
+
+    async def role(self, name: str | None = None, opening: str = "") -> Role:
+        """The role of a voice that a tag names, or else of the request's own.
+
+        `opening` is the instruction with which the text begins, if any.
+        """
+        if name not in self._roles:
+            self._roles[name] = await self._look_up(name)
+        role = self._roles[name]
+        style = opening.removeprefix(SYSTEM_PROMPT).strip()
+        if not style:
+            return role
+        if self._options.instruction.strip():
+            self.warnings[_NOT_OBEYED] = None
+            return role
+        options = replace(self._options, mode=Mode.INSTRUCT, instruction=style)
+        prompt = await self._prompts.lm_prompt(Mode.INSTRUCT, role.voice, options)
+        if self._prompts.form.keeps_clip(opening):
+            return replace(role, prompt=replace(role.prompt, instruction=prompt.instruction))
+        return replace(role, prompt=prompt, transcript="")
+
+    async def _look_up(self, name: str | None) -> Role:
+        options = self._options
+        if name is not None:
+            options = replace(options, voice=name, reference_audio=None, reference_text="")
+        voice = await self._prompts.voice(options, self._caller)
+        self.warnings |= dict.fromkeys(voice.warnings)
+        mode = resolve_mode(options, voice)
+        prompt = (
+            await self._prompts.lm_prompt(mode, voice, options) if self._has_text else LmPrompt()
+        )
+        is_auto = options.mode == Mode.AUTO
+        transcript = self._prompts.tokenizer.decode(prompt.transcript) if is_auto else ""
+        name = self._prompts.voice_name(options, self._caller)
+        return Role(name, voice.key, flow_voice(mode, voice), prompt, options.language, transcript)

@@ -12,8 +12,7 @@ from cosyvoice_vllm.core.options import Interleaving, Options
 from cosyvoice_vllm.core.rollout import MAX_SAMPLES, Rollout, Sample
 from cosyvoice_vllm.core.seeds import derive_seed
 from cosyvoice_vllm.engine.calls import Call
-from cosyvoice_vllm.engine.request.cast import Cast
-from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, check_length
+from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, Cast, check_length
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.segment import checked_tokens
 from cosyvoice_vllm.lm.backend import LmRequest, Policy, Trace, speech_only
@@ -73,7 +72,7 @@ class Sampling:
         """Lay out the prompt and the text, and hold the weights meanwhile."""
         stages = self._stages
         options = self._options
-        cast = Cast(stages, options, self._call.caller)
+        cast = Cast(stages.prompts, options, self._call.caller)
         reading = stages.text_threads.submit_behind(self._read_text)
         ids, text, opening = await asyncio.wrap_future(reading)
         prompt = (await cast.role(None, opening)).prompt_for(text)

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS
-from cosyvoice_vllm.core.voice_info import VoiceInfo
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.proto import tts_pb2 as pb
 from cosyvoice_vllm.proto.records import from_rollout, to_fields, to_options, to_response
