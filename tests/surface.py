@@ -23,7 +23,7 @@ OTHERS = (
     ".core.encoding:Encoding",
     ".proto.tts_pb2_grpc:add_TextToSpeechServicer_to_server",
 )
-COMMANDS = ("serve", "say", "batch", "narrate", "voices", "parity", "bench")
+COMMANDS = ("serve", "say", "batch", "narrate", "proofread", "voices", "parity", "bench")
 
 
 def _parameters(function):

@@ -72,7 +72,7 @@ def test_the_chinese_readme_has_the_same_sections_pages_and_figures():
 
 
 def test_every_link_in_the_manual_leads_somewhere():
-    for page in (*ROOT.glob("README*.md"), ROOT / "CONTRIBUTING.md", *ROOT.glob("docs/*.md")):
+    for page in (*ROOT.glob("README*.md"), *ROOT.glob("C*.md"), *ROOT.glob("docs/*.md")):
         for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), f"{page.name} links to {target}"
