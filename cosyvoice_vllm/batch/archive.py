@@ -43,7 +43,8 @@ class Archive:
 
     def locate(self, entry: Entry) -> tuple[Entry, Path]:
         """Return the entry that names these files now, and their folder. A run moves files."""
-        if kept := self._manifest.result(name_of(entry)):
+        kept = self._manifest.result(name_of(entry))
+        if kept and results.is_whole(kept, self._manifest.folder):
             return kept, self._manifest.folder
         return entry, self._main.folder
 

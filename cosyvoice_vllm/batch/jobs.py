@@ -10,10 +10,10 @@ from typing import Any
 
 from cosyvoice_vllm.api.calls import make_options
 from cosyvoice_vllm.batch.rows import Row
-from cosyvoice_vllm.batch.takes import short_seed
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.core.options import Options, Output
+from cosyvoice_vllm.core.seeds import derive_seed
 
 TOKENS_SUFFIX = ".tokens.json"
 _SPEAKER_OPTIONS = ("voice", "reference_audio", "reference_text")
@@ -101,6 +101,11 @@ class Recipe:
         if "seed" in options:
             options["seed"] = short_seed(options["seed"], int.from_bytes(row.id.encode()))
         return {**options, **row.options}
+
+
+def short_seed(seed: int, *path: int) -> int:
+    """Derive a seed of 32 bits, which JavaScript and spreadsheets keep exactly."""
+    return derive_seed(seed, *path) % 2**32
 
 
 def _read_clip(path: Path) -> tuple[bytes, str]:

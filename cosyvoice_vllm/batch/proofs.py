@@ -15,7 +15,7 @@ from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.audio.clips.decoding import decode
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.manifest import Entry
-from cosyvoice_vllm.batch.takes import Part, Take
+from cosyvoice_vllm.batch.takes import Take
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.proofreading.comparison import compare
@@ -45,11 +45,11 @@ class Judge:
             for segment in entry["segments"]
         )
 
-    async def hear_take(self, take: Take, part: Part, rate: int) -> Take:
+    async def hear_take(self, take: Take, rate: int) -> Take:
         """Return the take with its proof, and with a fault if its words are wrong."""
-        language = part.language or language_of(part.text)
-        recording = Recording(part.text, language, from_pcm(take.pcm, Encoding.PCM_S16), rate)
-        proof = await self._proof(recording, take.record.get("proof"))
+        language = take.language or language_of(take.text)
+        recording = Recording(take.text, language, from_pcm(take.pcm, Encoding.PCM_S16), rate)
+        proof = await self._proof(recording, take.proof)
         return replace(take, proof=proof, fault=_fault(take.fault, proof))
 
     async def hear_row(self, entry: Entry, folder: Path) -> Entry:

@@ -3,8 +3,9 @@
 import json
 import wave
 from bisect import bisect_right
+from dataclasses import fields
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
 
 from cosyvoice_vllm.audio import Encoder, complete_file, from_pcm, wav_file
 from cosyvoice_vllm.audio.output.marking import content_id_of, marked_wav
@@ -12,23 +13,24 @@ from cosyvoice_vllm.batch.alignment import offset_map
 from cosyvoice_vllm.batch.jobs import TOKENS_SUFFIX, Job
 from cosyvoice_vllm.batch.manifest import Entry
 from cosyvoice_vllm.batch.suspects import TOKENS_PER_SECOND
-from cosyvoice_vllm.batch.takes import Part, Recording, Take, opening_of, worst_reason
+from cosyvoice_vllm.batch.takes import Recording, Take, delayed, worst_reason
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.events import FinishReason, Word
+from cosyvoice_vllm.core.events import Word
+
+_RECORDED = list(takewhile(lambda name: name != "pcm", (own.name for own in fields(Take))))
 
 
 def encode(job: Job, recording: Recording, encoding: Encoding) -> tuple[Entry, list[bytes]]:
     """Return the row's entry, and the content of each of its `file_names`."""
-    parts = recording.parts
     rate = recording.sample_rate
     pcm, starts = _joined(recording)
     files = []
     if job.audio_name:
         files.append(_audio_file(pcm, rate, encoding))
     if job.tokens_name:
-        files.append(json.dumps([part.kept.tokens for part in parts]).encode() + b"\n")
-    entry = _describe(job, parts, starts, rate)
+        files.append(json.dumps([take.tokens for take in recording.takes]).encode() + b"\n")
+    entry = _describe(job, recording.takes, starts, rate)
     seconds = len(pcm) / 2 / rate or entry["num_speech_tokens"] / TOKENS_PER_SECOND
     entry |= {
         "audio": job.audio_name,
@@ -49,40 +51,29 @@ def load(entry: Entry, folder: Path, segments: range | None = None) -> Recording
     records = entry["segments"]
     tokens = _read_tokens(entry, folder)
     words = _words_by_segment(entry)
+    even_share = entry.get("num_text_tokens", 0) // len(records)  # for older manifests
     end = round(records[segments[0]]["start"] * rate) if segments else 0
-    parts = []
+    takes = []
     for index in segments or range(len(records)):
-        record = records[index]
+        record = {"num_text_tokens": even_share, **records[index]}
         start = round(record["start"] * rate)
         silence = start - end if pcm else 0
         end = round(record["end"] * rate)
-        kept = Take(
-            seed=record["seed"],
+        take = Take(
+            **{name: record[name] for name in _RECORDED if name in record},
             pcm=pcm[2 * start : 2 * end],
-            tokens=tuple(tokens[index]),
-            num_speech_tokens=record["num_speech_tokens"],
-            reason=FinishReason(record["reason"]),
-            words=tuple(_word(word, start) for word in words[index]),
-            fault=record["fault"],
-            record=record,
-        )
-        rejected = [Take(take["seed"], fault=take["fault"]) for take in record["rejected"]]
-        even_share = entry.get("num_text_tokens", 0) // len(records)
-        part = Part(
-            text=record["text"],
-            text_start=record["text_start"],
-            text_end=record["text_end"],
-            language=record.get("language"),
-            voice=record.get("voice", ""),
-            opening=opening_of(entry["text"], records[0]["text_start"]),
-            num_text_tokens=record.get("num_text_tokens", even_share),
+            tokens=tokens[index],
+            words=[delayed(word, -start) for word in words[index]],
             silence=silence,
-            takes=[*rejected, kept],
-            kept=kept,
+            is_new=False,
         )
-        parts.append(part)
+        takes.append(take)
     silence = 0 if segments else max(0, len(pcm) // 2 - end)
-    return Recording(parts, silence, rate, entry["seed"], tuple(entry.get("warnings", ())))
+    return Recording(takes, silence, rate, entry["seed"], entry.get("warnings", ()))
+
+
+def read_files(entry: Entry, folder: Path) -> list[bytes]:
+    return [(folder / name).read_bytes() for name in file_names(entry)]
 
 
 def read_pcm(entry: Entry, folder: Path, rate: int) -> bytes:
@@ -162,10 +153,10 @@ def _joined(recording: Recording) -> tuple[bytes, list[int]]:
     """The kept takes with the text's own breaks around them, and the first sample of each."""
     pcm = bytearray()
     starts = []
-    for part in recording.parts:
-        pcm += bytes(2 * part.silence)
+    for take in recording.takes:
+        pcm += bytes(2 * take.silence)
         starts.append(len(pcm) // 2)
-        pcm += part.kept.pcm
+        pcm += take.pcm
     return bytes(pcm + bytes(2 * recording.silence)), starts
 
 
@@ -181,23 +172,13 @@ def _read_tokens(entry: Entry, folder: Path) -> list[list[int]]:
         ) from error
 
 
-def _words_by_segment(entry: Entry) -> list[list[dict[str, Any]]]:
+def _words_by_segment(entry: Entry) -> list[list[Word]]:
     ends = [segment["text_end"] for segment in entry["segments"][:-1]]
-    groups: list[list[dict[str, Any]]] = [[] for _ in entry["segments"]]
-    for word in entry.get("words", []):
-        groups[bisect_right(ends, word["text_start"])].append(word)
+    groups: list[list[Word]] = [[] for _ in entry["segments"]]
+    for record in entry.get("words", []):
+        word = Word(**{own.name: record[own.name] for own in fields(Word)})
+        groups[bisect_right(ends, word.text_start)].append(word)
     return groups
-
-
-def _word(record: dict[str, Any], first_sample: int) -> Word:
-    return Word(
-        text=record["text"],
-        text_start=record["text_start"],
-        text_end=record["text_end"],
-        sample_start=record["sample_start"] - first_sample,
-        sample_end=record["sample_end"] - first_sample,
-        is_estimate=record["is_estimate"],
-    )
 
 
 def _audio_file(pcm: bytes, rate: int, encoding: Encoding) -> bytes:
@@ -208,8 +189,7 @@ def _audio_file(pcm: bytes, rate: int, encoding: Encoding) -> bytes:
     return complete_file(data, encoding, encoder.num_samples)
 
 
-def _describe(job: Job, parts: list[Part], starts: list[int], rate: int) -> Entry:
-    kept = [part.kept for part in parts]
+def _describe(job: Job, takes: list[Take], starts: list[int], rate: int) -> Entry:
     entry = {
         "id": job.row.id,
         "status": "done",
@@ -219,69 +199,38 @@ def _describe(job: Job, parts: list[Part], starts: list[int], rate: int) -> Entr
         "seed": None,
         "seconds": 0.0,
         "sample_rate": None,
-        "num_text_tokens": sum(part.num_text_tokens for part in parts),
-        "num_speech_tokens": sum(take.num_speech_tokens for take in kept),
-        "reason": worst_reason([take.reason for take in kept]),
-        "retried": any(len(part.takes) > 1 for part in parts),
-        "suspect": any(take.fault for take in kept),
+        "num_text_tokens": sum(take.num_text_tokens for take in takes),
+        "num_speech_tokens": sum(take.num_speech_tokens for take in takes),
+        "reason": worst_reason([take.reason for take in takes]),
+        "retried": any(take.rejected for take in takes),
+        "suspect": any(take.fault for take in takes),
         "warnings": [],
-        "segments": _describe_segments(job, parts, starts, rate),
-        "fingerprint": job.fingerprint,
+        "segments": _describe_segments(job, takes, starts, rate),
         "num_bytes": 0,
     }
     if job.options.get("word_times"):
-        entry["words"] = _describe_words(parts, starts, rate)
+        placed = zip(takes, starts, strict=True)
+        words = (delayed(word, start) for take, start in placed for word in take.words)
+        entry["words"] = [
+            vars(word) | _times(word.sample_start / rate, word.sample_end / rate) for word in words
+        ]
     return entry
 
 
-def _describe_segments(
-    job: Job, parts: list[Part], starts: list[int], rate: int
-) -> list[dict[str, Any]]:
+def _describe_segments(job: Job, takes: list[Take], starts: list[int], rate: int) -> list[Entry]:
     described = []
     end = 0.0
-    for part, first_sample in zip(parts, starts, strict=True):
-        kept = part.kept
+    for take, first_sample in zip(takes, starts, strict=True):
         if job.audio_name:
             start = first_sample / rate
-            end = start + len(kept.pcm) / 2 / rate
+            end = start + len(take.pcm) / 2 / rate
         else:
             start = end
-            end += kept.num_speech_tokens / TOKENS_PER_SECOND
-        rejected = [take for take in part.takes if take is not kept]
-        described.append(
-            {
-                **kept.record,
-                **({"proof": kept.proof} if kept.proof else {}),
-                "text": part.text,
-                "text_start": part.text_start,
-                "text_end": part.text_end,
-                "language": part.language,
-                "voice": part.voice,
-                "start": round(start, 6),
-                "end": round(end, 6),
-                "num_text_tokens": part.num_text_tokens,
-                "num_speech_tokens": kept.num_speech_tokens,
-                "reason": kept.reason,
-                "seed": kept.seed,
-                "fault": kept.fault,
-                "rejected": [{"seed": take.seed, "fault": take.fault} for take in rejected],
-            }
-        )
+            end += take.num_speech_tokens / TOKENS_PER_SECOND
+        record = {name: getattr(take, name) for name in _RECORDED if name != "proof" or take.proof}
+        described.append(record | _times(start, end))
     return described
 
 
-def _describe_words(parts: list[Part], starts: list[int], rate: int) -> list[dict[str, Any]]:
-    return [
-        {
-            "text": word.text,
-            "text_start": word.text_start,
-            "text_end": word.text_end,
-            "sample_start": start + word.sample_start,
-            "sample_end": start + word.sample_end,
-            "start": round((start + word.sample_start) / rate, 6),
-            "end": round((start + word.sample_end) / rate, 6),
-            "is_estimate": word.is_estimate,
-        }
-        for part, start in zip(parts, starts, strict=True)
-        for word in part.kept.words
-    ]
+def _times(start: float, end: float) -> dict[str, float]:
+    return {"start": round(start, 6), "end": round(end, 6)}

@@ -4,17 +4,16 @@ Only such speech is offered, and each piece once, so equal rows keep readings of
 """
 
 import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.archive import Archive, name_of, row_of
 from cosyvoice_vllm.batch.checked_list import scratch_database
-from cosyvoice_vllm.batch.jobs import Job, Recipe
+from cosyvoice_vllm.batch.jobs import Recipe
 from cosyvoice_vllm.batch.manifest import Entry
-from cosyvoice_vllm.batch.sentences import split_sentences, stretches_of
-
-Fingerprint = Callable[[str], Awaitable[str | None]]  # the engine's, in one row's voice
+from cosyvoice_vllm.batch.sentences import Sentence, split_sentences, stretches_of
+from cosyvoice_vllm.batch.takes import Recording, Studio
 
 _MAX_CANDIDATES = 64  # takes of one text that are compared with a row
 _MAX_SENTENCES = 30  # short ones that the engine may have put into one segment
@@ -23,20 +22,19 @@ _WHOLE = -1  # stands for all of a take's stretches
 
 @dataclass(frozen=True)
 class Piece:
-    """A span of a row's text, and the segments of an earlier take that say it, if there is one."""
+    """A span of a row's text, with the earlier speech that says it, if there is any."""
 
     start: int
     end: int
     pause: float = 0.0  # seconds before it
-    source: Entry | None = None
-    source_start: int = 0  # of the same words in the source's text
-    segments: range = range(0)
+    recording: Recording | None = None
 
 
 class UnusedSpeech:
     """An index of takes by their whole text, and by each stretch of it."""
 
     def __init__(self, entries: Iterable[Entry], archive: Archive, recipe: Recipe) -> None:
+        self._archive = archive
         self._recipe = recipe
         self._index = scratch_database("takes (name TEXT UNIQUE, row, made_at, entry)")
         self._index.execute("CREATE TABLE texts (text, name, stretch, UNIQUE(name, stretch))")
@@ -46,35 +44,23 @@ class UnusedSpeech:
             if not results.is_silent(entry) and results.is_whole(*archive.locate(entry)):
                 self._add(entry)
 
-    async def claim_row(self, job: Job, fingerprint: Fingerprint) -> Entry | None:
+    async def claim_row(self, studio: Studio) -> Entry | None:
         """Return a take of the job's whole text that would be read the same now."""
-        found = await self._claim(job, job.row.text, fingerprint, is_whole=True)
+        found = await self._claim(studio, studio.job.row.text, is_whole=True)
         return found[0] if found else None
 
-    async def claim_sentences(self, job: Job, fingerprint: Fingerprint) -> list[Piece]:
+    async def claim_sentences(self, studio: Studio) -> list[Piece]:
         """Cut the job's text into pieces that have a take, and pieces that must be spoken."""
-        text = job.row.text
-        sentences = [] if self._is_empty or not job.is_divisible else split_sentences(text)
+        text = studio.job.row.text
+        sentences = [] if self._is_empty or not studio.job.is_divisible else split_sentences(text)
         pieces: list[Piece] = []
         while sentences:
-            first = sentences[0]
-            for count in range(min(len(sentences), _MAX_SENTENCES), 0, -1):
-                end = sentences[count - 1].end
-                found = await self._claim(job, text[first.start : end], fingerprint, is_whole=False)
-                if found:
-                    source, index = found
-                    own = stretches_of(source)[index]
-                    pieces.append(
-                        Piece(first.start, end, first.pause, source, own.start, own.segments)
-                    )
-                    break
-            else:
-                if pieces and pieces[-1].source is None:
-                    pieces[-1] = replace(pieces[-1], end=first.end)
-                else:
-                    pieces.append(Piece(first.start, first.end, first.pause))
-            del sentences[:count]
-        return pieces if any(piece.source for piece in pieces) else [Piece(0, len(text))]
+            piece = await self._claim_longest(studio, sentences[:_MAX_SENTENCES])
+            sentences = [sentence for sentence in sentences if sentence.end > piece.end]
+            if pieces and not (piece.recording or pieces[-1].recording):
+                piece = replace(pieces.pop(), end=piece.end)
+            pieces.append(piece)
+        return pieces if any(piece.recording for piece in pieces) else [Piece(0, len(text))]
 
     def close(self) -> None:
         self._index.close()
@@ -89,16 +75,29 @@ class UnusedSpeech:
         self._index.executemany("REPLACE INTO texts VALUES (?, ?, ?)", lines)
         self._is_empty = False
 
+    async def _claim_longest(self, studio: Studio, sentences: list[Sentence]) -> Piece:
+        """Return the longest start of the sentences that has a take, or else the first alone."""
+        first = sentences[0]
+        for last in reversed(sentences):
+            text = studio.job.row.text[first.start : last.end]
+            if found := await self._claim(studio, text, is_whole=False):
+                source, index = found
+                stretch = stretches_of(source)[index]
+                recording = results.load(*self._archive.locate(source), stretch.segments)
+                recording = recording.shifted(first.start - stretch.start)
+                return Piece(first.start, last.end, first.pause, recording)
+        return Piece(first.start, first.end, first.pause)
+
     async def _claim(
-        self, job: Job, text: str, fingerprint: Fingerprint, *, is_whole: bool
+        self, studio: Studio, text: str, *, is_whole: bool
     ) -> tuple[Entry, int] | None:
         """The row's own takes come first, and then the latest, which holds the user's retakes."""
         query = """SELECT name, stretch, entry FROM texts JOIN takes USING (name)
             WHERE text = ? AND (stretch < 0) = ? ORDER BY row = ? DESC, made_at DESC LIMIT ?"""
-        values = (_key(text), is_whole, job.row.id, _MAX_CANDIDATES)
+        values = (_key(text), is_whole, studio.job.row.id, _MAX_CANDIDATES)
         for name, index, line in self._index.execute(query, values).fetchall():
             entry = json.loads(line)
-            if await self._still_says(entry, text, job, fingerprint) and self._take(name, index):
+            if await self._still_says(entry, text, studio) and self._take(name, index):
                 return entry, index
         return None
 
@@ -110,27 +109,25 @@ class UnusedSpeech:
         self._index.execute(delete + "(stretch < 0 OR ? < 0)", (name, index))
         return True
 
-    async def _still_says(
-        self, entry: Entry, text: str, job: Job, fingerprint: Fingerprint
-    ) -> bool:
+    async def _still_says(self, entry: Entry, text: str, studio: Studio) -> bool:
         """Whether the take's `text` would be read the same with the job's voice and options."""
-        if job.options.get("word_times") and "words" not in entry:
+        if studio.job.options.get("word_times") and "words" not in entry:
             return False
         # Under --seed, a row's seed follows from its id, which may be all that has changed.
-        former = self._recipe.job(replace(job.row, id=row_of(entry), text=entry["text"]))
+        former = self._recipe.job(replace(studio.job.row, id=row_of(entry), text=entry["text"]))
         if text != entry["text"] and "sentences" in entry:
-            return former.reading(await fingerprint(text)) in entry["sentences"]
-        reading = former.reading(await fingerprint(entry["text"]))
+            return former.reading(await studio.fingerprint(text)) in entry["sentences"]
+        reading = former.reading(await studio.fingerprint(entry["text"]))
         return results.is_same_reading(entry, former, reading)
 
 
-async def sentence_readings(entry: Entry, job: Job, fingerprint: Fingerprint) -> Entry:
+async def sentence_readings(entry: Entry, studio: Studio) -> Entry:
     """Return the field by which a later run tells which sentences of a row are still valid."""
-    stretches = stretches_of(entry) if job.is_divisible else []
+    stretches = stretches_of(entry) if studio.job.is_divisible else []
     if len(stretches) < 2:
         return {}
     texts = [entry["text"][stretch.start : stretch.end] for stretch in stretches]
-    return {"sentences": [job.reading(await fingerprint(text)) for text in texts]}
+    return {"sentences": [await studio.reading(text) for text in texts]}
 
 
 def _key(text: str) -> bytes:

@@ -7,24 +7,22 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING
 
 from tqdm import tqdm
 
-from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.jobs import Job, Recipe
 from cosyvoice_vllm.batch.manifest import Entry, Manifest
-from cosyvoice_vllm.batch.reuse import Fingerprint, sentence_readings
+from cosyvoice_vllm.batch.reuse import sentence_readings
 from cosyvoice_vllm.batch.row_maker import RowMaker
 from cosyvoice_vllm.batch.rows import Row
-from cosyvoice_vllm.batch.takes import Span
+from cosyvoice_vllm.batch.takes import Span, Speaker, Studio
 from cosyvoice_vllm.core.errors import (
     CosyVoiceError,
     EngineError,
     InvalidRequestError,
-    NothingToSpeakError,
     OverloadedError,
     UnavailableError,
 )
@@ -32,18 +30,10 @@ from cosyvoice_vllm.core.errors import (
 if TYPE_CHECKING:
     from cosyvoice_vllm.batch.proofs import Judge
 
+_Step = Callable[[Studio], Awaitable[None]]  # what is done to each row
+
 _CHECKS_IN_FLIGHT = 16
-_BUSY_SECONDS = 1.0  # between attempts while the server is full
-_BUSY_ATTEMPTS = 600
 _DEATH_SECONDS = 1.0  # within which an engine's watchdog finds that it has died
-
-
-class Speaker(Protocol):
-    """What a run needs of `AsyncClient`, or of an engine in its place."""
-
-    async def synthesize(self, text: str, **options: Any) -> Speech: ...
-
-    async def fingerprint(self, text: str, **options: Any) -> str: ...
 
 
 @dataclass
@@ -82,7 +72,6 @@ class Runner:
         self._manifest = manifest
         self._retakes = retakes or {}
         self._judge = judge
-        self._unheard: set[str] = set()  # ids of finished rows for which the judge has work
         for row in rows:
             try:
                 recipe.job(row)
@@ -95,20 +84,19 @@ class Runner:
 
     async def run(self, speaker: Speaker, concurrency: int) -> None:
         """Stops early only if the engine is gone or the folder cannot be written."""
-        for job in map(self._recipe.job, self._samples):
-            await _patiently(partial(speaker.fingerprint, job.row.text, **job.options))
+        for row in self._samples:
+            await self._studio(row, speaker).fingerprint(row.text)
         self.has_begun = True
         # Finished rows are checked first, so that the time left follows from those to be made.
-        await self._each(self._check, speaker, min(concurrency, _CHECKS_IN_FLIGHT), "Checking")
-        if self._judge and self._unheard:
-            await self._each(partial(self._hear, self._judge), speaker, concurrency, "Listening")
+        if self._judge:
+            await self._each(self._check, speaker, concurrency, "Listening")
+        else:
+            await self._each(self._check, speaker, min(concurrency, _CHECKS_IN_FLIGHT), "Checking")
         if not self.num_remaining:
             return
         started_at = time.monotonic()
         try:
-            with closing(
-                RowMaker(self._recipe, self._manifest, self._unused(), self._judge)
-            ) as maker:
+            with closing(RowMaker(self._recipe, self._manifest, self._unused())) as maker:
                 await self._each(partial(self._make, maker), speaker, concurrency, "Speaking")
         finally:
             self.tally.wall_seconds = time.monotonic() - started_at
@@ -120,17 +108,14 @@ class Runner:
             if entry := self._unchanged(job, None):
                 self._keep(entry, job)
 
-    async def _each(
-        self,
-        step: Callable[[Job, Speaker], Awaitable[None]],
-        speaker: Speaker,
-        concurrency: int,
-        title: str,
-    ) -> None:
+    def _studio(self, row: Row, speaker: Speaker) -> Studio:
+        return Studio(speaker, self._recipe.job(row), self._recipe.retries, self._judge)
+
+    async def _each(self, step: _Step, speaker: Speaker, concurrency: int, title: str) -> None:
         async def work(rows: Iterator[Row], bar: tqdm) -> None:
             for row in rows:
                 try:
-                    await _patiently(partial(step, self._recipe.job(row), speaker))
+                    await step(self._studio(row, speaker))
                 except UnavailableError:
                     raise
                 except CosyVoiceError as error:
@@ -148,23 +133,20 @@ class Runner:
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
 
-    async def _check(self, job: Job, speaker: Speaker) -> None:
+    async def _check(self, studio: Studio) -> None:
+        job = studio.job
         if self._earlier(job) is None:
             return
-        fingerprint = _fingerprints(job, speaker)
-        if entry := self._unchanged(job, job.reading(await fingerprint(job.row.text))):
+        if entry := self._unchanged(job, await studio.reading(job.row.text)):
             if "sentences" not in entry:
-                entry |= await sentence_readings(entry, job, fingerprint)
+                entry |= await sentence_readings(entry, studio)
+            if self._judge and self._judge.has_work(entry):
+                entry = await self._judge.hear_row(entry, self._manifest.folder)
             self._keep(entry, job)
 
-    async def _hear(self, judge: "Judge", job: Job, speaker: Speaker) -> None:
-        if job.row.id in self._unheard and (entry := self._manifest.result(job.row.id)):
-            self._keep(await judge.hear_row(entry, self._manifest.folder), job)
-
-    async def _make(self, maker: RowMaker, job: Job, speaker: Speaker) -> None:
-        retakes = self._retakes.get(job.row.id, ())
-        fingerprint = _fingerprints(job, speaker)
-        entry, seconds = await maker.make(job, speaker.synthesize, fingerprint, retakes)
+    async def _make(self, maker: RowMaker, studio: Studio) -> None:
+        job = studio.job
+        entry, seconds = await maker.make(studio, self._retakes.get(job.row.id, ()))
         if seconds or results.is_silent(entry):
             self.tally.num_made += 1
         else:
@@ -198,7 +180,6 @@ class Runner:
         if entry != self._manifest.get(job.row.id):
             self._manifest.add(entry)
         if self._judge and self._judge.has_work(entry):
-            self._unheard.add(job.row.id)
             return
         self._rows.mark_done(job.row)
         self.tally.num_kept += 1
@@ -212,8 +193,10 @@ class Runner:
                 yield entry
 
     def _fail(self, row: Row, error: CosyVoiceError) -> None:
-        previous = self._manifest.result(row.id)
-        self._manifest.add(_failure(row, str(error)) | ({"previous": previous} if previous else {}))
+        entry: Entry = {"id": row.id, "status": "failed", "text": row.text, "error": str(error)}
+        if previous := self._manifest.result(row.id):
+            entry["previous"] = previous
+        self._manifest.add(entry)
         self._rows.mark_done(row)
         self.tally.num_failed += 1
         report(self._rows, row, str(error))
@@ -238,35 +221,8 @@ def report(rows: Rows, row: Row, message: str) -> None:
         tqdm.write(f"{rows.path}, {row.place}: {message}", file=sys.stderr)
 
 
-def _fingerprints(job: Job, speaker: Speaker) -> Fingerprint:
-    """Return a function that asks the engine, once for each text, how the job would read it."""
-    known: dict[str, str | None] = {"": None}
-
-    async def fingerprint(text: str) -> str | None:
-        if text not in known:
-            try:
-                known[text] = await speaker.fingerprint(text, **job.options)
-            except NothingToSpeakError:
-                known[text] = None
-        return known[text]
-
-    return fingerprint
-
-
 async def _require_life(speaker: Speaker) -> None:
     """Raise UnavailableError if the engine has died. Rows in flight then fail as a bad row does."""
     await asyncio.sleep(_DEATH_SECONDS)
     with suppress(InvalidRequestError, OverloadedError):
         await speaker.fingerprint("Hello.")
-
-
-async def _patiently(attempt: Callable[[], Awaitable[object]]) -> object:
-    for _ in range(_BUSY_ATTEMPTS - 1):
-        with suppress(OverloadedError):
-            return await attempt()
-        await asyncio.sleep(_BUSY_SECONDS)
-    return await attempt()
-
-
-def _failure(row: Row, message: str) -> Entry:
-    return {"id": row.id, "status": "failed", "text": row.text, "error": message}

@@ -1,236 +1,258 @@
-"""Speaks a row's text, and speaks single segments again: suspect ones, and those a user names."""
+"""Speaks a row's text, and speaks single segments again: faulty ones, and those a user names."""
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.batch import suspects
 from cosyvoice_vllm.batch.alignment import retimed
+from cosyvoice_vllm.batch.jobs import Job, short_seed
+from cosyvoice_vllm.core.errors import NothingToSpeakError, OverloadedError
 from cosyvoice_vllm.core.events import FinishReason, Segment, Word
-from cosyvoice_vllm.core.seeds import derive_seed
 
 if TYPE_CHECKING:
     from cosyvoice_vllm.batch.proofs import Judge
 
-Synthesize = Callable[..., Awaitable[Speech]]  # as `AsyncClient.synthesize`
 Span = tuple[int, int]  # of a row's text
+_Reply = TypeVar("_Reply")
+
+_BUSY_SECONDS = 1.0  # between attempts while the server is full
+_BUSY_ATTEMPTS = 600
 
 
-@dataclass(frozen=True)
+class Speaker(Protocol):
+    """What a run needs of `AsyncClient`, or of an engine in its place."""
+
+    async def synthesize(self, text: str, **options: Any) -> Speech: ...
+
+    async def fingerprint(self, text: str, **options: Any) -> str: ...
+
+
+@dataclass(frozen=True, kw_only=True)
 class Take:
-    """One reading of one segment. Of a rejected one from an earlier run, only the seed is known."""
-
-    seed: int
-    pcm: bytes = b""
-    tokens: tuple[int, ...] = ()  # empty if they were not asked for
-    num_speech_tokens: int = 0
-    reason: FinishReason = FinishReason.STOP
-    words: tuple[Word, ...] = ()  # of the row's text, with samples from the start of `pcm`
-    fault: str | None = None
-    record: Mapping[str, Any] = field(default_factory=dict)  # the manifest's, of an earlier run
-    proof: Mapping[str, Any] = field(default_factory=dict)  # what this run's recogniser found
-
-
-@dataclass(frozen=True)
-class Part:
-    """One segment of a row, with every take of it."""
+    """One reading of one segment. The manifest records the fields that come before `pcm`."""
 
     text: str  # as the model read it
     text_start: int
     text_end: int
-    language: str | None  # None in manifests that did not record it
-    voice: str  # its name, which a <voice> tag may have set; empty for a reference clip
-    opening: str  # the instruction with which the row's text begins, if it has one
+    language: str | None = None  # None in manifests that did not record it
+    voice: str = ""  # its name, which a <voice> tag may have set; empty for a reference clip
     num_text_tokens: int
-    silence: int  # samples before it, from the text's breaks
-    takes: list[Take]
-    kept: Take
-
-
-Hear = Callable[[Take, Part], Awaitable[Take]]  # adds the proof
-_Spanned = TypeVar("_Spanned", Part, Word)
+    num_speech_tokens: int
+    reason: str
+    seed: int
+    fault: str | None = None
+    rejected: Sequence[dict[str, Any]] = ()  # the seed and fault of each other reading
+    proof: dict[str, Any] | None = None  # what a recogniser found
+    pcm: bytes
+    tokens: Sequence[int]  # empty if they were not asked for
+    words: Sequence[Word]  # of the row's text, with samples from the start of `pcm`
+    silence: int = 0  # samples before it, from the text's breaks
+    is_new: bool = True  # whether this run has spoken it
 
 
 @dataclass(frozen=True)
 class Recording:
     """The speech of a row, or of a piece of its text."""
 
-    parts: list[Part]
-    silence: int  # samples after the last part
+    takes: list[Take]  # one for each segment
+    silence: int  # samples after the last
     sample_rate: int
     seed: int
-    warnings: tuple[str, ...]
+    warnings: Sequence[str]
 
     def shifted(self, offset: int) -> Self:
         """Return the same speech, for a text in which it begins `offset` characters later."""
-        parts = []
-        for part in self.parts:
-            kept = replace(part.kept, words=tuple(_shifted(w, offset) for w in part.kept.words))
-            takes = [kept if take is part.kept else take for take in part.takes]
-            parts.append(replace(_shifted(part, offset), takes=takes, kept=kept))
-        return replace(self, parts=parts)
+
+        def span(own: Take | Word) -> dict[str, Any]:
+            return {
+                "text_start": max(0, own.text_start + offset),
+                "text_end": own.text_end + offset,
+            }
+
+        takes = [
+            replace(take, **span(take), words=[replace(word, **span(word)) for word in take.words])
+            for take in self.takes
+        ]
+        return replace(self, takes=takes)
 
 
 class Studio:
-    """Makes the takes of one row, with its options. A `judge` proofreads them."""
+    """Asks the engine for the speech of one job. A `judge` proofreads it."""
 
-    def __init__(
-        self,
-        synthesize: Synthesize,
-        options: Mapping[str, Any],
-        retries: int,
-        judge: "Judge | None" = None,
-    ) -> None:
-        self._judge = judge
-        self._synthesize = synthesize
+    def __init__(self, speaker: Speaker, job: Job, retries: int, judge: "Judge | None") -> None:
+        self.job = job
+        self.judge = judge
+        self._speaker = speaker
         self._retries = retries
-        self._is_checked = suspects.is_checked(options)
-        self._options = {**options, "encoding": "pcm_s16", "priority": "batch", "streaming": False}
-        if self._is_checked and options["output"] == "audio":
+        self._fingerprints: dict[str, str | None] = {"": None}
+        self._is_checked = suspects.is_checked(job.options)
+        self._options = dict(job.options, encoding="pcm_s16", priority="batch", streaming=False)
+        if self._is_checked and job.options["output"] == "audio":
             self._options["output"] = "both"
 
+    async def fingerprint(self, text: str) -> str | None:
+        """Return the engine's digest of how it would read a text, or None if it would be silent."""
+        if text not in self._fingerprints:
+            try:
+                digest = await _patiently(self._speaker.fingerprint, text, self.job.options)
+            except NothingToSpeakError:
+                digest = None
+            self._fingerprints[text] = digest
+        return self._fingerprints[text]
+
+    async def reading(self, text: str) -> str | None:
+        """Return a digest of all that decides how the job would read a text."""
+        return self.job.reading(await self.fingerprint(text))
+
     async def speak(self, text: str, **changes: Any) -> Recording:
-        """Speak a text, and then each suspect segment again by itself."""
-        speech = await self._synthesize(text, **self._options | changes)
+        """Speak a text once, with these changes to the job's options."""
+        speech = await _patiently(self._speaker.synthesize, text, self._options | changes)
         finished = speech.finished
-        parts = []
+        takes = []
         end = 0
         for segment in speech.segments:
-            take = self._judged(_take(speech, [segment]), segment.text)
-            part = Part(
-                text=segment.text,
-                text_start=segment.text_start,
-                text_end=segment.text_end,
-                language=segment.language,
-                voice=segment.voice,
-                opening=opening_of(text, speech.segments[0].text_start),
-                num_text_tokens=segment.num_text_tokens,
-                silence=segment.sample_start - end,
-                takes=[],
-                kept=take,
-            )
-            parts.append(await self._settled(part, take, segment.index))
+            take = self._checked(_cut_out(speech, [segment]))
+            takes.append(replace(take, silence=segment.sample_start - end))
             end = segment.sample_end
         silence = finished.num_samples - end
-        return Recording(parts, silence, finished.sample_rate, finished.seed, finished.warnings)
+        return Recording(takes, silence, finished.sample_rate, finished.seed, finished.warnings)
 
-    async def retake(self, recording: Recording, spans: Sequence[Span]) -> Recording:
-        """Give a new reading to each segment that overlaps one of the spans, and proofread all."""
-        parts = list(recording.parts)
-        limits = [1 + self._retries] * len(parts)
-        for index, part in enumerate(parts):
-            if any(start < part.text_end and part.text_start < end for start, end in spans):
-                take = await self._speak_again(part, part.takes, index)
-                parts[index] = await self._settled(part, take, index)
-                limits[index] += len(part.takes)
-        if self._judge:
-            hear = partial(self._judge.hear_take, rate=recording.sample_rate)
-            heard = await asyncio.gather(*(hear(part.kept, part) for part in parts))
-            for index, take in enumerate(heard):
-                parts[index] = await self._mended(parts[index], take, hear, index, limits[index])
-        return replace(recording, parts=parts)
+    async def mend(self, recording: Recording, retakes: Sequence[Span]) -> Recording:
+        """Speak again each segment that overlaps one of the `retakes`, and each faulty one."""
+        takes = list(recording.takes)
+        rate = recording.sample_rate
+        opening = _opening_of(self.job.row.text, takes)
+        for index, take in enumerate(takes):
+            if any(start < take.text_end and take.text_start < end for start, end in retakes):
+                takes[index] = await self._speak_again(take, [take], opening, index)
+        heard = await asyncio.gather(*(self._heard(take, rate) for take in takes))
+        for index, take in enumerate(heard):
+            # A retake has retries of its own. Otherwise those of earlier runs count.
+            num_retries = self._retries - (0 if take.is_new else len(take.rejected))
+            tried = [take]
+            while self._is_faulty(tried[-1]) and len(tried) <= num_retries:
+                again = await self._speak_again(take, tried, opening, index)
+                tried.append(await self._heard(again, rate))
+            best = min(tried, key=self._badness)
+            others = [other for other in tried if other is not best]
+            takes[index] = replace(best, rejected=_rejections(take, others))
+        return replace(recording, takes=takes)
 
-    async def _mended(self, part: Part, heard: Take, hear: Hear, index: int, limit: int) -> Part:
-        """Retry while words are wrong, up to `limit` takes in all, and keep the least wrong."""
-        earlier = [take for take in part.takes if take is not part.kept]
-        new = [heard]
-        while new[-1].proof["num_wrong_words"] and len(earlier + new) < limit:
-            new.append(await hear(await self._speak_again(part, earlier + new, index), part))
-        best = min(new, key=lambda take: (take.proof["num_wrong_words"], bool(take.fault)))
-        return replace(part, takes=earlier + new, kept=best)
-
-    async def _settled(self, part: Part, first: Take, index: int) -> Part:
-        """Add `first` to the part's takes, retry while it is suspect, and keep the best new one."""
-        new = [first]
-        while new[-1].fault and len(new) <= self._retries:
-            new.append(await self._speak_again(part, part.takes + new, index))
-        return replace(part, takes=part.takes + new, kept=_best(new, part.text))
-
-    async def _speak_again(self, part: Part, earlier: Sequence[Take], index: int) -> Take:
+    async def _speak_again(self, take: Take, tried: list[Take], opening: str, index: int) -> Take:
         """The seed follows from the number of earlier takes, so it is new even under --seed."""
-        changes: dict[str, Any] = {"seed": short_seed(earlier[0].seed, index, len(earlier))}
-        changes["pronunciations"] = {}  # the segment's text is respelled already
-        if part.language:
-            changes["language"] = part.language
-        if part.voice:
-            changes |= {"voice": part.voice, "reference_audio": None, "reference_text": ""}
-        speech = await self._synthesize(part.opening + part.text, **self._options | changes)
-        take = _take(speech, speech.segments)
-        return self._judged(replace(take, words=retimed(part.kept.words, take.words)), part.text)
+        rejected = _rejections(take, tried)
+        options = self._options | {"seed": short_seed(rejected[0]["seed"], index, len(rejected))}
+        options["pronunciations"] = {}  # the segment's text is respelled already
+        if take.language:
+            options["language"] = take.language
+        if take.voice:
+            options |= {"voice": take.voice, "reference_audio": None, "reference_text": ""}
+        speech = await _patiently(self._speaker.synthesize, opening + take.text, options)
+        new = _cut_out(speech, speech.segments)
+        kept = {name: getattr(take, name) for name in ("text", "text_start", "text_end", "silence")}
+        words = retimed(take.words, new.words)
+        return self._checked(replace(new, **kept, rejected=rejected, words=words))
 
-    def _judged(self, take: Take, text: str) -> Take:
+    def _checked(self, take: Take) -> Take:
         if not self._is_checked:
             return take
+        reason = FinishReason(take.reason)
         cap = self._options.get("max_tokens")
-        return replace(take, fault=suspects.fault_of(text, take.tokens, take.reason, cap))
+        return replace(take, fault=suspects.fault_of(take.text, take.tokens, reason, cap))
+
+    async def _heard(self, take: Take, rate: int) -> Take:
+        return await self.judge.hear_take(take, rate) if self.judge else take
+
+    def _num_wrong_words(self, take: Take) -> int:
+        return take.proof["num_wrong_words"] if self.judge and take.proof else 0
+
+    def _is_faulty(self, take: Take) -> bool:
+        return bool(self._num_wrong_words(take) or (take.is_new and take.fault))
+
+    def _badness(self, take: Take) -> tuple[int, bool, float]:
+        """Wrong words count first, then other faults, then the distance from a usual length."""
+        expected = suspects.expected_seconds(take.text) * suspects.TOKENS_PER_SECOND
+        return self._num_wrong_words(take), bool(take.fault), abs(take.num_speech_tokens - expected)
 
 
 def concatenate(pieces: Sequence[Recording | float], has_audio: bool) -> Recording:
-    """Join recordings, of which there is at least one, and pauses in seconds."""
+    """Join recordings, and pauses in seconds."""
     recordings = [piece for piece in pieces if isinstance(piece, Recording)]
-    parts: list[Part] = []
+    if not recordings:
+        raise NothingToSpeakError
+    takes = []
     silence = 0
     for piece in pieces:
         if isinstance(piece, Recording):
-            for part in piece.parts:
-                parts.append(replace(part, silence=silence + part.silence))
+            for take in piece.takes:
+                takes.append(replace(take, silence=silence + take.silence))
                 silence = 0
             silence += piece.silence
         elif has_audio:
             silence += round(piece * recordings[0].sample_rate)
     warnings = tuple(dict.fromkeys(chain.from_iterable(own.warnings for own in recordings)))
-    return replace(recordings[0], parts=parts, silence=silence, warnings=warnings)
+    return replace(recordings[0], takes=takes, silence=silence, warnings=warnings)
 
 
-def opening_of(text: str, first_spoken: int) -> str:
-    """Return the `instruction<|endofprompt|>` that lies before a text's first segment, if any."""
-    opening = re.match(r"(?s).*?<\|endofprompt\|>", text[:first_spoken])
-    return opening[0] if opening else ""
+def delayed(word: Word, num_samples: int) -> Word:
+    """Return the word as it is timed in audio that begins this much earlier."""
+    start = word.sample_start + num_samples
+    return replace(word, sample_start=start, sample_end=word.sample_end + num_samples)
 
 
-def short_seed(seed: int, *path: int) -> int:
-    """Derive a seed of 32 bits, which JavaScript and spreadsheets keep exactly."""
-    return derive_seed(seed, *path) % 2**32
-
-
-def worst_reason(reasons: Sequence[FinishReason]) -> FinishReason:
+def worst_reason(reasons: Sequence[str]) -> str:
     return max(reasons, key=lambda reason: reason != FinishReason.STOP, default=FinishReason.STOP)
 
 
-def _shifted(own: _Spanned, offset: int) -> _Spanned:
-    start = max(0, own.text_start + offset)
-    return replace(own, text_start=start, text_end=own.text_end + offset)
-
-
-def _take(speech: Speech, segments: Sequence[Segment]) -> Take:
-    first, last = segments[0], segments[-1]
+def _cut_out(speech: Speech, segments: Sequence[Segment]) -> Take:
+    """Return one take of these adjacent segments."""
+    first = segments[0]
+    last = segments[-1]
     # A segment without tokens has no place in `speech.tokens`.
     start = sum(earlier.num_speech_tokens > 0 for earlier in speech.segments[: first.index])
     count = sum(segment.num_speech_tokens > 0 for segment in segments)
-    offset = first.sample_start
     is_last = last is speech.segments[-1]
-    words = (
-        replace(word, sample_start=word.sample_start - offset, sample_end=word.sample_end - offset)
-        for word in speech.words
-        if offset <= word.sample_start and (is_last or word.sample_start < last.sample_end)
-    )
+    words = [word for word in speech.words if is_last or word.sample_start < last.sample_end]
+    offset = first.sample_start
     return Take(
-        seed=speech.finished.seed,
-        pcm=speech.data[2 * first.sample_start : 2 * last.sample_end],
-        tokens=tuple(chain.from_iterable(speech.tokens[start : start + count])),
+        text=first.text,
+        text_start=first.text_start,
+        text_end=last.text_end,
+        language=first.language,
+        voice=first.voice,
+        num_text_tokens=sum(segment.num_text_tokens for segment in segments),
         num_speech_tokens=sum(segment.num_speech_tokens for segment in segments),
         reason=worst_reason([segment.reason for segment in segments]),
-        words=tuple(words),
+        seed=speech.finished.seed,
+        pcm=speech.data[2 * offset : 2 * last.sample_end],
+        tokens=tuple(chain.from_iterable(speech.tokens[start : start + count])),
+        words=[delayed(word, -offset) for word in words if word.sample_start >= offset],
     )
 
 
-def _best(takes: list[Take], text: str) -> Take:
-    if not takes[-1].fault:
-        return takes[-1]
-    expected = suspects.expected_seconds(text) * suspects.TOKENS_PER_SECOND
-    return min(takes, key=lambda take: abs(take.num_speech_tokens - expected))
+def _rejections(first: Take, takes: Sequence[Take]) -> list[dict[str, Any]]:
+    """Return the readings that were rejected before `first`, and then these."""
+    return [*first.rejected, *({"seed": take.seed, "fault": take.fault} for take in takes)]
+
+
+def _opening_of(text: str, takes: Sequence[Take]) -> str:
+    """Return the `instruction<|endofprompt|>` that lies before a text's first segment, if any."""
+    opening = re.match(r"(?s).*?<\|endofprompt\|>", text[: takes[0].text_start] if takes else "")
+    return opening[0] if opening else ""
+
+
+async def _patiently(
+    call: Callable[..., Awaitable[_Reply]], text: str, options: dict[str, Any]
+) -> _Reply:
+    """Make a call, and repeat it while the server is full."""
+    for _ in range(_BUSY_ATTEMPTS - 1):
+        with suppress(OverloadedError):
+            return await call(text, **options)
+        await asyncio.sleep(_BUSY_SECONDS)
+    return await call(text, **options)

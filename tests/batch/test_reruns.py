@@ -72,7 +72,7 @@ def test_an_outdated_row_is_not_kept_because_the_engine_then_dies(run, command, 
 
 
 def test_a_full_server_is_asked_again(run, engine, monkeypatch):
-    monkeypatch.setattr("cosyvoice_vllm.batch.runner._BUSY_SECONDS", 0)
+    monkeypatch.setattr("cosyvoice_vllm.batch.takes._BUSY_SECONDS", 0)
 
     def spoil(text, speech):
         if len(engine.calls) < 3:

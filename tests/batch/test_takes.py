@@ -1,5 +1,6 @@
 """Finished speech is found again, and only edited or named sentences are spoken anew."""
 
+import errno
 import json
 import shutil
 from dataclasses import replace
@@ -7,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from cosyvoice_vllm import NothingToSpeakError, OverloadedError
 from cosyvoice_vllm.api.calls import make_options
+from cosyvoice_vllm.batch.manifest import Manifest
 from cosyvoice_vllm.batch.sentences import split_sentences
 from tests.batch.folders import RELEASE, entries, pcm
 from tests.batch.stand_in import speech_of
@@ -206,3 +209,51 @@ def test_a_retake_keeps_the_segments_voice_and_the_texts_instruction(command, en
         assert command("batch", "a.txt", "--input-format", "text", "--out-dir", OUT, *flags)[0] == 0
     text, options = engine.calls[-1]
     assert (text, make_options(options).voice) == (f"{opening}Hi.", "high")
+
+
+def test_a_take_is_found_after_a_run_that_stopped_while_replacing_it(
+    run, command, engine, monkeypatch
+):
+    run("One.")
+    approved = contents(OUT)
+    add = Manifest.add
+
+    def add_unless_new(manifest, entry):
+        if "row" not in entry:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        add(manifest, entry)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Manifest, "add", add_unless_new)
+        assert command("batch", "a.txt", "--out-dir", OUT, "--voice", "low")[0] == 2
+    assert contents(OUT) == {}
+    engine.calls.clear()
+    assert run("One.") == []
+    assert contents(OUT) == approved
+
+
+def test_a_full_server_costs_no_finished_take(run, engine, monkeypatch):
+    monkeypatch.setattr("cosyvoice_vllm.batch.takes._BUSY_SECONDS", 0)
+
+    def spoil(text, speech):
+        if len(engine.calls) == 1:
+            return replace(speech, tokens=((1, 2, 3) * 50, speech.tokens[1]))
+        if len(engine.calls) == 2:
+            raise OverloadedError("It is full.")
+        return speech
+
+    engine.spoil = spoil
+    assert run("text\nOne.|Two.", name="a.csv") == ["One.", "One.", "One.|Two."]
+
+
+def test_a_retake_that_says_nothing_fails_and_leaves_the_row(run, command, engine):
+    def spoil(text, speech):
+        raise NothingToSpeakError
+
+    run("One.", "--join", "all.wav")
+    before = entries(OUT)[0]
+    engine.spoil = spoil
+    assert (
+        command("batch", "a.txt", "--out-dir", OUT, "--join", "all.wav", "--retake", "one")[0] == 1
+    )
+    assert entries(OUT)[0]["previous"] == before
