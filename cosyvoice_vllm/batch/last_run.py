@@ -1,18 +1,13 @@
 """Keeps a folder's last command, so that the page of doubts can give one that retakes a segment."""
 
-import json
-import os
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from cosyvoice_vllm.core.errors import ConfigurationError
-from cosyvoice_vllm.core.files import write_atomically
+from cosyvoice_vllm.batch.outputs import read_record, relative_path, write_record
 
-FORMAT = 1
 NAME = ".run.json"
 PAGE_NAME = "proofreading.html"
 # A key is a secret, and the others were meant for that one run.
@@ -38,21 +33,15 @@ class LastRun:
                 kept.append(word)
             elif _NOT_KEPT[flag] and not equals:
                 next(words)
-        return cls(kept, _from_folder(Path.cwd(), folder), _from_folder(page, folder), outdated)
+        return cls(kept, relative_path(Path.cwd(), folder), relative_path(page, folder), outdated)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / NAME
-        if not path.exists():
-            return cls()
-        with suppress(ValueError, KeyError, TypeError):
-            record = json.loads(path.read_bytes())
-            if record["format"] == FORMAT:
-                return cls(**{own.name: record[own.name] for own in fields(cls)})
-        raise ConfigurationError(f"{path} is damaged, or from a newer cosyvoice-vllm. Delete it.")
+        return read_record(path, cls) if path.exists() else cls()
 
     def write(self, folder: Path) -> None:
-        write_atomically(folder / NAME, json.dumps({"format": FORMAT, **vars(self)}).encode())
+        write_record(folder / NAME, vars(self))
 
     def retake_command(self, folder: Path, where: str) -> str:
         flags = ["--proofread", f"--retake={where}"]
@@ -60,9 +49,3 @@ class LastRun:
             return f"Run the command that made this folder again, with {shlex.join(flags)}"
         directory = shlex.quote(str((folder.resolve() / self.directory).resolve()))
         return f"cd {directory} && {shlex.join([self.command[0], *flags, *self.command[1:]])}"
-
-
-def _from_folder(path: Path, folder: Path) -> str:
-    path = path.resolve()
-    folder = folder.resolve()
-    return os.path.relpath(path, folder) if path.drive == folder.drive else str(path)

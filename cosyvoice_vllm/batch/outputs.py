@@ -6,17 +6,19 @@ docs/batch.md describes the format.
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from cosyvoice_vllm.batch.manifest import OUTPUTS, Entry
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.files import remove_unfinished, write_atomically
 
 FORMAT = 1
+
+_Record = TypeVar("_Record")
 
 
 class Place(NamedTuple):
@@ -69,8 +71,8 @@ class Outputs:
 
     def add(self, output: FinishedFile) -> None:
         self.folder.mkdir(exist_ok=True)
-        record = {"format": FORMAT, **vars(output), "path": self._relative(output.path)}
-        write_atomically(self._record_of(output.path), json.dumps(record).encode())
+        path = relative_path(output.path, self.folder.parent)
+        write_record(self._record_of(output.path), vars(output) | {"path": path})
 
     def delete(self, output: FinishedFile) -> None:
         """Delete the file and its record."""
@@ -78,37 +80,54 @@ class Outputs:
         self._record_of(output.path).unlink(missing_ok=True)
 
     @contextmanager
-    def writing(self, output: FinishedFile) -> Iterator[list[Place]]:
+    def writing(self, path: Path, source: str, chapter: int | None = None) -> Iterator[list[Place]]:
         """Record the file that the block writes, with the places that it adds to the list.
 
         A record comes first too, so that the file is known as ours wherever the run is killed.
         """
-        remove_unfinished(output.path.parent)
-        self.add(replace(self.get(output.path) or output, num_bytes=None))
-        yield output.places
-        self.add(replace(output, num_bytes=output.path.stat().st_size))
-
-    def _relative(self, path: Path) -> str:
-        """Relative, so that the folder and its outputs can be moved together."""
-        whole = path.parent.resolve() / path.name
-        is_same_drive = whole.drive == self.folder.drive
-        return os.path.relpath(whole, self.folder.parent) if is_same_drive else str(whole)
+        remove_unfinished(path.parent)
+        output = FinishedFile(path, source, chapter)
+        earlier = self.get(path)
+        self.add(replace(earlier or output, num_bytes=None))
+        try:
+            yield output.places
+        except BaseException:  # without its size, any later file of this name would pass for ours
+            if earlier:
+                self.add(earlier)
+            else:
+                self._record_of(path).unlink()
+            raise
+        self.add(replace(output, num_bytes=path.stat().st_size))
 
     def _record_of(self, path: Path) -> Path:
-        digest = hashlib.sha256(os.fsencode(self._relative(path)))
+        digest = hashlib.sha256(os.fsencode(relative_path(path, self.folder.parent)))
         return self.folder / f"{digest.hexdigest()[:16]}.json"
 
     def _read(self, file: Path) -> FinishedFile:
-        try:
-            record = json.loads(file.read_bytes())
-            if record["format"] > FORMAT:
-                raise ConfigurationError(f"{file} needs a newer cosyvoice-vllm.")
-            return FinishedFile(
-                path=Path(os.path.normpath(self.folder.parent / record["path"])),
-                source=record["source"],
-                chapter=record["chapter"],
-                num_bytes=record["num_bytes"],
-                places=[Place(*place) for place in record["places"]],
-            )
-        except (ValueError, KeyError, TypeError) as error:
-            raise ConfigurationError(f"{file} is damaged. Delete it, and run again.") from error
+        def build(path: str, places: list[list[Any]], **others: Any) -> FinishedFile:
+            whole = Path(os.path.normpath(self.folder.parent / path))
+            return FinishedFile(whole, places=[Place(*place) for place in places], **others)
+
+        return read_record(file, build)
+
+
+def write_record(file: Path, fields: dict[str, Any]) -> None:
+    write_atomically(file, json.dumps({"format": FORMAT, **fields}).encode())
+
+
+def read_record(file: Path, build: Callable[..., _Record]) -> _Record:
+    """Return what `build` makes of the fields that `write_record` has stored."""
+    try:
+        fields = dict(json.loads(file.read_bytes()))
+        if fields.pop("format") > FORMAT:
+            raise ConfigurationError(f"{file} needs a newer cosyvoice-vllm.")
+        return build(**fields)
+    except (ValueError, KeyError, TypeError) as error:
+        raise ConfigurationError(f"{file} is damaged. Delete it, and run again.") from error
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    """Return a path as it is stored: from the folder, so that both can be moved together."""
+    path = path.parent.resolve() / path.name
+    folder = folder.resolve()
+    return os.path.relpath(path, folder) if path.drive == folder.drive else str(path)

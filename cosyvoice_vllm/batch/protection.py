@@ -1,7 +1,7 @@
 """Refuses a run, before any work, that would write over a file of the user's."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -36,32 +36,33 @@ def check_targets(targets: Iterable[Path], in_use: Iterable[Path], new_folder: P
         raise InvalidRequestError(f"{path} cannot be written: {problem}.")
 
 
-def check_rows_spare(paths: Iterable[Path], rows: Rows, recipe: Recipe, folder: Path) -> None:
-    """Refuse a run in which a row's file would take the place of one of these."""
-    home = _identity(folder)
-    for path in paths:
-        for own in (path, path.resolve()):
-            name = own.name.casefold()
-            row = rows.find(own.stem) or rows.find(name.removesuffix(".tokens.json"))
-            names = map(str.casefold, filter(None, recipe.file_names(row))) if row else ()
-            if row and name in names and _identity(own.parent) == home:
+def check_row_files(
+    rows: Rows, recipe: Recipe, manifest: Manifest, in_use: Iterable[Path], may_overwrite: bool
+) -> None:
+    """Refuse rows that would replace a file that the run needs, or one that no run has made."""
+    taken = {_identity(path): path for path in in_use}
+    unknown = []
+    for row in rows:
+        entry = manifest.result(row.id)
+        known = results.file_names(entry) if entry else []
+        for name in () if row.error else filter(None, recipe.file_names(row)):
+            if path := taken.get(_identity(manifest.folder / name)):
                 raise InvalidRequestError(
                     f"{rows.path}, {row.place}: {path} would be overwritten by this row, but "
                     "this run uses it for something else. Use another --out-dir or id."
                 )
-
-
-def unknown_row_files(rows: Rows, recipe: Recipe, manifest: Manifest) -> list[Path]:
-    """Return the files that rows would replace, though no run made them."""
-    unknown = []
-    for row in rows:
-        entry = manifest.result(row.id)
-        known: Collection[str] = results.file_names(entry) if entry else ()
-        for name in () if row.error else filter(None, recipe.file_names(row)):
             if name not in known and os.path.lexists(manifest.folder / name):
                 unknown.append(manifest.folder / name)
-    with closing(Archive(manifest)) as archive:
-        return archive.lacking(unknown)
+    if not may_overwrite:
+        with closing(Archive(manifest)) as archive:
+            refuse_unknown(archive.lacking(unknown))
+
+
+def finished_namesakes(paths: Iterable[Path], manifest: Manifest) -> list[Path]:
+    """Return the finished rows' files that are named like these, of this list or an earlier one."""
+    entries = filter(None, (manifest.result(path.stem) for path in paths))
+    whole = (entry for entry in entries if results.is_whole(entry, manifest.folder))
+    return [manifest.folder / name for entry in whole for name in results.file_names(entry)]
 
 
 def refuse_unknown(paths: Sequence[Path]) -> None:
@@ -78,6 +79,8 @@ def _identity(path: Path) -> object:
     """What is equal for two names of one file, through links or in another case."""
     try:
         status = path.stat()
-    except (OSError, ValueError):
-        return os.path.realpath(path)
+    except ValueError:  # no file can have this name
+        return path
+    except OSError:
+        return os.path.realpath(path).casefold()
     return status.st_dev, status.st_ino

@@ -9,7 +9,7 @@ from cosyvoice_vllm.batch.checked_list import CheckedList
 from cosyvoice_vllm.batch.checks import RowCheck, check_codec
 from cosyvoice_vllm.batch.jobs import Recipe
 from cosyvoice_vllm.batch.manifest import NAME, Manifest, open_manifest
-from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
+from cosyvoice_vllm.batch.outputs import Outputs
 from cosyvoice_vllm.batch.runner import report
 from cosyvoice_vllm.batch.subtitle_files import shown
 from cosyvoice_vllm.cli import access_flags, batch_run, common, request_flags
@@ -27,7 +27,8 @@ def main() -> None:
         closing(CheckedList(args.input, args.input_format, args.input_encoding)) as rows,
     ):
         recipe = _recipe(args)
-        _check_targets(args, rows, recipe)
+        for row in rows if args.srt else ():
+            shown(row.text)  # fails now if that needs an extra which is missing
         num_failed = (_print_rows if args.dry_run else _run)(args, rows, recipe)
     sys.exit(1 if num_failed else 0)
 
@@ -47,31 +48,23 @@ def _recipe(args: argparse.Namespace) -> Recipe:
     return recipe
 
 
-def _check_targets(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> None:
-    folder = args.out_dir
+def _check_files(
+    args: argparse.Namespace, rows: CheckedList, recipe: Recipe, manifest: Manifest | None
+) -> None:
+    """Refuse a run that would replace a file which it should not. A dry run may have no folder."""
     targets = [path for path in (args.join, args.srt) if path]
     in_use = [*batch_run.named_paths(args, but=targets), *protection.clips_of(rows)]
-    if folder:
-        in_use.append(folder / NAME)
-        protection.check_rows_spare([*in_use, *targets], rows, recipe, folder)
-    protection.check_targets(targets, in_use, folder)
-    for row in rows if args.srt else ():
-        shown(row.text)  # fails now if that needs an extra which is missing
-
-
-def _check_row_files(
-    args: argparse.Namespace, rows: CheckedList, recipe: Recipe, manifest: Manifest
-) -> None:
-    if not args.overwrite:
-        protection.refuse_unknown(protection.unknown_row_files(rows, recipe, manifest))
+    if manifest:
+        protection.check_row_files(rows, recipe, manifest, in_use + targets, args.overwrite)
+        in_use += [manifest.folder / NAME, *protection.finished_namesakes(targets, manifest)]
+    protection.check_targets(targets, in_use, args.out_dir)
 
 
 def _print_rows(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> int:
-    if args.out_dir:
-        with closing(Manifest(args.out_dir)) as manifest:
-            _check_row_files(args, rows, recipe, manifest)
     num_failed = 0
     with ExitStack() as stack, common.printing():
+        manifest = args.out_dir and stack.enter_context(closing(Manifest(args.out_dir)))
+        _check_files(args, rows, recipe, manifest)
         connection = access_flags.client_arguments(args)
         client = stack.enter_context(Client(args.server, **connection)) if args.server else None
         check = RowCheck(recipe, client)
@@ -88,12 +81,12 @@ def _print_rows(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> 
 
 def _run(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> int:
     with open_manifest(args.out_dir) as manifest:
-        _check_row_files(args, rows, recipe, manifest)
+        _check_files(args, rows, recipe, manifest)
         runner = batch_run.run_rows(args, rows, recipe, manifest, [args.join] if args.join else [])
         if args.join and runner.tally.num_failed:
             print(f"{args.join} was not written, since rows are missing.", file=sys.stderr)
         elif args.join:
-            with Outputs(args.out_dir).writing(FinishedFile(args.join, args.input.name)) as places:
+            with Outputs(args.out_dir).writing(args.join, args.input.name) as places:
                 joining.join(rows, manifest, args.pause, args.join)
                 places += joining.places_of(rows, manifest, args.pause)
             if args.srt:

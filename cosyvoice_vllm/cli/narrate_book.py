@@ -3,11 +3,12 @@
 import argparse
 import logging
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
-from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
+from cosyvoice_vllm.batch.outputs import Outputs
 from cosyvoice_vllm.batch.protection import refuse_unknown
 from cosyvoice_vllm.cli import common, narrate_record, narrate_run
 from cosyvoice_vllm.cli.narrate_flags import PAUSES
@@ -41,20 +42,17 @@ def narrate(args: argparse.Namespace) -> bool:
     recipe = narrate_run.recipe_of(args, word_times=True, **_language_of(book))
     files = _files(args, book, scripts) if args.output else []
     targets = [path for file in files for path in (file.path, file.subtitles) if path]
-    if files:
-        narrate_run.check_output(args, files[0].labels, targets)
+    narrate_run.check_output(args, audiobook.labels_of(book.details, args.bit_rate), targets)
     folder = _chapter_folder(args, book, targets) if args.is_folder else None
-    written = (passage for script in scripts for passage in script)
-    narrate_record.report(args, recipe, book.record, written, targets)
+    narrate_record.report(args, recipe, book.record, chain(*scripts))
     if book.matter:
         print("--keep-matter reads front and back matter.", file=sys.stderr)
     if args.dry_run:
         split = narrate_run.splitter(args, recipe)
         common.print_lines(preview.book_lines(book, scripts, split, args.speed or 1))
         return True
-    passages = (passage for script in scripts for passage in script)
     paths = [file.path for file in files]
-    with narrate_run.recorded(args, recipe, passages, "paragraph", paths) as recordings:
+    with narrate_run.recorded(args, recipe, chain(*scripts), "paragraph", paths) as recordings:
         if recordings is None:
             return False
         files[0].path.parent.mkdir(parents=True, exist_ok=True)
@@ -81,14 +79,11 @@ def _chapter_folder(args: argparse.Namespace, book: Book, targets: list[Path]) -
 def _write(args: argparse.Namespace, file: _File, recordings: Recordings) -> None:
     outputs = Outputs(args.work_dir)
     chapter = file.scripts[0].number if args.is_folder else None
-    with ExitStack() as stack:
-        places = stack.enter_context(
-            outputs.writing(FinishedFile(file.path, args.input.name, chapter))
-        )
-        if file.subtitles:
-            stack.enter_context(
-                outputs.writing(FinishedFile(file.subtitles, args.input.name, chapter))
-            )
+    source = args.input.name
+    with (
+        outputs.writing(file.path, source, chapter) as places,
+        outputs.writing(file.subtitles, source, chapter) if file.subtitles else nullcontext(),
+    ):
         seconds, found = audiobook.write_book(
             file.scripts, recordings, file.labels, file.path, file.subtitles
         )

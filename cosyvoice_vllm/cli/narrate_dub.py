@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
+from cosyvoice_vllm.batch.outputs import Outputs
 from cosyvoice_vllm.cli import common, narrate_record, narrate_run
 from cosyvoice_vllm.narration import preview
 from cosyvoice_vllm.narration.audio_files import Labels
@@ -28,17 +28,17 @@ def dub(args: argparse.Namespace) -> bool:
     labels = Labels(bit_rate=args.bit_rate)
     volume = _ORIGINAL_VOLUME if args.original_volume is None else args.original_volume
     film = Film(args.video, volume) if args.video else None
-    if args.output:
-        narrate_run.check_output(args, labels, [args.output], film)
-    narrate_record.report(args, recipe, subtitles.record, passages, [])
+    targets = [args.output] if args.output else []
+    narrate_run.check_output(args, labels, targets, film)
+    narrate_record.report(args, recipe, subtitles.record, passages)
     if args.dry_run:
         split = narrate_run.splitter(args, recipe)
         common.print_lines(preview.dub_lines(subtitles, split, args.speed or 1, max_speed))
         return True
-    with narrate_run.recorded(args, recipe, passages, "cue", [args.output]) as recordings:
+    with narrate_run.recorded(args, recipe, passages, "cue", targets) as recordings:
         if recordings is None:
             return False
-        with Outputs(args.work_dir).writing(FinishedFile(args.output, args.input.name)) as places:
+        with Outputs(args.work_dir).writing(args.output, args.input.name) as places:
             result = write_dub(cues, recordings, max_speed, args.output, labels, film)
             places += result.places
     for cue, seconds in result.overruns:

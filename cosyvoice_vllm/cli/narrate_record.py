@@ -3,13 +3,10 @@
 import argparse
 import re
 import sys
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 
 from cosyvoice_vllm.batch.jobs import Recipe
-from cosyvoice_vllm.batch.manifest import NAME
-from cosyvoice_vllm.batch.protection import check_targets
-from cosyvoice_vllm.cli import batch_run, narrate_run
+from cosyvoice_vllm.cli import narrate_run
 from cosyvoice_vllm.core.files import open_atomically
 from cosyvoice_vllm.narration.passages import Passage
 from cosyvoice_vllm.narration.record import Place, Record
@@ -23,17 +20,9 @@ _PLAIN = re.compile(
 
 
 def report(
-    args: argparse.Namespace,
-    recipe: Recipe,
-    record: Record,
-    passages: Iterable[Passage],
-    outputs: Sequence[Path],
+    args: argparse.Namespace, recipe: Recipe, record: Record, passages: Iterable[Passage]
 ) -> None:
     """Add what the normaliser will drop to the record, sum it up, and write it to --left-out."""
-    if args.left_out:
-        in_use = [*batch_run.named_paths(args, but=[args.left_out]), *outputs]
-        in_use += [args.work_dir / NAME] if args.work_dir else []
-        check_targets([args.left_out], in_use, args.output if args.is_folder else None)
     options = narrate_run.reading_options(args, recipe)
     for number, passage in enumerate(passages):
         if _PLAIN.fullmatch(passage.text.replace(SENTENCE_BREAK, "")):

@@ -37,13 +37,15 @@ def recipe_of(args: argparse.Namespace, **defaults: Any) -> Recipe:
 def check_output(
     args: argparse.Namespace, labels: Labels, targets: Sequence[Path], film: Film | None = None
 ) -> None:
-    """Refuse now what would fail once all has been spoken."""
+    """Refuse now what would fail once all has been spoken. A dry run may have no `targets`."""
     rate = args.sample_rate or MODEL_RATE
-    if film:
+    if targets and film:
         check_film(film, args.ending, rate, labels)
-    else:
+    elif targets:
         check_format(args.ending, rate, labels)
-    in_use = [*batch_run.named_paths(args, but=targets), args.work_dir / NAME]
+    targets = [*targets, args.left_out] if args.left_out else targets
+    in_use = batch_run.named_paths(args, but=targets)
+    in_use += [args.work_dir / NAME] if args.work_dir else []
     check_targets(targets, in_use, args.output if args.is_folder else None)
 
 

@@ -1,12 +1,14 @@
 """Tells our files in a folder of chapters from the user's, and clears away the outdated ones."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from cosyvoice_vllm.batch.manifest import NAME
 from cosyvoice_vllm.batch.outputs import FinishedFile, Outputs
 from cosyvoice_vllm.narration.audio_files import read_tags
+
+_SAME_RUN_SECONDS = 60  # within which a chapter's subtitles were written after its audio
 
 
 class ChapterFolder:
@@ -18,14 +20,14 @@ class ChapterFolder:
         self._source = source
         # A work folder from before files were recorded leaves only their tags to go by.
         is_older = (outputs.folder.parent / NAME).exists() and not outputs.folder.exists()
-        self._recognised = self._recognise(title) if is_older else {}
+        self._recognised = list(self._recognise(title)) if is_older else []
 
     def unknown(self, paths: Iterable[Path]) -> list[Path]:
         """Return those of the files that exist, and that we did not write as they are now."""
         return [path for path in paths if os.path.lexists(path) and not self._is_ours(path)]
 
     def record_recognised(self) -> None:
-        for output in self._recognised.values():
+        for output in self._recognised:
             self._outputs.add(output)
 
     def remove_stale(self, written: Collection[Path], stems: Collection[str]) -> list[Path]:
@@ -49,22 +51,20 @@ class ChapterFolder:
         return stale
 
     def _is_ours(self, path: Path) -> bool:
-        output = self._outputs.get(path) or self._recognised.get(path.name)
-        return output is not None and output.is_untouched
+        if output := self._outputs.get(path):
+            return output.is_untouched
+        return any(output.path.name == path.name for output in self._recognised)
 
-    def _recognise(self, title: str) -> dict[str, FinishedFile]:
-        found = {}
+    def _recognise(self, title: str) -> Iterator[FinishedFile]:
+        """Yield the chapters that have our tags, and their subtitles unless those came later."""
         for audio in self._folder.glob("[0-9][0-9]*"):
-            tags = read_tags(audio)
             number = int(audio.name.removesuffix(_without_number(audio)))
             ours = {"genre": "Audiobook", "album": title, "track": str(number)}
-            if ours.items() <= tags.items():
+            if ours.items() <= read_tags(audio).items():
+                latest = audio.stat().st_mtime + _SAME_RUN_SECONDS
                 for path in (audio, audio.with_suffix(".srt"), audio.with_suffix(".vtt")):
-                    if path.is_file():
-                        found[path.name] = FinishedFile(
-                            path, self._source, number, path.stat().st_size
-                        )
-        return found
+                    if path.is_file() and path.stat().st_mtime <= latest:
+                        yield FinishedFile(path, self._source, number, path.stat().st_size)
 
 
 def _without_number(path: Path) -> str:

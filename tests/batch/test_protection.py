@@ -87,3 +87,13 @@ def test_an_engine_that_dies_with_every_row_in_flight_is_one_line(command, engin
     status, _, errors = command("batch", "a.txt", "--out-dir", "out")
     assert (status, errors) == (2, "cosyvoice-batch: The language model's process has died.\n")
     assert entries(Path("out")) == []
+
+
+def test_joining_does_not_replace_the_speech_of_an_earlier_list(command):
+    Path("a.csv").write_text("id,text\nintro,One.")
+    command("batch", "a.csv", "--out-dir", "out")
+    before = Path("out/intro.wav").read_bytes()
+    Path("a.csv").write_text("id,text\nb,Two words.")
+    assert command("batch", "a.csv", "--out-dir", "out", "--join", "out/intro.wav")[0] == 2
+    assert Path("out/intro.wav").read_bytes() == before
+    assert command("batch", "a.csv", "--out-dir", "out", "--join", "intro.wav")[0] == 0

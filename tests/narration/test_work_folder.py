@@ -1,5 +1,6 @@
 """What a second run of cosyvoice-narrate keeps, speaks again, refuses and clears away."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -94,3 +95,26 @@ def test_a_released_work_folder_resumes_with_nothing_remade(narrate, is_edited):
         ["Fog", "It hid.", "We ran."] if is_edited else []
     )
     assert len(names("out")) == (6 if is_edited else 4)
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+def test_an_interrupted_chapter_claims_no_later_file(narrate, command, monkeypatch, is_written):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    narrate(BOOK, "-o", "out/", "--chapters", 1 if is_written else 2)
+    with monkeypatch.context() as patch:
+        patch.setattr("cosyvoice_vllm.narration.audiobook.write_book", interrupt)
+        assert command("narrate", "book.md", "-o", "out/")[0] == 130
+    Path("out/01 Rain.mp3").write_text("mine")
+    assert command("narrate", "book.md", "-o", "out/")[0] == 2
+    assert Path("out/01 Rain.mp3").read_text() == "mine"
+
+
+def test_subtitles_corrected_in_a_released_folder_are_the_users(command):
+    shutil.copytree(RELEASE / "chapters", "out")
+    os.utime("out/01 Rain.opus", (0, 0))
+    Path("out/01 Rain.srt").write_text("corrected by hand")
+    flags = ["-o", "out/", "--format", "opus", "--subtitles", "a.srt"]
+    status, _, errors = command("narrate", RELEASE / "book.md", *flags)
+    assert (status, "01 Rain.srt would be overwritten" in errors) == (2, True)
