@@ -20,33 +20,35 @@ from cosyvoice_vllm.core.files import open_atomically, remove_unfinished
 _HEADER_BYTES = 44  # WAV's whole header, and more than FLAC needs to state its length
 
 
-def join(rows: Rows, manifest: Manifest, pause: float, path: Path) -> None:
-    """One row is in memory at a time. The ending of `path` picks the encoding."""
+def join(rows: Rows, manifest: Manifest, pause: float, path: Path) -> list[Place]:
+    """Write the rows as one recording, and return where each segment lies in it.
+
+    One row is in memory at a time. The ending of `path` picks the encoding.
+    """
     encoding = Encoding(path.suffix[1:].lower())
     rate = rate_of(rows, manifest)
     content_id = content_id_of_rows(filter(None, (manifest.result(row.id) for row in rows)))
     encoder = Encoder(encoding, rate, default_rate(encoding, rate), content_id)
+    places = []
+    offset = 0.0
     with open_atomically(path) as file:
-        start = b""
-        for data in _encoded(encoder, _samples(rows, manifest, pause, rate)):
-            start += data[: _HEADER_BYTES - len(start)]
-            file.write(data)
+        for entry, seconds in _with_pauses(rows, manifest, pause):
+            for index, own in enumerate(entry["segments"]):
+                places.append(Place.of(entry, index, offset + own["start"], offset + own["end"]))
+            silence = np.zeros(round(seconds * rate), np.float32)
+            for samples in (read_samples(entry, manifest.folder, rate), silence):
+                file.write(encoder.encode(samples))
+                offset += len(samples) / rate
+        file.write(encoder.finish())
+        file.seek(0)
+        start = file.read(_HEADER_BYTES)
         file.seek(0)
         if encoding == Encoding.WAV:
             file.write(wav_header(encoder.sample_rate, 2 * encoder.num_samples))
             mark_wav(file, content_id)
         else:
             file.write(complete_file(start, encoding, encoder.num_samples))
-
-
-def places_of(rows: Rows, manifest: Manifest, pause: float) -> Iterator[Place]:
-    """Yield where each segment lies in the joined recording."""
-    rate = rate_of(rows, manifest)
-    offset = 0.0
-    for entry, seconds in _with_pauses(rows, manifest, pause):
-        for index, segment in enumerate(entry["segments"]):
-            yield Place.of(entry, index, offset + segment["start"], offset + segment["end"])
-        offset += entry["seconds"] + round(seconds * rate) / rate
+    return places
 
 
 def write_subtitles(places: Iterable[Place], path: Path) -> None:
@@ -87,14 +89,3 @@ def _with_pauses(rows: Rows, manifest: Manifest, pause: float) -> Iterator[tuple
         if entry := manifest.result(row.id):
             usual = pause if number < len(rows) or is_silent(entry) else 0
             yield entry, usual if row.pause is None else row.pause
-
-
-def _samples(rows: Rows, manifest: Manifest, pause: float, rate: int) -> Iterator[Samples]:
-    for entry, seconds in _with_pauses(rows, manifest, pause):
-        yield read_samples(entry, manifest.folder, rate)
-        yield np.zeros(round(seconds * rate), np.float32)
-
-
-def _encoded(encoder: Encoder, pieces: Iterable[Samples]) -> Iterator[bytes]:
-    yield from map(encoder.encode, pieces)
-    yield encoder.finish()

@@ -22,25 +22,43 @@ _RECORDED = list(takewhile(lambda name: name != "pcm", (own.name for own in fiel
 
 
 def encode(job: Job, recording: Recording, encoding: Encoding) -> tuple[Entry, list[bytes]]:
-    """Return the row's entry, and the content of each of its `file_names`."""
+    """Return the row's entry, and the content of each of its `file_names`.
+
+    A row with nothing to speak has a recording without takes, and gets no files.
+    """
+    takes = recording.takes
     rate = recording.sample_rate
     pcm, starts = _joined(recording)
     files = []
-    if job.audio_name:
+    if takes and job.audio_name:
         files.append(_audio_file(pcm, rate, encoding))
-    if job.tokens_name:
-        files.append(json.dumps([take.tokens for take in recording.takes]).encode() + b"\n")
-    entry = _describe(job, recording.takes, starts, rate)
-    seconds = len(pcm) / 2 / rate or entry["num_speech_tokens"] / TOKENS_PER_SECOND
-    entry |= {
-        "audio": job.audio_name,
-        "tokens": job.tokens_name,
-        "seed": recording.seed,
-        "seconds": round(seconds, 6),
-        "sample_rate": rate,
+    if takes and job.tokens_name:
+        files.append(json.dumps([take.tokens for take in takes]).encode() + b"\n")
+    num_speech_tokens = sum(take.num_speech_tokens for take in takes)
+    entry = {
+        "id": job.row.id,
+        "status": "done",
+        "text": job.row.text,
+        "audio": job.audio_name if takes else None,
+        "tokens": job.tokens_name if takes else None,
+        "seed": recording.seed if takes else None,
+        "seconds": round(len(pcm) / 2 / rate if pcm else num_speech_tokens / TOKENS_PER_SECOND, 6),
+        "sample_rate": rate if takes else None,
+        "num_text_tokens": sum(take.num_text_tokens for take in takes),
+        "num_speech_tokens": num_speech_tokens,
+        "reason": worst_reason([take.reason for take in takes]),
+        "retried": any(take.rejected for take in takes),
+        "suspect": any(take.fault for take in takes),
         "warnings": recording.warnings,
+        "segments": _describe_segments(job, takes, starts, rate),
         "num_bytes": sum(map(len, files)),
     }
+    if job.options.get("word_times"):
+        placed = zip(takes, starts, strict=True)
+        words = (delayed(word, start) for take, start in placed for word in take.words)
+        entry["words"] = [
+            vars(word) | _times(word.sample_start / rate, word.sample_end / rate) for word in words
+        ]
     return entry, files
 
 
@@ -73,6 +91,7 @@ def load(entry: Entry, folder: Path, segments: range | None = None) -> Recording
 
 
 def read_files(entry: Entry, folder: Path) -> list[bytes]:
+    """Return the content of each of the entry's `file_names`."""
     return [(folder / name).read_bytes() for name in file_names(entry)]
 
 
@@ -88,11 +107,6 @@ def read_pcm(entry: Entry, folder: Path, rate: int) -> bytes:
         raise InvalidRequestError(
             f"{path} cannot be used: {error}. Delete it, and it will be made again."
         ) from error
-
-
-def silence(job: Job) -> Entry:
-    """Return the entry of a row with nothing to speak, which has no files."""
-    return _describe(job, [], [], 0)
 
 
 def is_silent(entry: Entry) -> bool:
@@ -173,6 +187,7 @@ def _read_tokens(entry: Entry, folder: Path) -> list[list[int]]:
 
 
 def _words_by_segment(entry: Entry) -> list[list[Word]]:
+    """Return the timed words of each of a row's segments."""
     ends = [segment["text_end"] for segment in entry["segments"][:-1]]
     groups: list[list[Word]] = [[] for _ in entry["segments"]]
     for record in entry.get("words", []):
@@ -187,34 +202,6 @@ def _audio_file(pcm: bytes, rate: int, encoding: Encoding) -> bytes:
     encoder = Encoder(encoding, rate, rate, content_id_of(pcm))
     data = encoder.encode(from_pcm(pcm, Encoding.PCM_S16)) + encoder.finish()
     return complete_file(data, encoding, encoder.num_samples)
-
-
-def _describe(job: Job, takes: list[Take], starts: list[int], rate: int) -> Entry:
-    entry = {
-        "id": job.row.id,
-        "status": "done",
-        "text": job.row.text,
-        "audio": None,
-        "tokens": None,
-        "seed": None,
-        "seconds": 0.0,
-        "sample_rate": None,
-        "num_text_tokens": sum(take.num_text_tokens for take in takes),
-        "num_speech_tokens": sum(take.num_speech_tokens for take in takes),
-        "reason": worst_reason([take.reason for take in takes]),
-        "retried": any(take.rejected for take in takes),
-        "suspect": any(take.fault for take in takes),
-        "warnings": [],
-        "segments": _describe_segments(job, takes, starts, rate),
-        "num_bytes": 0,
-    }
-    if job.options.get("word_times"):
-        placed = zip(takes, starts, strict=True)
-        words = (delayed(word, start) for take, start in placed for word in take.words)
-        entry["words"] = [
-            vars(word) | _times(word.sample_start / rate, word.sample_end / rate) for word in words
-        ]
-    return entry
 
 
 def _describe_segments(job: Job, takes: list[Take], starts: list[int], rate: int) -> list[Entry]:

@@ -38,16 +38,15 @@ class RowMaker:
         except NothingToSpeakError:
             if not self._recipe.allows_silence:
                 raise
-            return await self._install(studio, results.silence(job), []), 0
+            found = Recording(takes=[], silence=0, sample_rate=0, seed=0, warnings=())
         if not isinstance(found, Recording):
             files = results.read_files(*self._archive.locate(found))
             entry = await self._install(studio, results.renamed(found, job.row.id), files)
             self._restored.append(name_of(found))
             return entry, 0
         recording = await studio.mend(found, retakes if job.is_divisible else ())
-        entry, files = await asyncio.to_thread(
-            results.encode, job, recording, self._recipe.encoding
-        )
+        encoding = self._recipe.encoding
+        entry, files = await asyncio.to_thread(results.encode, job, recording, encoding)
         segments = zip(recording.takes, entry["segments"], strict=True)
         seconds = sum(own["end"] - own["start"] for take, own in segments if take.is_new)
         return await self._install(studio, entry, files), seconds
@@ -100,11 +99,10 @@ class RowMaker:
         entry["made_at"] = round(time.time(), 3)
         entry |= await sentence_readings(entry, studio)
         staged = await asyncio.to_thread(_stage, files, folder)
-        names = results.file_names(entry)
         if old := self._manifest.result(entry["id"]):
-            self._archive.add(old, replaced=names)
+            self._archive.add(old, replaced=studio.job.file_names)
         self._manifest.add(entry)
-        for path, name in zip(staged, names, strict=True):
+        for path, name in zip(staged, results.file_names(entry), strict=True):
             path.replace(folder / name)
         return entry
 

@@ -163,7 +163,7 @@ class Studio:
         if not self._is_checked:
             return take
         reason = FinishReason(take.reason)
-        cap = self._options.get("max_tokens")
+        cap = self.job.options.get("max_tokens")
         return replace(take, fault=suspects.fault_of(take.text, take.tokens, reason, cap))
 
     async def _heard(self, take: Take, rate: int) -> Take:

@@ -87,8 +87,7 @@ def _run(args: argparse.Namespace, rows: CheckedList, recipe: Recipe) -> int:
             print(f"{args.join} was not written, since rows are missing.", file=sys.stderr)
         elif args.join:
             with Outputs(args.out_dir).writing(args.join, args.input.name) as places:
-                joining.join(rows, manifest, args.pause, args.join)
-                places += joining.places_of(rows, manifest, args.pause)
+                places += joining.join(rows, manifest, args.pause, args.join)
             if args.srt:
                 joining.write_subtitles(places, args.srt)
         batch_run.report_doubts(args, rows, manifest)

@@ -37,7 +37,7 @@ def test_a_killed_run_resumes_with_no_row_lost_or_done_twice(server, tmp_path):
     assert [entry["id"] for entry in entries(out)] == ids
     after = {e["id"]: (e, (out / e["audio"]).stat().st_mtime_ns) for e in entries(out)}
     assert before.items() <= after.items()
-    names = {path.name for path in out.iterdir()} - {".lock", "manifest.jsonl"}
+    names = {path.name for path in out.iterdir()} - {".lock", ".run.json", "manifest.jsonl"}
     assert names == {f"{row_id}.wav" for row_id in ids}
 
 

@@ -257,3 +257,9 @@ def test_a_retake_that_says_nothing_fails_and_leaves_the_row(run, command, engin
         command("batch", "a.txt", "--out-dir", OUT, "--join", "all.wav", "--retake", "one")[0] == 1
     )
     assert entries(OUT)[0]["previous"] == before
+
+
+def test_a_row_that_becomes_a_pause_leaves_no_stale_file(run):
+    run("One.\nTwo.", "--join", "all.wav")
+    assert run("One.\n* * *\nTwo.", "--join", "all.wav") == ["* * *"]
+    assert sorted(contents(OUT)) == ["000001.wav", "000003.wav"]
