@@ -11,7 +11,7 @@ from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.archive import Archive, name_of
 from cosyvoice_vllm.batch.jobs import Recipe, short_seed
 from cosyvoice_vllm.batch.manifest import Entry, Manifest
-from cosyvoice_vllm.batch.reuse import UnusedSpeech, sentence_readings
+from cosyvoice_vllm.batch.reuse import Piece, UnusedSpeech, sentence_readings
 from cosyvoice_vllm.batch.takes import Recording, Span, Studio, concatenate
 from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.files import temporary_path, write_atomically
@@ -33,22 +33,31 @@ class RowMaker:
     async def make(self, studio: Studio, retakes: Sequence[Span]) -> tuple[Entry, float]:
         """Write the row's files and its line. Return that, and the seconds newly spoken."""
         job = studio.job
-        try:
-            found = await self._find_or_speak(studio, retakes)
-        except NothingToSpeakError:
-            if not self._recipe.allows_silence:
-                raise
-            found = Recording(takes=[], silence=0, sample_rate=0, seed=0, warnings=())
-        if not isinstance(found, Recording):
-            files = results.read_files(*self._archive.locate(found))
-            entry = await self._install(studio, results.renamed(found, job.row.id), files)
-            self._restored.append(name_of(found))
-            return entry, 0
-        recording = await studio.mend(found, retakes if job.is_divisible else ())
+        own = self._manifest.result(job.row.id)
+        if own and not results.is_same_reading(own, job, await studio.reading(job.row.text)):
+            own = None
+        # Deleting a row's file asks for new speech.
+        may_reuse = own is None or results.is_whole(*self._archive.locate(own))
+        source = await self._unused.claim_row(studio) if may_reuse else None
+        if source and not retakes:
+            source = await self._restore(studio, source)
+            if not (studio.judge and studio.judge.has_work(source)):
+                return source, 0
+        if source is None:
+            # Where only the word times are new, the same seed gives the same reading.
+            changes = {"seed": own["seed"]} if own and results.lacks_words(own, job) else {}
+            whole = [Piece(0, len(job.row.text))]
+            pieces = await self._unused.claim_sentences(studio) if may_reuse else whole
+            recording = await self._assemble(studio, pieces, changes)
+        elif job.is_divisible:
+            recording = results.load(*self._archive.locate(source))
+        else:
+            recording = await studio.speak(job.row.text, seed=short_seed(source["seed"]))
+        recording = await studio.mend(recording, retakes if job.is_divisible else ())
         encoding = self._recipe.encoding
         entry, files = await asyncio.to_thread(results.encode, job, recording, encoding)
         segments = zip(recording.takes, entry["segments"], strict=True)
-        seconds = sum(own["end"] - own["start"] for take, own in segments if take.is_new)
+        seconds = sum(times["end"] - times["start"] for take, times in segments if take.is_new)
         return await self._install(studio, entry, files), seconds
 
     def close(self) -> None:
@@ -59,37 +68,33 @@ class RowMaker:
             self._unused.close()
             self._archive.close()
 
-    async def _find_or_speak(self, studio: Studio, retakes: Sequence[Span]) -> Entry | Recording:
-        """Return an earlier take whose files serve as they are, or else a recording to mend."""
-        job = studio.job
-        changes = {}
-        own = self._manifest.result(job.row.id)
-        if own and results.is_same_reading(own, job, await studio.reading(job.row.text)):
-            if not results.is_whole(*self._archive.locate(own)):
-                return await studio.speak(job.row.text)  # deleting a file asks for new speech
-            if results.lacks_words(own, job):
-                changes["seed"] = own["seed"]  # the same reading, of which only the times are new
-        source = await self._unused.claim_row(studio)
-        if source is None:
-            return await self._assemble(studio, changes)
-        if not (retakes or (studio.judge and studio.judge.has_work(source))):
-            return source
-        if job.is_divisible:
-            return results.load(*self._archive.locate(source))
-        return await studio.speak(job.row.text, seed=short_seed(source["seed"]))
+    async def _restore(self, studio: Studio, source: Entry) -> Entry:
+        """Give the row a copy of an earlier take, and let the judge hear it there."""
+        files = results.read_files(*self._archive.locate(source))
+        entry = await self._install(studio, results.renamed(source, studio.job.row.id), files)
+        self._restored.append(name_of(source))
+        if studio.judge and studio.judge.has_work(entry):
+            entry = await studio.judge.hear_row(entry, self._manifest.folder)
+            self._manifest.add(entry)
+        return entry
 
-    async def _assemble(self, studio: Studio, changes: dict[str, int]) -> Recording:
-        """Speak those pieces of the row's text that no unused take says."""
-        sequence: list[Recording | float] = []
-        for piece in await self._unused.claim_sentences(studio):
-            sequence.append(piece.pause)
-            if piece.recording:
-                sequence.append(piece.recording)
-            elif text := studio.job.row.text[piece.start : piece.end]:
+    async def _assemble(
+        self, studio: Studio, pieces: list[Piece], changes: dict[str, int]
+    ) -> Recording:
+        """Speak the pieces that have no speech yet, and join all. A silent row gets no takes."""
+        job = studio.job
+        recordings = []
+        for piece in pieces:
+            recording = piece.recording
+            if recording is None and (text := job.row.text[piece.start : piece.end]):
                 with suppress(NothingToSpeakError):
-                    sequence.append((await studio.speak(text, **changes)).shifted(piece.start))
+                    recording = (await studio.speak(text, **changes)).shifted(piece.start)
+            recordings.append((piece.pause if job.audio_name else 0, recording))
             changes["trim_silence"] = False  # that is for the row's beginning only
-        return concatenate(sequence, has_audio=studio.job.audio_name is not None)
+        joined = concatenate(recordings)
+        if not (joined.takes or self._recipe.allows_silence):
+            raise NothingToSpeakError
+        return joined
 
     async def _install(self, studio: Studio, entry: Entry, files: list[bytes]) -> Entry:
         """Archive the row's old files, write its line, and only then name its new files."""

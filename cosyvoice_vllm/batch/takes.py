@@ -181,23 +181,21 @@ class Studio:
         return self._num_wrong_words(take), bool(take.fault), abs(take.num_speech_tokens - expected)
 
 
-def concatenate(pieces: Sequence[Recording | float], has_audio: bool) -> Recording:
-    """Join recordings, and pauses in seconds."""
-    recordings = [piece for piece in pieces if isinstance(piece, Recording)]
-    if not recordings:
-        raise NothingToSpeakError
+def concatenate(pieces: Sequence[tuple[float, Recording | None]]) -> Recording:
+    """Join recordings, each after its pause in seconds. None stands for a silent piece."""
+    recordings = [recording for _, recording in pieces if recording]
+    first = recordings[0] if recordings else Recording([], 0, sample_rate=0, seed=0, warnings=())
     takes = []
     silence = 0
-    for piece in pieces:
-        if isinstance(piece, Recording):
-            for take in piece.takes:
+    for pause, recording in pieces:
+        silence += round(pause * first.sample_rate)
+        if recording:
+            for take in recording.takes:
                 takes.append(replace(take, silence=silence + take.silence))
                 silence = 0
-            silence += piece.silence
-        elif has_audio:
-            silence += round(piece * recordings[0].sample_rate)
+            silence += recording.silence
     warnings = tuple(dict.fromkeys(chain.from_iterable(own.warnings for own in recordings)))
-    return replace(recordings[0], takes=takes, silence=silence, warnings=warnings)
+    return replace(first, takes=takes, silence=silence, warnings=warnings)
 
 
 def delayed(word: Word, num_samples: int) -> Word:

@@ -79,6 +79,18 @@ def test_a_folder_made_without_it_is_mended_later(command, engine, misreadings, 
     assert command("proofread", "out")[:2] == (0, "")
 
 
+@pytest.mark.parametrize("encoding", ["wav", "flac"])
+def test_a_row_that_moves_is_heard_and_not_made_again(command, engine, misreadings, encoding):
+    misreadings[SECOND] = ["Nobody knew."]
+    Path("list.txt").write_text(f"{FIRST}\n{SECOND}\n")
+    command(*BATCH, "--encoding", encoding)
+    engine.calls.clear()
+    Path("list.txt").write_text(f"{THIRD}\n{FIRST}\n{SECOND}\n")
+    assert "2 made, 1 kept" in command(*BATCH, "--encoding", encoding, "--proofread")[1]
+    assert engine.take_texts() == [SECOND, THIRD]
+    assert all("proof" in entry["segments"][0] for entry in entries(OUT))
+
+
 def test_the_audio_is_heard_as_it_now_is(command):
     Path("list.txt").write_text("\n".join([FIRST, SECOND, THIRD, "Good night.", "Sleep well."]))
     command(*BATCH, "--proofread")
