@@ -4,6 +4,8 @@ FFmpeg decodes what there is of such a file without complaint, and the transcrip
 hold words that the clip lacks. A length that a recorder left open promises nothing.
 """
 
+from typing import Literal
+
 # Recorders that cannot seek write 0, or a length near 2 or 4 GiB.
 _OPEN_WAV_LENGTH = 0x7FFF0000
 _OPEN_AIFF_LENGTH = 0x7F000000
@@ -15,7 +17,7 @@ _ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 
 def is_truncated(data: bytes) -> bool:
     if data[:4] == b"RIFF" and data[8:12] == b"WAVE":
-        return _wav_end(data) > len(data)
+        return _iff_end(data, b"data", "little", _OPEN_WAV_LENGTH) > len(data)
     if data[:4] == b"OggS":
         return _ogg_end(data) > len(data)
     if data[4:8] == b"ftyp":
@@ -23,7 +25,7 @@ def is_truncated(data: bytes) -> bool:
     if data[:4] == _EBML:
         return _webm_end(data) > len(data)
     if data[:4] == b"FORM":
-        return _aiff_end(data) > len(data)
+        return _iff_end(data, b"SSND", "big", _OPEN_AIFF_LENGTH) > len(data)
     if data[:4] == b"caff":
         return _caf_end(data) > len(data)
     if data[:16] == _ASF_HEADER:
@@ -33,22 +35,13 @@ def is_truncated(data: bytes) -> bool:
     return False
 
 
-def _wav_end(data: bytes) -> int:
+def _iff_end(data: bytes, name: bytes, order: Literal["little", "big"], open_length: int) -> int:
+    """Where the chunk of this name ends. WAV and AIFF lay out their chunks alike."""
     position = 12
     while position + 8 <= len(data):
-        size = int.from_bytes(data[position + 4 : position + 8], "little")
-        if data[position : position + 4] == b"data":
-            return position + 8 + size if size < _OPEN_WAV_LENGTH else 0
-        position += 8 + size + size % 2
-    return position
-
-
-def _aiff_end(data: bytes) -> int:
-    position = 12
-    while position + 8 <= len(data):
-        size = int.from_bytes(data[position + 4 : position + 8])
-        if data[position : position + 4] == b"SSND":
-            return position + 8 + size if size < _OPEN_AIFF_LENGTH else 0
+        size = int.from_bytes(data[position + 4 : position + 8], order)
+        if data[position : position + 4] == name:
+            return position + 8 + size if size < open_length else 0
         position += 8 + size + size % 2
     return position
 
