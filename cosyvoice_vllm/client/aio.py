@@ -17,7 +17,7 @@ from cosyvoice_vllm.core.events import Event, Finished
 from cosyvoice_vllm.core.info import EngineInfo, VoiceInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS, Rollout
 from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
-from cosyvoice_vllm.proto.records import from_message, to_event, to_rollout
+from cosyvoice_vllm.proto.records import from_message, to_event
 
 
 class AsyncClient:
@@ -76,11 +76,11 @@ class AsyncClient:
 
     async def rollout(self, text: str, n: int = 1, **options: Any) -> Rollout:
         request = messages.sample_request(text, n, options)
-        return to_rollout(await self._call(self._stub.SampleTokens, request))
+        return from_message(Rollout, await self._call(self._stub.SampleTokens, request))
 
     async def score(self, text: str, tokens: Tokens, **options: Any) -> Rollout:
         request = messages.score_request(text, tokens, options)
-        return to_rollout(await self._call(self._stub.ScoreTokens, request))
+        return from_message(Rollout, await self._call(self._stub.ScoreTokens, request))
 
     async def fingerprint(self, text: str, **options: Any) -> str:
         request = messages.text_request(text, options)

@@ -16,7 +16,7 @@ from cosyvoice_vllm.core.events import Event
 from cosyvoice_vllm.core.info import EngineInfo, VoiceInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS, Rollout
 from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
-from cosyvoice_vllm.proto.records import from_message, to_event, to_rollout
+from cosyvoice_vllm.proto.records import from_message, to_event
 
 
 class Client(BlockingCalls):
@@ -62,12 +62,12 @@ class Client(BlockingCalls):
     def rollout(self, text: str, n: int = 1, **options: Any) -> Rollout:
         """`n` sequences of speech tokens for one text, with their log-probabilities."""
         request = messages.sample_request(text, n, options)
-        return to_rollout(self._call(self._stub.SampleTokens, request))
+        return from_message(Rollout, self._call(self._stub.SampleTokens, request))
 
     def score(self, text: str, tokens: Tokens, **options: Any) -> Rollout:
         """The log-probabilities of one sequence of speech tokens, or of several."""
         request = messages.score_request(text, tokens, options)
-        return to_rollout(self._call(self._stub.ScoreTokens, request))
+        return from_message(Rollout, self._call(self._stub.ScoreTokens, request))
 
     def fingerprint(self, text: str, **options: Any) -> str:
         """A digest of the weights, the voice, and the text as the model would be given it."""

@@ -43,6 +43,7 @@ _EVENTS: dict[str, type[Event]] = {
 _EVENT_FIELDS: dict[type, str] = {kind: name for name, kind in _EVENTS.items()}
 _EVENT_FIELDS[Cancelled] = "cancelled"
 _NESTED: dict[type, type] = {tts_pb2.Timings: Timings, tts_pb2.PartialSegment: PartialSegment}
+_REPEATED: dict[object, type] = {tts_pb2.Word.DESCRIPTOR: Word, tts_pb2.Sample.DESCRIPTOR: Sample}
 _PLAIN = {str, bytes, int, float, bool, type(None)}
 _STATUSES = {status.value[0]: status for status in StatusCode}
 _PREFIXES: dict[type[StrEnum], str] = {
@@ -111,17 +112,6 @@ def from_rollout(rollout: Rollout) -> tts_pb2.Rollout:
     return tts_pb2.Rollout(**to_fields(rollout))
 
 
-def to_rollout(message: tts_pb2.Rollout) -> Rollout:
-    return Rollout(
-        samples=tuple(from_message(Sample, sample) for sample in message.samples),
-        text_ids=tuple(message.text_ids),
-        prompt_tokens=tuple(message.prompt_tokens),
-        seed=message.seed,
-        weights_version=message.weights_version,
-        request_id=message.request_id,
-    )
-
-
 @cache
 def _field_names(kind: type) -> list[str]:
     return [field.name for field in fields(kind)]
@@ -151,8 +141,8 @@ def _from_wire(field: Any, value: Any) -> Any:
         raise InvalidRequestError(f"{field.name} has the unknown value {value}.")
     if kind := _NESTED.get(type(value)):
         return from_message(kind, value)
-    if field.message_type is tts_pb2.Word.DESCRIPTOR:
-        return tuple(from_message(Word, word) for word in value)
+    if kind := _REPEATED.get(field.message_type):
+        return tuple(from_message(kind, item) for item in value)
     if field.message_type is not None:
         return dict(value)
     return value if isinstance(value, str | bytes | int | float) else tuple(value)
