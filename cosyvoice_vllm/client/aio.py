@@ -10,32 +10,20 @@ import grpc
 from cosyvoice_vllm.api.calls import AsyncSpeechStream, Text, Tokens, pieces_of, whole
 from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.client import messages
-from cosyvoice_vllm.client.channel import FilePath, open_channel
+from cosyvoice_vllm.client.channel import BaseClient
 from cosyvoice_vllm.client.conversation import AsyncConversation
 from cosyvoice_vllm.core.errors import UnavailableError
 from cosyvoice_vllm.core.events import Event, Finished
 from cosyvoice_vllm.core.info import EngineInfo, VoiceInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS, Rollout
-from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
+from cosyvoice_vllm.proto import tts_pb2
 from cosyvoice_vllm.proto.records import from_message, to_event
 
 
-class AsyncClient:
+class AsyncClient(BaseClient):
     """`Client` for asyncio. Create it inside the event loop that will use it."""
 
-    def __init__(
-        self,
-        address: str = messages.DEFAULT_ADDRESS,
-        *,
-        timeout: float | None = None,
-        api_key: str | None = None,
-        tls: bool = False,
-        tls_ca: FilePath | None = None,
-    ) -> None:
-        self._address, self._arguments = address, messages.call_arguments(timeout, api_key)
-        self._channel = open_channel(grpc.aio, address, tls, tls_ca)
-        self._stub = tts_pb2_grpc.TextToSpeechStub(self._channel)
-        self._admin = tts_pb2_grpc.AdminStub(self._channel)
+    _grpc = grpc.aio
 
     def stream(self, text: Text | AsyncIterable[str], **options: Any) -> AsyncSpeechStream:
         if isinstance(text, str):

@@ -10,34 +10,22 @@ import grpc
 
 from cosyvoice_vllm.api.calls import BlockingCalls, SpeechStream, Text, Tokens
 from cosyvoice_vllm.client import messages
-from cosyvoice_vllm.client.channel import FilePath, open_channel
+from cosyvoice_vllm.client.channel import BaseClient
 from cosyvoice_vllm.client.conversation import Conversation
 from cosyvoice_vllm.core.events import Event
 from cosyvoice_vllm.core.info import EngineInfo, VoiceInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS, Rollout
-from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
+from cosyvoice_vllm.proto import tts_pb2
 from cosyvoice_vllm.proto.records import from_message, to_event
 
 
-class Client(BlockingCalls):
+class Client(BaseClient, BlockingCalls):
     """Any number of threads may use it at once. `timeout` bounds each whole call, in seconds.
 
     `tls` trusts the public authorities. `tls_ca` implies it, and trusts that PEM file instead.
     """
 
-    def __init__(
-        self,
-        address: str = messages.DEFAULT_ADDRESS,
-        *,
-        timeout: float | None = None,
-        api_key: str | None = None,
-        tls: bool = False,
-        tls_ca: FilePath | None = None,
-    ) -> None:
-        self._address, self._arguments = address, messages.call_arguments(timeout, api_key)
-        self._channel = open_channel(grpc, address, tls, tls_ca)
-        self._stub = tts_pb2_grpc.TextToSpeechStub(self._channel)
-        self._admin = tts_pb2_grpc.AdminStub(self._channel)
+    _grpc = grpc
 
     def stream(self, text: Text, **options: Any) -> SpeechStream:
         if isinstance(text, str):

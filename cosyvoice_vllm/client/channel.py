@@ -2,12 +2,14 @@
 
 import os
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import grpc
 
+from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
 from cosyvoice_vllm.core.errors import ConfigurationError
+from cosyvoice_vllm.core.keys import checked_key
+from cosyvoice_vllm.proto import tts_pb2_grpc
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 
 FilePath = str | os.PathLike[str]
@@ -15,12 +17,32 @@ FilePath = str | os.PathLike[str]
 _OPTIONS = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)]
 
 
-def open_channel(api: ModuleType, address: str, tls: bool, tls_ca: FilePath | None) -> Any:
-    """`api` is grpc or grpc.aio."""
-    if not tls and tls_ca is None:
-        return api.insecure_channel(address, _OPTIONS)
-    trusted = None if tls_ca is None else _read_certificates(Path(tls_ca))
-    return api.secure_channel(address, grpc.ssl_channel_credentials(trusted), _OPTIONS)
+class BaseClient:
+    """A client's channel, its stubs, and the arguments that go with every call."""
+
+    _grpc: Any  # the module grpc or grpc.aio
+
+    def __init__(
+        self,
+        address: str = DEFAULT_ADDRESS,
+        *,
+        timeout: float | None = None,
+        api_key: str | None = None,
+        tls: bool = False,
+        tls_ca: FilePath | None = None,
+    ) -> None:
+        self._address = address
+        self._arguments: dict[str, Any] = {"timeout": timeout, "metadata": None}
+        if api_key is not None:
+            self._arguments["metadata"] = [("authorization", f"Bearer {checked_key(api_key)}")]
+        if tls or tls_ca is not None:
+            trusted = None if tls_ca is None else _read_certificates(Path(tls_ca))
+            credentials = grpc.ssl_channel_credentials(trusted)
+            self._channel = self._grpc.secure_channel(address, credentials, _OPTIONS)
+        else:
+            self._channel = self._grpc.insecure_channel(address, _OPTIONS)
+        self._stub = tts_pb2_grpc.TextToSpeechStub(self._channel)
+        self._admin = tts_pb2_grpc.AdminStub(self._channel)
 
 
 def _read_certificates(path: Path) -> bytes:

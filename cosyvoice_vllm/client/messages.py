@@ -12,7 +12,6 @@ import grpc
 from cosyvoice_vllm.api.calls import Tokens, as_segments, make_options
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.info import VoiceInfo
-from cosyvoice_vllm.core.keys import checked_key
 from cosyvoice_vllm.proto import tts_pb2
 from cosyvoice_vllm.proto.records import from_message, to_fields
 from cosyvoice_vllm.proto.status import error_of
@@ -73,12 +72,6 @@ def weights_request(
 ) -> tts_pb2.LoadWeightsRequest:
     with _encodable():
         return tts_pb2.LoadWeightsRequest(path=os.fspath(path), wait_seconds=wait_seconds)
-
-
-def call_arguments(timeout: float | None, api_key: str | None) -> dict[str, Any]:
-    """What goes with every call of a client."""
-    metadata = None if api_key is None else [("authorization", f"Bearer {checked_key(api_key)}")]
-    return {"timeout": timeout, "metadata": metadata}
 
 
 def voices(response: tts_pb2.ListVoicesResponse) -> list[VoiceInfo]:
