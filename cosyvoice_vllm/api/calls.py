@@ -119,7 +119,20 @@ class AsyncSpeechStream(_Cancellable):
             return Speech.from_events([event async for event in self])
 
 
-class BlockingCalls(ABC):
+class Closeable(ABC):
+    """Something that is closed when its `with` block is left."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+class BlockingCalls(Closeable):
     """Keyword arguments are the fields of `Options`."""
 
     @abstractmethod
@@ -134,9 +147,6 @@ class BlockingCalls(ABC):
     def stream_convert(self, recording: bytes, **options: Any) -> SpeechStream:
         """Say what an audio file says, in another voice."""
 
-    @abstractmethod
-    def close(self) -> None: ...
-
     def synthesize(self, text: Text, **options: Any) -> Speech:
         return self.stream(text, **whole(options)).collect()
 
@@ -145,9 +155,3 @@ class BlockingCalls(ABC):
 
     def convert(self, recording: bytes, **options: Any) -> Speech:
         return self.stream_convert(recording, **whole(options)).collect()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()

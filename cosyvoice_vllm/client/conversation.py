@@ -6,6 +6,7 @@ import queue
 from collections.abc import AsyncIterator, Callable
 from typing import Any, Self
 
+from cosyvoice_vllm.api.calls import Closeable
 from cosyvoice_vllm.client import messages
 from cosyvoice_vllm.client.utterance import Utterance
 from cosyvoice_vllm.core.errors import InvalidRequestError, UnavailableError
@@ -78,7 +79,7 @@ class _Conversation:
             self._post(None)
 
 
-class Conversation(_Conversation):
+class Conversation(_Conversation, Closeable):
     """Iterate over it for pairs of an utterance and its next event.
 
     One thread iterates, and any may call the rest. Leaving its `with` block closes it.
@@ -101,12 +102,6 @@ class Conversation(_Conversation):
             if self._is_closed:
                 raise StopIteration from None
             raise
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
 
 class AsyncConversation(_Conversation):

@@ -4,11 +4,11 @@ import logging
 import os
 import threading
 from collections.abc import Generator
-from typing import Any, Self
+from typing import Any
 
 import torch
 
-from cosyvoice_vllm.api.calls import SpeechStream, Text
+from cosyvoice_vllm.api.calls import Closeable, SpeechStream, Text
 from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.compat.clips import Recording, clip_of
@@ -33,7 +33,7 @@ class _Synthesizer(Synthesizer):
         return self._engine.voices.from_clip(clip, transcript)
 
 
-class CosyVoice2:
+class CosyVoice2(Closeable):
     """Many threads may call it at once. Further keywords are those of `Synthesizer`.
 
     Each inference method yields `{"tts_speech": floats of shape [1, samples]}`: one for each
@@ -174,12 +174,6 @@ class CosyVoice2:
     def close(self) -> None:
         """Free the model. It is also freed when the program ends."""
         self._synthesizer.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     def _voice(self, name: str, *recordings: Recording | None) -> dict[str, Any]:
         return self._named(name) if name else {"reference_audio": _clip(*recordings)}

@@ -11,6 +11,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from cosyvoice_vllm.api.calls import Closeable
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.compat.lm_runner import LmRunner
@@ -42,7 +43,7 @@ class Completion:
         return self.finish_reason is not None
 
 
-class VllmQwen2LM:
+class VllmQwen2LM(Closeable):
     """Many threads may call it at once. Further keywords are those of `Synthesizer`.
 
     The lengths, `embedding`, `sampling`, `uuid` and `request_id` are accepted and unused.
@@ -142,12 +143,6 @@ class VllmQwen2LM:
     def close(self) -> None:
         """Free the model. It is also freed when the program ends."""
         self._runner.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
     def _prompt(self, text: Tensor, speech: Tensor) -> LmPrompt:
         ids = _ids(text, self.llm_token_size, "prompt_text")
