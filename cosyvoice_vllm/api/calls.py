@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
-from typing import Any, Self, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
 from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.core.errors import InvalidRequestError
@@ -14,6 +14,7 @@ from cosyvoice_vllm.core.options import Options
 Text = str | Iterable[str]
 Tokens = Sequence[int] | Sequence[Sequence[int]]  # one segment, or several
 
+_Events = TypeVar("_Events")
 _OPTION_NAMES = [field.name for field in fields(Options)]
 
 
@@ -45,9 +46,11 @@ def whole(options: dict[str, Any]) -> dict[str, Any]:
     return {"streaming": False, **options}
 
 
-class _Cancellable:
-    def __init__(self, cancel: Callable[[], object]) -> None:
-        self._cancel, self._is_cancelled = cancel, False
+class _Cancellable(Generic[_Events]):
+    def __init__(self, events: _Events, cancel: Callable[[], object]) -> None:
+        self._events = events
+        self._cancel = cancel
+        self._is_cancelled = False
 
     def cancel(self) -> None:
         """Stop the synthesis. Iteration then ends without `Finished`."""
@@ -58,12 +61,8 @@ class _Cancellable:
         self._cancel()
 
 
-class SpeechStream(_Cancellable):
+class SpeechStream(_Cancellable[Iterator[Event]]):
     """The events of one utterance. Leaving its `with` block, or dropping it, cancels it."""
-
-    def __init__(self, events: Iterator[Event], cancel: Callable[[], object]) -> None:
-        super().__init__(cancel)
-        self._events = events
 
     def __iter__(self) -> Self:
         return self
@@ -89,12 +88,8 @@ class SpeechStream(_Cancellable):
             return Speech.from_events(self)
 
 
-class AsyncSpeechStream(_Cancellable):
+class AsyncSpeechStream(_Cancellable[AsyncIterator[Event]]):
     """`SpeechStream` for asyncio."""
-
-    def __init__(self, events: AsyncIterator[Event], cancel: Callable[[], object]) -> None:
-        super().__init__(cancel)
-        self._events = events
 
     def __aiter__(self) -> Self:
         return self
