@@ -13,9 +13,7 @@ from cosyvoice_vllm.core.errors import InvalidRequestError, VoiceNotFoundError
 MIN_SPEED, MAX_SPEED = 0.25, 4.0
 MAX_SEGMENT_TOKENS = 1000
 MAX_SEED = 2**64 - 1
-MAX_TEMPERATURE = 100.0
 MAX_VOLUME = 4.0
-MAX_FLUSH_SECONDS = 60.0
 MAX_PRONUNCIATIONS = 5000
 
 
@@ -108,7 +106,6 @@ class Options:
                 raise InvalidRequestError(
                     f"{name} must be {kinds[0].__name__}, not {type(value).__name__}."
                 )
-        self._check_sampling()
         self._check_amounts()
         self._check_combinations()
 
@@ -131,27 +128,15 @@ class Options:
                 f"{MAX_PRONUNCIATIONS}."
             )
 
-    def _check_sampling(self) -> None:
-        if not 0 <= self.temperature <= MAX_TEMPERATURE:
-            raise InvalidRequestError(
-                f"temperature must be from 0 to {MAX_TEMPERATURE:g}, not {self.temperature}."
-            )
+    def _check_amounts(self) -> None:
+        for name, (low, high, unit) in _AMOUNTS.items():
+            value = getattr(self, name)
+            if value is not None and not low <= value <= high:
+                raise InvalidRequestError(
+                    f"{name} must be from {low:g} to {high:g}{unit}, not {value}."
+                )
         if self.top_p is not None and not 0 < self.top_p <= 1:
             raise InvalidRequestError(f"top_p must be above 0 and at most 1, not {self.top_p}.")
-
-    def _check_amounts(self) -> None:
-        if not 0 <= self.volume <= MAX_VOLUME:
-            raise InvalidRequestError(
-                f"volume must be from 0 to {MAX_VOLUME:g}, not {self.volume}."
-            )
-        if self.flush_after is not None and not 0 <= self.flush_after <= MAX_FLUSH_SECONDS:
-            raise InvalidRequestError(
-                f"flush_after must be from 0 to {MAX_FLUSH_SECONDS:g} s, not {self.flush_after}."
-            )
-        if not MIN_SPEED <= self.speed <= MAX_SPEED:
-            raise InvalidRequestError(
-                f"speed must be from {MIN_SPEED:g} to {MAX_SPEED:g}, not {self.speed}."
-            )
 
     def _check_combinations(self) -> None:
         if self.word_times and self.output == Output.TOKENS:
@@ -188,6 +173,12 @@ _RANGES = {
     "max_tokens": (1, MAX_SEGMENT_TOKENS),
     "top_k": (0, 2**31 - 1),
     "sample_rate": (8000, 48000),
+}
+_AMOUNTS: dict[str, tuple[float, float, str]] = {
+    "temperature": (0, 100, ""),
+    "volume": (0, MAX_VOLUME, ""),
+    "flush_after": (0, 60, " s"),
+    "speed": (MIN_SPEED, MAX_SPEED, ""),
 }
 _TYPES: dict[str, tuple[type, ...]] = {
     "voice": (str, type(None)),
