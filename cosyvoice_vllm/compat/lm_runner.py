@@ -28,8 +28,10 @@ class LmRunner:
         self._is_closed = False
         atexit.register(self.close)
 
-    def generate(self, request: LmRequest) -> Generator[list[int], None, None]:
-        """Closing or dropping the generator aborts the request."""
+    def generate(self, request: LmRequest) -> Generator[int, None, None]:
+        """Yield the tokens. Closing or dropping the generator aborts the request."""
+        if not request.max_tokens:
+            return
         if (length := len(request.prompt) + request.max_tokens) > MAX_CONTEXT:
             raise InvalidRequestError(
                 f"The prompt and its speech may take {length} tokens; the limit is {MAX_CONTEXT}."
@@ -40,7 +42,8 @@ class LmRunner:
                 raise UnavailableError(_CLOSED)
             task = self._loop.run(self._start(request, pieces))
         try:
-            yield from iter(pieces.get, None)
+            for piece in iter(pieces.get, None):
+                yield from piece
             if task.cancelled():
                 raise UnavailableError(_CLOSED)
             task.result()

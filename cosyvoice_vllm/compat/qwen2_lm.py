@@ -130,7 +130,7 @@ class VllmQwen2LM(Closeable):
         is_group = vocabulary.fill in stops and vocabulary.task not in prompt
         wanted = min(most, max(0, self.mix_ratio[1] - len(speech))) if is_group else most
         request, count = LmRequest(prompt, draw_seed(), wanted if is_group else 0, wanted), 0
-        with closing(self._tokens(request)) as tokens:
+        with closing(self._runner.generate(request)) as tokens:
             for count, token in enumerate(tokens, 1):
                 if token in stops:
                     yield Completion([token], "stop", token)
@@ -156,7 +156,7 @@ class VllmQwen2LM(Closeable):
         while True:
             if request := layout.next_request(seed, speech):
                 end = len(speech) + request.max_tokens
-                with closing(self._tokens(request)) as tokens:
+                with closing(self._runner.generate(request)) as tokens:
                     for token in tokens:
                         speech.append(token)
                         yield token
@@ -171,12 +171,6 @@ class VllmQwen2LM(Closeable):
                 layout.add_text((), is_last=True)
             else:
                 raise NothingToSpeakError
-
-    def _tokens(self, request: LmRequest) -> Tokens:
-        if request.max_tokens:
-            with closing(self._runner.generate(request)) as pieces:
-                for piece in pieces:
-                    yield from piece
 
 
 def _ids(tokens: Tensor | Sequence[int], size: int, name: str) -> tuple[int, ...]:
