@@ -29,7 +29,7 @@ def make_app(slot: ModelSlot, access: Access, intake: Intake) -> FastAPI:
     app.include_router(inference.make_router(slot))
     app.include_router(status.make_router(slot))
     app.include_router(websocket.make_router(slot, intake))
-    app.include_router(page.make_router(slot))
+    app.include_router(page.router)
     app.include_router(admin.make_router(slot, access))
     app.add_middleware(Guard, access, intake)
     if access.origins.allowed:  # outside the guard, since a preflight carries no key

@@ -1,12 +1,12 @@
-"""The browser page: static files that speak through the WebSocket."""
+"""The browser page: static files that speak through the WebSocket.
 
-from collections.abc import Awaitable
+The page is served while the model is still loading, and waits for it by itself.
+"""
+
 from pathlib import Path
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import FileResponse
-
-from cosyvoice_vllm.engine.engine import Engine
 
 _FOLDER = Path(__file__).parent
 # Stated here, because a system's own table may not know them and browsers insist.
@@ -16,21 +16,18 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; media-src blob:; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
 }
+_FILES = {path.name: path for path in _FOLDER.iterdir() if path.suffix in _MEDIA_TYPES}
+
+router = APIRouter(include_in_schema=False)
 
 
-def make_router(engine: Awaitable[Engine]) -> APIRouter:
-    """The page is served while `engine` is still loading, and waits for it by itself."""
-    router = APIRouter(include_in_schema=False)
-    files = {path.name: path for path in _FOLDER.iterdir() if path.suffix in _MEDIA_TYPES}
+@router.get("/")
+async def page() -> FileResponse:
+    return FileResponse(_FOLDER / "index.html", headers=_HEADERS, media_type="text/html")
 
-    @router.get("/")
-    async def page() -> FileResponse:
-        return FileResponse(_FOLDER / "index.html", headers=_HEADERS, media_type="text/html")
 
-    @router.get("/page/{name}")
-    async def page_file(name: str) -> FileResponse:
-        if (path := files.get(name)) is None:
-            raise HTTPException(404)
-        return FileResponse(path, headers=_HEADERS, media_type=_MEDIA_TYPES[path.suffix])
-
-    return router
+@router.get("/page/{name}")
+async def page_file(name: str) -> FileResponse:
+    if (path := _FILES.get(name)) is None:
+        raise HTTPException(404)
+    return FileResponse(path, headers=_HEADERS, media_type=_MEDIA_TYPES[path.suffix])
