@@ -40,8 +40,9 @@ _EVENTS: dict[str, type[Event]] = {
     "segment": Segment,
     "finished": Finished,
 }
-_EVENT_FIELDS: dict[type, str] = {kind: name for name, kind in _EVENTS.items()}
-_EVENT_FIELDS[Cancelled] = "cancelled"
+# An event has the same name as a gRPC field and as the type of a WebSocket message.
+EVENT_NAMES: dict[type, str] = {kind: name for name, kind in _EVENTS.items()}
+EVENT_NAMES[Cancelled] = "cancelled"
 _NESTED: dict[type, type] = {tts_pb2.Timings: Timings, tts_pb2.PartialSegment: PartialSegment}
 _REPEATED: dict[object, type] = {tts_pb2.Word.DESCRIPTOR: Word, tts_pb2.Sample.DESCRIPTOR: Sample}
 _PLAIN = {str, bytes, int, float, bool, type(None)}
@@ -87,7 +88,7 @@ def to_response(event: ConversationEvent, utterance_id: str = "") -> tts_pb2.Syn
     if isinstance(event, Failed):
         failed = tts_pb2.Failed(code=code_of(event.error).value[0], message=str(event.error))
         return tts_pb2.SynthesizeResponse(utterance_id=utterance_id, failed=failed)
-    content: dict[str, Any] = {_EVENT_FIELDS[type(event)]: to_fields(event)}
+    content: dict[str, Any] = {EVENT_NAMES[type(event)]: to_fields(event)}
     return tts_pb2.SynthesizeResponse(utterance_id=utterance_id, **content)
 
 

@@ -12,18 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError, UnavailableError
-from cosyvoice_vllm.core.events import (
-    AudioChunk,
-    Cancelled,
-    ConversationEvent,
-    Failed,
-    Finished,
-    Segment,
-    SpeechTokens,
-    WordTimes,
-)
+from cosyvoice_vllm.core.events import ConversationEvent, Failed
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine.engine import Engine
+from cosyvoice_vllm.proto.records import EVENT_NAMES
 from cosyvoice_vllm.server.conversation import Command, Signal, converse
 from cosyvoice_vllm.server.http.bodies import load_json
 from cosyvoice_vllm.server.http.errors import describe
@@ -32,14 +24,6 @@ from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _PROTOCOL = "cosyvoice"  # a browser that offers its key as a subprotocol needs one chosen
-_TYPES = {
-    AudioChunk: "audio",
-    SpeechTokens: "tokens",
-    WordTimes: "word_times",
-    Segment: "segment",
-    Finished: "finished",
-    Cancelled: "cancelled",
-}
 
 
 class _Envelope(BaseModel):
@@ -139,7 +123,7 @@ def event_json(utterance_id: str, event: ConversationEvent) -> str:
     """Return the message that carries an utterance's event."""
     if isinstance(event, Failed):
         return _dump(type="failed", utterance_id=utterance_id, error=_described(event.error))
-    return _dump(type=_TYPES[type(event)], utterance_id=utterance_id, **asdict(event))
+    return _dump(type=EVENT_NAMES[type(event)], utterance_id=utterance_id, **asdict(event))
 
 
 def error_json(error: Exception) -> str:
