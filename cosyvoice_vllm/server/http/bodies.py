@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
@@ -13,8 +13,6 @@ from starlette.types import Message
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.server.intake import SMALL_MESSAGE_BYTES
-
-_T = TypeVar("_T")
 
 _MAX_JSON_VALUES = 10_000  # twice what the most pronunciations take
 # Several times what any route takes.
@@ -38,12 +36,9 @@ class BoundedRoute(APIRoute):
 class _Request(Request):
     async def json(self) -> Any:
         body = await self.body()
-        return await self._parse(body, _json_of)
+        return await self.app.state.intake.parse(len(body), lambda: _json_of(body))
 
-    def form(self) -> Awaitable[FormData]:  # type: ignore[override]
-        return self._read_form()
-
-    async def _read_form(self) -> FormData:
+    async def form(self) -> FormData:  # type: ignore[override]
         body = b"".join([chunk async for chunk in self.stream()])  # `body()` would keep it
         is_multipart = self.headers.get("content-type", "").lower().startswith("multipart/")
         if len(body) > _MAX_URL_ENCODED_BYTES and not is_multipart:
@@ -53,16 +48,15 @@ class _Request(Request):
             )
         if len(body) <= SMALL_MESSAGE_BYTES:
             return await self._form_of(body)
-        return await self._parse(body, lambda body: asyncio.run(self._form_of(body)))
+        return await self.app.state.intake.parse(
+            len(body), lambda: asyncio.run(self._form_of(body))
+        )
 
     async def _form_of(self, body: bytes) -> FormData:
         async def receive() -> Message:
             return {"type": "http.request", "body": body}
 
         return await Request(self.scope, receive).form(max_files=_MAX_FILES, max_fields=_MAX_FIELDS)
-
-    async def _parse(self, body: bytes, parse: Callable[[bytes], _T]) -> _T:
-        return await self.app.state.intake.parse(len(body), lambda: parse(body))
 
 
 def load_json(text: str, max_values: int = _MAX_JSON_VALUES) -> Any:
