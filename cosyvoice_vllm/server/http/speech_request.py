@@ -1,6 +1,7 @@
 """The body of OpenAI's speech request, with a few fields of our own."""
 
 import base64
+from dataclasses import fields
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -9,6 +10,9 @@ from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.options import MAX_SPEED, MAX_VOLUME, MIN_SPEED, Mode, Options, Priority
 from cosyvoice_vllm.server.http.openai_defaults import VoiceNames, resolve_voice, speaking_style
+
+# The fields that are the engine's options of the same name, with the same defaults.
+_OPTIONS = {field.name for field in fields(Options)} - {"voice"}
 
 
 class VoiceId(BaseModel):
@@ -75,26 +79,15 @@ class SpeechRequest(BaseModel):
             raise InvalidRequestError('word_times needs "stream_format": "sse".')
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
         name = self.response_format or "mp3"
+        given = {field: value for field, value in self if field in _OPTIONS and value is not None}
         return Options(
             voice=resolve_voice(voice, voices, self.ref_audio is not None),
             reference_audio=None if self.ref_audio is None else _decode(self.ref_audio),
             reference_text=self.ref_text or "",
             instruction=speaking_style(self.instructions),
-            mode=self.mode or Mode.AUTO,
-            priority=self.priority or Priority.LIVE,
-            language=self.language,
-            normalize=self.normalize is not False,
-            pronunciations=self.pronunciations or {},
-            voice_tags=self.voice_tags is not False,
-            seed=self.seed,
             streaming=self.stream is not False,
-            speed=self.speed or 1.0,
-            volume=1.0 if self.volume is None else self.volume,
-            word_times=bool(self.word_times),
-            flush_after=self.flush_after,
-            trim_silence=self.trim_silence,
             encoding=Encoding.PCM_S16 if name == "pcm" else name,
-            sample_rate=self.sample_rate,
+            **given,
         )
 
 
