@@ -2,10 +2,9 @@
 
 import unicodedata
 
-from cosyvoice_vllm.core.errors import InvalidRequestError, VoiceNotFoundError
+from cosyvoice_vllm.core.errors import InvalidRequestError
 
 MAX_LENGTH = 128
-NUM_SUGGESTED = 10
 _MOST_PARTS = 4  # that compose into one character
 _UNPRINTABLE = ("Cc", "Cs", "Zl", "Zp")
 
@@ -28,10 +27,3 @@ def checked(name: str) -> str:
             f"the voice name {name!r} has a control character, or a space at its start or end"
         )
     return name
-
-
-def not_found(name: str, existing: list[str], num_others: int = 0) -> VoiceNotFoundError:
-    listed = ", ".join(map(repr, existing[:NUM_SUGGESTED])) or "none"
-    if num_unlisted := len(existing[NUM_SUGGESTED:]) + num_others:
-        listed += f" and {num_unlisted} more"
-    return VoiceNotFoundError(f"there is no voice {name[:MAX_LENGTH]!r}; the voices are: {listed}")

@@ -32,6 +32,7 @@ from cosyvoice_vllm.voices.voice_file import Header, NewerFormatError, StoredVoi
 logger = logging.getLogger(__name__)
 
 MAX_STORED_VOICES = 10_000
+_NUM_SUGGESTED = 10  # of the names that exist, in the error for one that does not
 _SUFFIX = ".voice"
 _LOCK_SECONDS = 60
 _ABANDONED_SECONDS = 3600
@@ -83,8 +84,8 @@ class VoiceStore:
     def some_names(self) -> tuple[builtins.list[str], int]:
         """Return a few of the names and the number of the others, reading only those few files."""
         files = self._file_names()
-        few = (self._header(self.folder / file) for file in files[: names.NUM_SUGGESTED])
-        return [header.info.name for header in few if header], len(files[names.NUM_SUGGESTED :])
+        few = (self._header(self.folder / file) for file in files[:_NUM_SUGGESTED])
+        return [header.info.name for header in few if header], len(files[_NUM_SUGGESTED:])
 
     def read(self, name: str) -> StoredVoice:
         """Read a whole voice."""
@@ -204,7 +205,12 @@ def not_found(
     """Return the error for an unknown name, which suggests some of the names that exist."""
     samples = [store.some_names() for store in stores]
     stored = {known for few, _ in samples for known in few}.difference(built_in)
-    return names.not_found(name, [*built_in, *sorted(stored)], sum(more for _, more in samples))
+    existing = [*built_in, *sorted(stored)]
+    listed = ", ".join(map(repr, existing[:_NUM_SUGGESTED])) or "none"
+    if num_unlisted := len(existing[_NUM_SUGGESTED:]) + sum(more for _, more in samples):
+        listed += f" and {num_unlisted} more"
+    shown = name[: names.MAX_LENGTH]
+    return VoiceNotFoundError(f"there is no voice {shown!r}; the voices are: {listed}")
 
 
 def make_closed_folder(folder: Path) -> None:
