@@ -188,12 +188,9 @@ class VoiceLibrary:
         """The default voice, the other built-in ones, then the stored ones by name."""
         default = self._default_name
         infos = {name: describe_bundled(name) for name in BUNDLED_NAMES if self.is_bundled(name)}
-        if default in self._model_voices:
-            infos[default] = describe(
-                default, self._model_voices[default], "model", is_default=True
-            )
-        for name, voice in self._model_voices.items():
-            infos.setdefault(name, describe(name, voice, "model"))
+        for name in sorted(self._model_voices, key=lambda name: name != default):
+            voice = self._model_voices[name]
+            infos[name] = describe(name, voice, "model", is_default=name == default)
         headers = {h.info.name: h for store in reversed(self._stores) for h in store.headers()}
         for name, header in sorted(headers.items()):
             infos[name] = _warn(infos[name], _HIDDEN) if name in infos else self._describe(header)
