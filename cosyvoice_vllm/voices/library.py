@@ -45,13 +45,7 @@ from cosyvoice_vllm.voices.limits import (
     VoiceLimits,
 )
 from cosyvoice_vllm.voices.margins import with_margins
-from cosyvoice_vllm.voices.spk2info import (
-    COSYVOICE2_ORIGIN,
-    Origin,
-    Spk2Info,
-    has_lost_prompt,
-    read_spk2info,
-)
+from cosyvoice_vllm.voices.spk2info import Origin, Spk2Info, has_lost_prompt, read_spk2info
 from cosyvoice_vllm.voices.store import VoiceStore, not_found
 from cosyvoice_vllm.voices.transcript import check_transcript
 from cosyvoice_vllm.voices.voice_file import Header, StoredVoice, describe
@@ -92,8 +86,8 @@ class VoiceLibrary:
         num_speech_tokens: int,
         voice_dir: Path | None = None,
         use_cuda: bool = False,
-        origin: Origin = COSYVOICE2_ORIGIN,
-        prompt_format: PromptFormat | None = None,
+        origin: Origin,
+        prompt_format: PromptFormat,
     ) -> None:
         self._limits = VoiceLimits(embedding_size, num_speech_tokens, mel.num_mels)
         tokenizer, speaker = (model_dir / name for name in clip_models)
@@ -102,7 +96,7 @@ class VoiceLibrary:
         # The caller writes to the first store, and reads them all in order. The last is shared.
         self._stores = [] if voice_dir is None else [VoiceStore(voice_dir)]
         self._origin = origin
-        self._prompt_format = prompt_format or PromptFormat()
+        self._prompt_format = prompt_format
         spk2info = _read_model_voices(model_dir / "spk2info.pt", self._limits, origin)
         self._model_voices = spk2info.voices
         self._default_name = self._choose_default(spk2info.speakers)

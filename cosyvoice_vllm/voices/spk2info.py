@@ -46,11 +46,8 @@ _SPEAKER_ONLY = "only its speaker embedding is used"
 class Origin:
     """Tells whose speech tokens an entry holds, since every generation has its own."""
 
-    family: str = "CosyVoice2"
-    is_own: Callable[[Voice], bool] = lambda voice: True  # for an entry that does not say
-
-
-COSYVOICE2_ORIGIN = Origin()
+    family: str
+    is_own: Callable[[Voice], bool]  # for an entry that does not say
 
 
 class Spk2Info(NamedTuple):
@@ -66,7 +63,7 @@ def has_lost_prompt(voice: Voice) -> bool:
     return any(_SPEAKER_ONLY in warning for warning in voice.warnings)
 
 
-def read_spk2info(data: bytes, limits: VoiceLimits, origin: Origin = COSYVOICE2_ORIGIN) -> Spk2Info:
+def read_spk2info(data: bytes, limits: VoiceLimits, origin: Origin) -> Spk2Info:
     """Read a file's voices, or raise ValueError with the reason.
 
     An entry with another generation's prompt becomes a speaker with a warning: all generations

@@ -5,7 +5,9 @@ import shutil
 
 import torch
 
+from cosyvoice_vllm.checkpoint.prompt_format import PromptFormat
 from cosyvoice_vllm.voices import MelSettings, VoiceLibrary
+from cosyvoice_vllm.voices.spk2info import Origin
 from tests.paths import DEMO
 
 NAMES = ("slt", "rms", "awb")
@@ -13,7 +15,13 @@ ONNX_FILES = ("speech_tokenizer_v2.onnx", "campplus.onnx")
 
 
 def library(voice_dir=None, model_dir=DEMO, **settings):
-    defaults = {"mel": MelSettings(), "embedding_size": 192, "num_speech_tokens": 6561}
+    defaults = {
+        "mel": MelSettings(),
+        "embedding_size": 192,
+        "num_speech_tokens": 6561,
+        "origin": Origin("CosyVoice2", lambda voice: True),
+        "prompt_format": PromptFormat(),
+    }
     return VoiceLibrary(
         model_dir, voice_dir=voice_dir, clip_models=ONNX_FILES, **defaults | settings
     )
