@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cosyvoice_vllm.audio import read_clip, resample
-from cosyvoice_vllm.voices import prompt_mel, speaker_features, tokenizer_features
+from cosyvoice_vllm.voices.features import prompt_mel, speaker_features, tokenizer_features
 from tests.paths import external
 from tests.voices.demo import NAMES, library, prompt_files
 

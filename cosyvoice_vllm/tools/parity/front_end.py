@@ -7,7 +7,12 @@ from pathlib import Path
 from cosyvoice_vllm.tools.parity.gates import EXACT, FEATURES, Comparison, compare
 from cosyvoice_vllm.tools.parity.golden import Golden
 from cosyvoice_vllm.tools.parity.subject import Subject
-from cosyvoice_vllm.voices import MelSettings, prompt_mel, speaker_features, tokenizer_features
+from cosyvoice_vllm.voices.features import (
+    MelSettings,
+    prompt_mel,
+    speaker_features,
+    tokenizer_features,
+)
 
 # CosyVoice3's frontend.npz has no samples. They are in CosyVoice2's, here from the former's folder.
 _CLIPS = Path("../../reference/golden/frontend.npz")
