@@ -46,7 +46,7 @@ def check_tokens_to_samples(subject: Subject, golden: Golden) -> Iterator[Compar
     if cuts and case.has(last_chunk := f"chunk{len(cuts) - 1}.mel", "offline.mel"):
         mel = _joined(case[last_chunk].T, case["offline.mel"].T, cuts)
         if stream.has("f0"):
-            yield compare(stream.name("f0"), _pitch(subject, mel), stream["f0"], gates.PITCH)
+            yield stream.compare("f0", _pitch(subject, mel), gates.PITCH)
         if stream.has("wav"):
             ours = vocoder.decode(subject, np.split(mel, cuts))
             name = stream.name("wav in chunks")
@@ -64,11 +64,9 @@ def _check_noise(subject: Subject, golden: Golden) -> Iterator[Comparison]:
         return
     noise = subject.acoustic.vocoder.source.draw_noise(*_NOISE_SHAPE).numpy()
     if golden.has("noise_head"):
-        head = golden["noise_head"]
-        yield compare(golden.name("noise_head"), noise[: len(head)], head, gates.EXACT)
+        yield golden.compare("noise_head", noise[: len(golden["noise_head"])], gates.EXACT)
     if golden.has("noise_tail"):
-        tail = golden["noise_tail"]
-        yield compare(golden.name("noise_tail"), noise[-len(tail) :], tail, gates.EXACT)
+        yield golden.compare("noise_tail", noise[-len(golden["noise_tail"]) :], gates.EXACT)
     if golden.has("noise_sha256"):
         is_same = hashlib.sha256(noise.data).hexdigest() == str(golden["noise_sha256"])
         yield compare(golden.name("noise_sha256"), is_same, True, gates.EXACT)

@@ -23,16 +23,14 @@ def read_inputs(case: Golden) -> tuple[Voice, list[int]] | None:
     """Read a golden case's voice and speech tokens."""
     if not case.has("embedding", "prompt_token", "prompt_mel", "token"):
         return None
-    return Voice(case["embedding"], case["prompt_token"], case["prompt_mel"]), case[
-        "token"
-    ].tolist()
+    voice = Voice(case["embedding"], case["prompt_token"], case["prompt_mel"])
+    return voice, case["token"].tolist()
 
 
 def whole_run(subject: Subject, voice: Voice, tokens: Sequence[int], streaming: bool) -> Run:
     """Make the run that computes a whole segment in one batch."""
-    num_blocks = math.ceil(
-        (len(voice.tokens) + len(tokens)) / subject.folder.config.flow.block_tokens
-    )
+    num_tokens = len(voice.tokens) + len(tokens)
+    num_blocks = math.ceil(num_tokens / subject.folder.config.flow.block_tokens)
     return Run(voice, tokens, num_blocks, streaming=streaming)
 
 
@@ -60,18 +58,15 @@ def incremental_mel(subject: Subject, voice: Voice, tokens: Sequence[int]) -> Me
 def check_flow(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     """Compare the encoder's output and the mel with flow.npz."""
     if golden.has("t_steps"):
-        steps = golden["t_steps"]
         times = solver_times(subject.hardware.flow_steps)
-        yield compare(golden.name("t_steps"), times[: len(steps)], steps, CONSTANTS)
+        yield golden.compare("t_steps", times[: len(golden["t_steps"])], CONSTANTS)
     dtype = subject.hardware.acoustic_dtype
     for case in golden.cases():
         if (inputs := read_inputs(case)) is None:
             continue
         if case.has("offline.mel"):
             ours = offline_mel(subject, *inputs).T
-            yield compare(
-                case.name("offline.mel"), ours, case["offline.mel"], subject.gates.mel, dtype
-            )
+            yield case.compare("offline.mel", ours, subject.gates.mel, dtype)
         yield from _check_streaming(subject, case, *inputs)
         yield from _check_encoder(subject, case, whole_run(subject, *inputs, True))
         for mask, streaming in (("offline", False), ("stream_final", True)):
@@ -96,9 +91,7 @@ def _check_streaming(
         mel = incremental_mel(subject, voice, tokens)
         dtype = subject.hardware.acoustic_dtype
         for field in fields:
-            yield compare(
-                case.name(field), mel[: lengths[field]].T, case[field], subject.gates.mel, dtype
-            )
+            yield case.compare(field, mel[: lengths[field]].T, subject.gates.mel, dtype)
 
 
 def _check_encoder(subject: Subject, case: Golden, run: Run) -> Iterator[Comparison]:
@@ -114,7 +107,7 @@ def _check_encoder(subject: Subject, case: Golden, run: Run) -> Iterator[Compari
         if case.has(field):
             ours = encode(flow.ops, tokens, Blocks(table, flow.config.block_tokens))
             ours = ours[: run.num_tokens * flow.config.frames_per_token].float().cpu()
-            yield compare(case.name(field), ours, case[field], subject.gates.mu, dtype)
+            yield case.compare(field, ours, subject.gates.mu, dtype)
 
 
 def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
@@ -139,34 +132,26 @@ def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     num_frames = x.shape[2]
     inputs = model.placement.put(F.pad(inputs, (0, -num_frames % config.block_frames)).mT)
     nobody = Voice(np.zeros(config.embedding_size, np.float32), np.zeros(0, np.int32), x[0].T[:0])
+    tokens = [0] * (num_frames // config.frames_per_token)
     for mask in masks:
-        run = whole_run(
-            subject, nobody, [0] * (num_frames // config.frames_per_token), mask != "offline"
-        )
-        blocks = Blocks(
-            subject.tensor(model.pack_runs(run.num_blocks, [run])[0]), config.block_tokens
-        )
+        run = whole_run(subject, nobody, tokens, mask != "offline")
+        table = subject.tensor(model.pack_runs(run.num_blocks, [run])[0])
+        blocks = Blocks(table, config.block_tokens)
         ours = [
-            estimator(subject.acoustic.flow.ops, row.repeat(NUM_BRANCHES, 1), step, blocks)[
-                :num_frames
-            ].T
+            estimator(model.flow.ops, row.repeat(NUM_BRANCHES, 1), step, blocks)[:num_frames].T
             for step, row in enumerate(inputs)
         ]
         result = torch.stack(ours).float().cpu()
-        yield compare(
-            golden.name(mask), result, golden[mask], subject.gates.mel, model.placement.dtype
-        )
+        yield golden.compare(mask, result, subject.gates.mel, model.placement.dtype)
 
 
 def check_noise(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     """Compare the flow's fixed noise with cfm_noise.npz."""
     noise = start_noise(subject.folder.config.flow.num_mels).double().numpy()
     if golden.has("head"):
-        head = golden["head"]
-        yield compare(golden.name("head"), noise[:, : head.shape[-1]], head, CONSTANTS)
+        yield golden.compare("head", noise[:, : golden["head"].shape[-1]], CONSTANTS)
     if golden.has("tail"):
-        tail = golden["tail"]
-        yield compare(golden.name("tail"), noise[:, -tail.shape[-1] :], tail, CONSTANTS)
+        yield golden.compare("tail", noise[:, -golden["tail"].shape[-1] :], CONSTANTS)
     for field, values in (("sum", noise), ("sum_of_squares", noise**2)):
         if golden.has(field):
             name = golden.name(f"{field} / count")

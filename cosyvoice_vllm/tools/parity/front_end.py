@@ -42,11 +42,8 @@ def check_features(subject: Subject, golden: Golden) -> Iterator[Comparison | st
             yield f"{golden.path.name}: its mels need the clips of {_CLIPS}"
     for case in golden.cases():
         if case.has("mel") and (clip := clips / case.case_name).has("wav_24k"):
-            ours = prompt_mel(clip["wav_24k"], settings)
-            yield compare(case.name("mel"), ours, case["mel"], FEATURES)
-        for field, features in (
-            ("whisper_log_mel", tokenizer_features),
-            ("fbank", speaker_features),
-        ):
-            if case.has("wav_16k", field):
-                yield compare(case.name(field), features(case["wav_16k"]), case[field], FEATURES)
+            yield case.compare("mel", prompt_mel(clip["wav_24k"], settings), FEATURES)
+        if case.has("wav_16k", "whisper_log_mel"):
+            yield case.compare("whisper_log_mel", tokenizer_features(case["wav_16k"]), FEATURES)
+        if case.has("wav_16k", "fbank"):
+            yield case.compare("fbank", speaker_features(case["wav_16k"]), FEATURES)

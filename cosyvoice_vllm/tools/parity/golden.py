@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
+import torch
+from numpy.typing import ArrayLike, NDArray
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.tools.parity.gates import Comparison, Gate, compare
 
 
 class Golden:
@@ -40,6 +42,12 @@ class Golden:
     def name(self, field: str) -> str:
         """Label a field for the report."""
         return f"{self.path.name} {self._prefix}{field}"
+
+    def compare(
+        self, field: str, ours: ArrayLike, gate: Gate, dtype: torch.dtype = torch.float32
+    ) -> Comparison:
+        """Measure an output against the whole of a field, under that field's name."""
+        return compare(self.name(field), ours, self[field], gate, dtype)
 
     def cases(self) -> list[Self]:
         """List a view for each of the file's cases."""

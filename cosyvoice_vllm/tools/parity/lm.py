@@ -31,7 +31,7 @@ def check_lm(subject: Subject, golden: Golden) -> Iterator[Comparison]:
                 yield compare(case.name("input_id"), request.prompt, layout, EXACT)
             for field, ours in (("min_len", request.min_tokens), ("max_len", request.max_tokens)):
                 if case.has(field):
-                    yield compare(case.name(field), ours, case[field], EXACT)
+                    yield case.compare(field, ours, EXACT)
             layout = layout or list(request.prompt)
         if layout:
             yield from _check_steps(subject, case, layout)
@@ -79,7 +79,7 @@ def _check_prefill(subject: Subject, case: Golden, layout: list[int]) -> Iterato
     if case.has("prefill_top_id"):
         is_same = ids[:, None, :] == torch.from_numpy(case["prefill_top_id"])[:, :, None]
         ours = values[:, None, :].where(is_same, -torch.inf).amax(2)
-    yield compare(case.name("prefill_top_logit"), ours, expected, LOGITS, dtype)
+    yield case.compare("prefill_top_logit", ours, LOGITS, dtype)
 
 
 def check_sampler(subject: Subject, golden: Golden) -> Iterator[Comparison]:
@@ -98,10 +98,9 @@ def check_sampler(subject: Subject, golden: Golden) -> Iterator[Comparison]:
             logits[config.vocabulary.num_speech] = -torch.inf  # the id that upstream bans
         if case.has("history", "probs"):
             ours = distribution(logits, case["history"].tolist())
-            yield compare(case.name("probs"), ours, case["probs"], PROBABILITIES)
+            yield case.compare("probs", ours, PROBABILITIES)
         if case.has("nucleus_size"):
-            size = distribution(logits, []).count_nonzero()
-            yield compare(case.name("nucleus_size"), size, case["nucleus_size"], EXACT)
+            yield case.compare("nucleus_size", distribution(logits, []).count_nonzero(), EXACT)
 
 
 def check_silence(subject: Subject, path: Path) -> Iterator[Comparison]:

@@ -42,10 +42,9 @@ def check_vocoder(
         ("wav_first_frame_only", "", [mel[:1]]),
     ):
         if has_noise and golden.has(field):
+            name = golden.name(field + note)
             ours = decode(subject, pieces)
-            yield compare(
-                golden.name(field + note), ours, golden[field], subject.gates.short_wave, dtype
-            )
+            yield compare(name, ours, golden[field], subject.gates.short_wave, dtype)
 
 
 def check_tokens_to_samples(subject: Subject, golden: Golden) -> Iterator[Comparison]:
@@ -73,7 +72,7 @@ def _check_speed(
     dtype = subject.hardware.acoustic_dtype
     mel = Stretcher(speed, is_whole=True).push(offline_mel(subject, voice, tokens), is_last=True)
     if case.has("mel"):
-        yield compare(case.name("mel"), mel.T, case["mel"], subject.gates.mel, dtype)
+        yield case.compare("mel", mel.T, subject.gates.mel, dtype)
     # Any error in the mel builds up in the phase, so half precision is compared by stage only.
     if dtype == subject.acoustic.vocoder.dtype == torch.float32 and case.has("wav"):
         ours = decode(subject, [mel])
@@ -96,14 +95,12 @@ def _check_calls(
             continue
         first = int(call["first_frame"])
         skip = _OVERLAP_FRAMES if index else 0
-        yield from _check_stages(
-            subject, call, True, first, skip, 0 if is_final else _OVERLAP_FRAMES
-        )
+        held = 0 if is_final else _OVERLAP_FRAMES
+        yield from _check_stages(subject, call, True, first, skip, held)
         if inputs is not None:
             if is_streaming not in mels:
-                mels[is_streaming] = (incremental_mel if is_streaming else offline_mel)(
-                    subject, *inputs
-                )
+                compute = incremental_mel if is_streaming else offline_mel
+                mels[is_streaming] = compute(subject, *inputs)
             ours = mels[is_streaming][first + skip : first + call["mel"].shape[1]]
             yield compare(call.name("mel"), ours.T, call["mel"][:, skip:], subject.gates.mel, dtype)
 
@@ -124,7 +121,7 @@ def _check_stages(
 
     if case.has("f0"):
         pitch = vocoder.source.pitch(mel, timeline)[:num_frames].cpu()
-        yield compare(case.name("f0"), pitch, case["f0"], gates.PITCH)
+        yield case.compare("f0", pitch, gates.PITCH)
     if has_noise and case.has("f0", "source"):
         source = vocoder.source(padded("f0", 1), timeline)[0][start:end].cpu()
         yield compare(case.name("source"), source, case["source"][start:], subject.gates.source)
