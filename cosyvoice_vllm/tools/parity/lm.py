@@ -60,7 +60,7 @@ def _check_steps(subject: Subject, case: Golden, layout: list[int]) -> Iterator[
     expected = case["logits"][: len(greedy) + 1] if case.has("logits") else np.zeros(0)
     if not (num_steps := max(len(expected), len(greedy))):
         return
-    logits = subject.run(subject.backend.logits(layout, greedy[: num_steps - 1]))
+    logits = subject.loop.run(subject.backend.logits(layout, greedy[: num_steps - 1]))
     if len(expected):
         yield compare(case.name("logits"), logits[: len(expected)], expected, LOGITS, dtype)
     if greedy and dtype == torch.float32:  # in half precision, close calls may flip
@@ -74,7 +74,7 @@ def _check_prefill(subject: Subject, case: Golden, layout: list[int]) -> Iterato
     dtype = subject.hardware.lm_weight_dtype
     num_positions, count = expected.shape
     # A few more than the golden's, since rounding may reorder the last of them.
-    values, ids = subject.run(subject.backend.top_logits(layout[:num_positions], 4 * count))
+    values, ids = subject.loop.run(subject.backend.top_logits(layout[:num_positions], 4 * count))
     ours = values[:, :count]
     if case.has("prefill_top_id"):
         is_same = ids[:, None, :] == torch.from_numpy(case["prefill_top_id"])[:, :, None]

@@ -1,10 +1,10 @@
 """The model under comparison. Each part is loaded as the server loads it, when first needed."""
 
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, cast
 
 import torch
 
@@ -17,8 +17,6 @@ from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.lm.vllm_backend.backend import REPORT_LOGITS
 from cosyvoice_vllm.text import Tokenizer
 from cosyvoice_vllm.tools.parity import gates
-
-_T = TypeVar("_T")
 
 
 class LogitsSource(Protocol):
@@ -42,16 +40,16 @@ class Subject(ExitStack):
         self.folder = open_folder(settings.model_dir, settings.llm_file)
         self.gates = gates.BY_FAMILY[self.folder.family]
         self.hardware = choose_hardware(settings)
+        self.loop = LoopThread("cosyvoice-parity")  # runs the calls to the backend
+        self.callback(self.loop.stop)
 
     @cached_property
     def backend(self) -> LogitsSource:
         """The LM, set to report its logits."""
-        settings = replace(
-            self._settings, engine_args={**self._settings.engine_args, **REPORT_LOGITS}
-        )
-        loop = self._loop
+        engine_args = {**self._settings.engine_args, **REPORT_LOGITS}
+        settings = replace(self._settings, engine_args=engine_args)
         backend = loading.load_backend(self.folder, self.hardware, settings)
-        self.callback(lambda: loop.run(backend.close()))
+        self.callback(lambda: self.loop.run(backend.close()))
         return cast(LogitsSource, backend)
 
     @cached_property
@@ -70,13 +68,3 @@ class Subject(ExitStack):
     def tensor(self, array: Any) -> torch.Tensor:
         """Copy an array to the model's device."""
         return torch.as_tensor(array).contiguous().to(self.hardware.device)
-
-    def run(self, call: Coroutine[Any, Any, _T]) -> _T:
-        """Run a call to the backend on its event loop, and wait for the result."""
-        return self._loop.run(call)
-
-    @cached_property
-    def _loop(self) -> LoopThread:
-        loop = LoopThread("cosyvoice-parity")
-        self.callback(loop.stop)
-        return loop
