@@ -40,18 +40,20 @@ def main() -> None:
     if args.seeds is not None and not 2 <= args.seeds <= MAX_SAMPLES:
         parser.error(f"--seeds must be from 2 to {MAX_SAMPLES}")
     with common.command(parser.prog, failure_status=_NOTHING):
-        sys.exit(_compare(args) if args.golden else _compare_backends(args))
+        comparisons = _compare(args) if args.golden else _compare_backends(args)
+    if args.golden and all(comparison.measure == "run" for comparison in comparisons):
+        print(f"Nothing in {args.golden} could be compared.", file=sys.stderr)
+        sys.exit(_NOTHING)
+    sys.exit(0 if all(comparison.has_passed for comparison in comparisons) else _MISS)
 
 
 def _add_text_flags(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("with --text")
-    group.add_argument("--voice", help="one of the model's voices")
-    group.add_argument("--reference-audio", type=Path, metavar="FILE", help="a clip to clone")
-    group.add_argument("--reference-text", metavar="TEXT", help="what the clip says")
-    group.add_argument(
-        "--seeds", type=int, metavar="N", help=f"samples on each backend (default: {_SEEDS})"
-    )
-    group.add_argument(
+    add = parser.add_argument_group("with --text").add_argument
+    add("--voice", help="one of the model's voices")
+    add("--reference-audio", type=Path, metavar="FILE", help="a clip to clone")
+    add("--reference-text", metavar="TEXT", help="what the clip says")
+    add("--seeds", type=int, metavar="N", help=f"samples on each backend (default: {_SEEDS})")
+    add(
         "--asr",
         nargs="?",
         const="openai/whisper-base",
@@ -60,7 +62,7 @@ def _add_text_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _compare_backends(args: argparse.Namespace) -> int:
+def _compare_backends(args: argparse.Namespace) -> list[Comparison]:
     with needs_server():
         from cosyvoice_vllm.tools.parity.backends import Question, compare_backends
 
@@ -72,11 +74,10 @@ def _compare_backends(args: argparse.Namespace) -> int:
         seed=0,
     )
     question = Question(args.text, options, args.seeds or _SEEDS, args.asr)
-    comparisons = _show(compare_backends(common.engine_settings(args), question))
-    return _status(comparisons)
+    return _show(compare_backends(common.engine_settings(args), question))
 
 
-def _compare(args: argparse.Namespace) -> int:
+def _compare(args: argparse.Namespace) -> list[Comparison]:
     with needs_server():
         from cosyvoice_vllm.tools.parity.run import check_folder
         from cosyvoice_vllm.tools.parity.subject import Subject
@@ -85,11 +86,7 @@ def _compare(args: argparse.Namespace) -> int:
     with Subject(common.engine_settings(args)) as subject:
         hardware = subject.hardware
         print(f"{hardware.backend} on {hardware.device.type}, dtype {args.dtype}")
-        comparisons = _show(check_folder(subject, args.golden))
-    if all(comparison.measure == "run" for comparison in comparisons):
-        print(f"Nothing in {args.golden} could be compared.", file=sys.stderr)
-        return _NOTHING
-    return _status(comparisons)
+        return _show(check_folder(subject, args.golden))
 
 
 def _show(results: Iterable[Comparison | str]) -> list[Comparison]:
@@ -105,10 +102,6 @@ def _show(results: Iterable[Comparison | str]) -> list[Comparison]:
     num_passed = sum(comparison.has_passed for comparison in comparisons)
     print(f"{num_passed} within their gates, {len(comparisons) - num_passed} missed")
     return comparisons
-
-
-def _status(comparisons: Iterable[Comparison]) -> int:
-    return 0 if all(comparison.has_passed for comparison in comparisons) else _MISS
 
 
 if __name__ == "__main__":
