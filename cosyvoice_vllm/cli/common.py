@@ -47,52 +47,50 @@ def new_parser(prog: str, description: str | None) -> argparse.ArgumentParser:
 
 
 def add_engine_flags(parser: argparse.ArgumentParser, dtype: str = "auto") -> None:
-    group = parser.add_argument_group("engine")
-    group.add_argument(
-        "--backend", choices=BACKENDS, default="auto", help="what runs the LM (default: auto)"
-    )
-    group.add_argument("--device", choices=DEVICES, default="auto", help="(default: auto)")
-    group.add_argument(
+    add = parser.add_argument_group("engine").add_argument
+    add("--backend", choices=BACKENDS, default="auto", help="what runs the LM (default: auto)")
+    add("--device", choices=DEVICES, default="auto", help="(default: auto)")
+    add(
         "--lm-worker",
         choices=LM_WORKERS,
         default="auto",
         help="inside vLLM: ours, which makes tokens in bursts and aligns words, or vLLM's own "
         "(default: auto, which is bursts on a CPU and vllm on a GPU)",
     )
-    group.add_argument(
+    add(
         "--arrangement",
         choices=ARRANGEMENTS,
         default="auto",
         help="one-context runs the flow and the vocoder in vLLM's process, so that a GPU overlaps "
         "them with the LM (default: auto, which is two-contexts)",
     )
-    group.add_argument(
+    add(
         "--dtype",
         choices=DTYPES,
         default=dtype,
         help="on a CPU, auto is float32 with the LM's weights stored in float16; on a GPU, "
         "bfloat16 for the LM and float16 for the rest (default: %(default)s)",
     )
-    group.add_argument(
+    add(
         "--vocoder-dtype",
         choices=DTYPES,
         default="auto",
         help="the vocoder's own precision (default: auto, which is the flow's)",
     )
-    group.add_argument(
+    add(
         "--llm-file",
         default=DEFAULT_LLM_FILE,
         metavar="NAME",
         help="the LM's weights in the model folder, such as CosyVoice3's llm.rl.pt "
         "(default: %(default)s)",
     )
-    group.add_argument(
+    add(
         "--quantization",
         choices=QUANTIZATIONS,
         help="quantised LM weights, which change the speech: int8 on a CPU, fp8 on a GPU, or awq "
         "from the model's llm-awq folder (default: none)",
     )
-    group.add_argument(
+    add(
         "--flow-steps",
         type=int,
         default=DEFAULT_FLOW_STEPS,
@@ -100,13 +98,13 @@ def add_engine_flags(parser: argparse.ArgumentParser, dtype: str = "auto") -> No
         help="steps of the flow's solver; fewer are faster and take less memory, but change the "
         "sound (default: %(default)s, as upstream)",
     )
-    group.add_argument(
+    add(
         "--memory-gib",
         type=float,
         metavar="N",
         help="memory for LM and flow together (default: up to 20 on a GPU and 8 on a CPU)",
     )
-    group.add_argument(
+    add(
         "--engine-arg",
         type=_key_and_value,
         action="append",

@@ -11,10 +11,10 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from cosyvoice_vllm.cli import access_flags, common, environment, limit_flags, training_flags
+from cosyvoice_vllm.cli import access_flags, common, environment, limit_flags
 from cosyvoice_vllm.core.errors import ConfigurationError, EngineError
 from cosyvoice_vllm.core.extras import needs_server
-from cosyvoice_vllm.core.settings import Settings
+from cosyvoice_vllm.core.settings import ADAPTER_RANKS, DEFAULT_ADAPTER_RANK, Settings
 
 _GRACE_SECONDS = 5
 _EXIT_SECONDS = 30
@@ -56,38 +56,52 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="examine the machine and the model, say how many streams fit, and exit",
     )
-    parser.add_argument("--host", default="127.0.0.1", help="(default: %(default)s)")
-    parser.add_argument(
-        "--port", type=_port, default=50000, help="0 picks a free one (default: %(default)s)"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="(default: %(default)s)")
+    add("--port", type=_port, default=50000, help="0 picks a free one (default: %(default)s)")
+    add(
         "--http-port",
         type=_port_or_off,
         default=argparse.SUPPRESS,
         help=f"0 picks a free one, and off serves gRPC alone (default: {_HTTP_PORT}, if free)",
     )
-    parser.add_argument("--voice-dir", type=Path, metavar="V", help="where added voices are kept")
-    parser.add_argument(
-        "--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line"
-    )
-    parser.add_argument(
+    add("--voice-dir", type=Path, metavar="V", help="where added voices are kept")
+    add("--pronunciations", type=Path, metavar="FILE", help="one `term = respelling` a line")
+    add(
         "--input-encoding",
         metavar="NAME",
         help="of that file if it is not Unicode, such as cp1252 (default: detected)",
     )
-    parser.add_argument(
+    add(
         "--trim-silence",
         action="store_true",
         help="drop the silence before the first sound, unless a request says otherwise",
     )
-    parser.add_argument(
-        "--no-request-log", action="store_true", help="log only the requests that fail"
-    )
+    add("--no-request-log", action="store_true", help="log only the requests that fail")
     access_flags.add_server_flags(parser)
     limit_flags.add_flags(parser)
     common.add_engine_flags(parser)
-    training_flags.add_flags(parser)
+    _add_training_flags(parser)
     return parser
+
+
+def _add_training_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("training").add_argument
+    add("--tokens-only", action="store_true", help="load neither the flow nor the vocoder")
+    add(
+        "--max-adapters",
+        type=int,
+        default=0,
+        metavar="N",
+        help="how many LoRA adapters may be loaded (default: %(default)s)",
+    )
+    add(
+        "--max-adapter-rank",
+        type=int,
+        choices=ADAPTER_RANKS,
+        default=DEFAULT_ADAPTER_RANK,
+        help="(default: %(default)s)",
+    )
 
 
 def _settings(args: argparse.Namespace) -> Settings:
@@ -96,7 +110,9 @@ def _settings(args: argparse.Namespace) -> Settings:
         voice_dir=args.voice_dir,
         pronunciations=common.read_pronunciations(args.pronunciations, args.input_encoding),
         trim_silence=args.trim_silence,
-        **training_flags.settings(args),
+        tokens_only=args.tokens_only,
+        max_adapters=args.max_adapters,
+        max_adapter_rank=args.max_adapter_rank,
     )
 
 
