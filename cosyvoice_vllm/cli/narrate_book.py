@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cosyvoice_vllm.batch.outputs import Outputs
 from cosyvoice_vllm.batch.protection import refuse_unknown
-from cosyvoice_vllm.cli import common, narrate_record, narrate_run
+from cosyvoice_vllm.cli import common, narrate_run
 from cosyvoice_vllm.cli.narrate_flags import PAUSES
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.narration import audiobook, preview
@@ -44,7 +44,7 @@ def narrate(args: argparse.Namespace) -> bool:
     targets = [path for file in files for path in (file.path, file.subtitles) if path]
     narrate_run.check_output(args, audiobook.labels_of(book.details, args.bit_rate), targets)
     folder = _chapter_folder(args, book, targets) if args.is_folder else None
-    narrate_record.report(args, recipe, book.record, chain(*scripts))
+    narrate_run.report_left_out(args, recipe, book.record, chain(*scripts))
     if book.matter:
         print("--keep-matter reads front and back matter.", file=sys.stderr)
     if args.dry_run:

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from cosyvoice_vllm.batch.outputs import Outputs
-from cosyvoice_vllm.cli import common, narrate_record, narrate_run
+from cosyvoice_vllm.cli import common, narrate_run
 from cosyvoice_vllm.narration import preview
 from cosyvoice_vllm.narration.audio_files import Labels
 from cosyvoice_vllm.narration.cues import read_subtitles
@@ -30,7 +30,7 @@ def dub(args: argparse.Namespace) -> bool:
     film = Film(args.video, volume) if args.video else None
     targets = [args.output] if args.output else []
     narrate_run.check_output(args, labels, targets, film)
-    narrate_record.report(args, recipe, subtitles.record, passages)
+    narrate_run.report_left_out(args, recipe, subtitles.record, passages)
     if args.dry_run:
         split = narrate_run.splitter(args, recipe)
         common.print_lines(preview.dub_lines(subtitles, split, args.speed or 1, max_speed))
