@@ -76,9 +76,8 @@ def _write(family: Family, folder: Path) -> None:
 
 def _write_tokenizer(folder: Path, family: Family, num_text: int) -> None:
     words = [*(_SPACE + word for word in WORDS), FIRST_WORD]
-    if (
-        family.prompt_format.system_prompt
-    ):  # which then has as many tokens as in the official vocabulary
+    has_system_prompt = bool(family.prompt_format.system_prompt)
+    if has_system_prompt:  # which then has as many tokens as in the official vocabulary
         first, *others = SYSTEM_PROMPT.removesuffix(".").split()
         words += [first, *(_SPACE + word for word in others)]
     merges = {
@@ -90,9 +89,7 @@ def _write_tokenizer(folder: Path, family: Family, num_text: int) -> None:
         token: index for index, token in enumerate([*sorted(ByteLevel.alphabet()), *merges])
     }
     # CosyVoice3's goldens hold the delimiter's id, so its special tokens get their official ones.
-    first_special = (
-        num_text - _NUM_SPARE_IDS if family.prompt_format.system_prompt else len(vocabulary)
-    )
+    first_special = num_text - _NUM_SPARE_IDS if has_system_prompt else len(vocabulary)
     special = {
         first_special + index: {"content": f"<|{name}|>", "special": True}
         for index, name in enumerate(("endoftext", "im_start", "im_end"))
