@@ -19,6 +19,14 @@ class Pattern:
     def match(self, text: str, start: int = 0, *, partial: bool = False) -> Match | None:
         return self._compiled.match(text, start, partial=partial, concurrent=False)
 
+    def at_start(self, other: Match) -> bool:
+        """Whether this matches where `other` starts. A lookbehind sees the text before `other`."""
+        return self.match(other.string, other.start()) is not None
+
+    def at_end(self, other: Match) -> bool:
+        """Whether this matches the text that follows `other`."""
+        return self.match(other.string, other.end()) is not None
+
     def search(self, text: str, start: int = 0) -> Match | None:
         return self._compiled.search(text, start, concurrent=False)
 

@@ -63,15 +63,6 @@ def _pad(replacement: Replacement, match: Match) -> str | None:
     return " " * space_before + text + " " * space_after
 
 
-def is_after(pattern: Pattern, match: Match) -> bool:
-    """`pattern` is a lookbehind."""
-    return pattern.match(match.string, match.start()) is not None
-
-
-def is_before(pattern: Pattern, match: Match) -> bool:
-    return pattern.match(match.string, match.end()) is not None
-
-
 # <3 is a heart, unless the words on either side make it a comparison.
 _AFTER_COMPARED = (
     r"(?<=\d|(?:(?<![\w'’])(?![IuU] )[A-Za-z]|[(=于为是值]"

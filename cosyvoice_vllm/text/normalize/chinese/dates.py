@@ -6,16 +6,7 @@ import re
 from cosyvoice_vllm.text.normalize.chinese.cues import AMOUNT_CUE, NOT_A_QUANTITY
 from cosyvoice_vllm.text.normalize.grammar import verbalize
 from cosyvoice_vllm.text.normalize.numerals import chinese_cardinal, chinese_digits
-from cosyvoice_vllm.text.normalize.rules import (
-    ALONE,
-    DASH,
-    DAY,
-    ENDS,
-    MONTH_NUMBER,
-    YEAR,
-    is_after,
-    is_before,
-)
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
 
@@ -55,27 +46,27 @@ def _month_and_day(match: Match) -> str | None:
     """3/15 may also be a fraction, 3-15 a range and 3.15 a decimal."""
     month, mark, day = match.groups()
     is_padded = month[0] == "0" or (day[0] == "0" and mark != ".")
-    has_cue = is_after(_AFTER_DATE_CUE, match) or is_before(_BEFORE_DATE_CUE, match)
+    has_cue = _AFTER_DATE_CUE.at_start(match) or _BEFORE_DATE_CUE.at_end(match)
     if mark == "/":
         is_unlikely_fraction = int(day) > 12 and (
             len(month) > 1 or math.gcd(int(month), int(day)) > 1
         )
-        has_cue = has_cue or is_unlikely_fraction or is_after(_AFTER_PREPOSITION, match)
+        has_cue = has_cue or is_unlikely_fraction or _AFTER_PREPOSITION.at_start(match)
     return _date(month, day) if is_padded or has_cue else None
 
 
 def _year_and_month(match: Match) -> str | None:
     """2023.9 may also be a decimal."""
     is_decimal = match["mark"] == "." and len(match["month"]) == 1
-    has_cue = is_after(_AFTER_PREPOSITION, match) or is_before(_BEFORE_DATE_CUE, match)
-    if is_after(_AFTER_AMOUNT_CUE, match) or (is_decimal and not has_cue):
+    has_cue = _AFTER_PREPOSITION.at_start(match) or _BEFORE_DATE_CUE.at_end(match)
+    if _AFTER_AMOUNT_CUE.at_start(match) or (is_decimal and not has_cue):
         return None
     return _date(match["year"], match["month"])
 
 
 def _year(match: Match) -> str | None:
     """A round number of years next to a word of duration is a quantity."""
-    is_duration = is_after(_AFTER_DURATION_CUE, match) or _DURATION.match(match.string, match.end())
+    is_duration = _AFTER_DURATION_CUE.at_start(match) or _DURATION.at_end(match)
     has_month = re.match(r" ?年 ?\d+ ?月", match.string[match.end() :])
     if is_duration and match[0].endswith("00") and not has_month:
         return None
@@ -83,7 +74,7 @@ def _year(match: Match) -> str | None:
 
 
 def _time(match: Match) -> str | None:
-    if is_after(_AFTER_SCORE_CUE, match) or _SCORE.match(match.string, match.end()):
+    if _AFTER_SCORE_CUE.at_start(match) or _SCORE.at_end(match):
         return None
     hour, minute, second = (int(part or 0) for part in match.groups())
     words = ("两" if hour == 2 else chinese_cardinal(hour)) + "点"

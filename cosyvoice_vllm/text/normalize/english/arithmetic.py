@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from cosyvoice_vllm.text.normalize.numerals import english_ordinal
-from cosyvoice_vllm.text.normalize.rules import JUXTAPOSED, SUPERSCRIPT, is_after, is_before
+from cosyvoice_vllm.text.normalize.rules import JUXTAPOSED, SUPERSCRIPT
 from cosyvoice_vllm.text.normalize.units import CURRENCY
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
@@ -55,16 +55,16 @@ VARIABLE_MINUS = rf"(?<=(?:{_VARIABLE}|\ba) )[-–] "
 
 
 def _is_sum(match: Match) -> bool:
-    is_asked = is_after(_AFTER_QUESTION, match) and is_before(_BEFORE_NO_WORD, match)
-    return is_asked or is_before(_BEFORE_RESULT, match)
+    is_asked = _AFTER_QUESTION.at_start(match) and _BEFORE_NO_WORD.at_end(match)
+    return is_asked or _BEFORE_RESULT.at_end(match)
 
 
 def _minus(match: Match) -> str | None:
     """A hyphen between numbers is a range unless they fall, or stand in a sum."""
-    if _is_sum(match) or _BESIDE_OPERATOR.match(match.string, match.start()):
+    if _is_sum(match) or _BESIDE_OPERATOR.at_start(match):
         return " minus "
     operands = _OPERANDS.match(match.string, match.start())
-    if not operands or is_after(_AFTER_NO_SUM, match):
+    if not operands or _AFTER_NO_SUM.at_start(match):
         return None
     first, second = (int(re.sub(r",|\..*", "", number)) for number in operands.groups())
     has_scale = re.match(r" ?(?:[kKMB]\b|[mb]illion)", match.string[operands.end() :])
@@ -73,11 +73,11 @@ def _minus(match: Match) -> str | None:
 
 def _times(match: Match) -> str | None:
     """None leaves a size, which later rules read with "by"."""
-    if _is_sum(match) or _POWER_OF_TEN.match(match.string, match.start()):
+    if _is_sum(match) or _POWER_OF_TEN.at_start(match):
         return " times "
-    is_size = is_after(_AFTER_SIZE_CUE, match) or _BEFORE_SIZE.match(match.string, match.start())
-    is_screen = _SCREEN.match(match.string, match.start())
-    is_model = match[0] == "x" and not is_before(_BEFORE_QUESTION_MARK, match)  # a 4x4
+    is_size = _AFTER_SIZE_CUE.at_start(match) or _BEFORE_SIZE.at_start(match)
+    is_screen = _SCREEN.at_start(match)
+    is_model = match[0] == "x" and not _BEFORE_QUESTION_MARK.at_end(match)  # a 4x4
     return None if is_size or is_screen or is_model else " times "
 
 

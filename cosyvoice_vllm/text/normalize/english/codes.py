@@ -4,7 +4,7 @@ import re
 
 from cosyvoice_vllm.text.normalize.english.cues import ABOUT, COUNT_CUE, PLURAL
 from cosyvoice_vllm.text.normalize.numerals import english_digits, english_number, english_pairs
-from cosyvoice_vllm.text.normalize.rules import ALONE, ENDS, MIXED_CODE, THOUSANDS_SPACE, is_after
+from cosyvoice_vllm.text.normalize.rules import ALONE, ENDS, MIXED_CODE, THOUSANDS_SPACE
 from cosyvoice_vllm.text.normalize.units import CURRENCY, CURRENCY_CODES, UNIT
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
@@ -51,9 +51,9 @@ def _code(match: Match) -> str:
 
 def _long_number(match: Match) -> str | None:
     """Seven or more digits are a quantity, unless their words or their form show a code."""
-    if is_after(_AFTER_AMOUNT, match):
+    if _AFTER_AMOUNT.at_start(match):
         return None
-    is_code = len(match[0]) >= _TELEPHONE_DIGITS or is_after(_AFTER_IDENTIFIER, match)
+    is_code = len(match[0]) >= _TELEPHONE_DIGITS or _AFTER_IDENTIFIER.at_start(match)
     return _code(match) if is_code else None
 
 

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from cosyvoice_vllm.text.normalize.english.cues import ABOUT, COUNT_CUE, NO_NOUN, PLURAL
 from cosyvoice_vllm.text.normalize.english.money import SCALE, SHORT_SCALES, is_attribute
-from cosyvoice_vllm.text.normalize.rules import DASH, SUPERSCRIPT, YEAR, is_after, is_before
+from cosyvoice_vllm.text.normalize.rules import DASH, SUPERSCRIPT, YEAR
 from cosyvoice_vllm.text.normalize.units import CURRENCY, UNIT, UNITS
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
@@ -61,26 +61,25 @@ _BEFORE_NO_NOUN = Pattern(
 
 def _unit(match: Match) -> str:
     name = UNITS[match["unit"]]
-    is_one = match[0][0] == "-" or is_attribute(match) or is_after(_AFTER_ONE, match)
+    is_one = match[0][0] == "-" or is_attribute(match) or _AFTER_ONE.at_start(match)
     return " " + (name.one if is_one else name.many)
 
 
 def _time_unit(match: Match) -> str:
-    is_one = is_after(_AFTER_ONE, match) or is_attribute(match)
+    is_one = _AFTER_ONE.at_start(match) or is_attribute(match)
     return _TIME_UNITS[match[0]] + "s" * (not is_one)
 
 
 def _mark(match: Match) -> str | None:
     """An inch or a foot, unless the mark closes a quotation."""
     one, many = ("foot", "feet") if match[0] in ("'", "’", "′") else ("inch", "inches")
-    is_quoted = match[0] not in "′″" and is_after(_IN_QUOTATION[one], match)
+    is_quoted = match[0] not in "′″" and _IN_QUOTATION[one].at_start(match)
     if is_quoted and not (
-        is_after(_AFTER_ARTICLE, match)
-        or (one == "inch" and is_before(_BEFORE_CLOSING_QUOTE, match))
+        _AFTER_ARTICLE.at_start(match) or (one == "inch" and _BEFORE_CLOSING_QUOTE.at_end(match))
     ):
         return None
     is_joined = match.string.startswith("-", match.end())
-    is_one = is_joined or is_after(_AFTER_ONE, match) or not is_before(_BEFORE_NO_NOUN, match)
+    is_one = is_joined or _AFTER_ONE.at_start(match) or not _BEFORE_NO_NOUN.at_end(match)
     return " " + (one if is_one else many)
 
 

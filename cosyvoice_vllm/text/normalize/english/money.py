@@ -3,7 +3,7 @@
 import re
 
 from cosyvoice_vllm.text.normalize.numerals import NUMBER, english_cardinal, english_number
-from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, is_after
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH
 from cosyvoice_vllm.text.normalize.units import CURRENCIES, CURRENCY, Name
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
@@ -22,7 +22,7 @@ _AFTER_ARTICLE = Pattern(r"(?<=\b[Aa]n? [\d.,]* ?)")
 def is_attribute(match: Match) -> bool:
     """As in "a $5 bill", where the unit is singular."""
     after = match.string[match.end() : match.end() + 2]
-    return is_after(_AFTER_ARTICLE, match) and bool(re.match(" [A-Za-z]", after))
+    return _AFTER_ARTICLE.at_start(match) and bool(re.match(" [A-Za-z]", after))
 
 
 def _scaled(number: str, scale: str | None) -> str:

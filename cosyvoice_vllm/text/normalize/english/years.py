@@ -4,7 +4,7 @@ from cosyvoice_vllm.text.normalize.english.cues import ABOUT, COUNT_CUE, NO_NOUN
 from cosyvoice_vllm.text.normalize.english.dates import MONTH
 from cosyvoice_vllm.text.normalize.grammar import verbalize
 from cosyvoice_vllm.text.normalize.numerals import english_cardinal, english_pairs
-from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, ENDS, YEAR, is_after, is_before
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, ENDS, YEAR
 from cosyvoice_vllm.text.normalize.units import CURRENCY, UNIT
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
@@ -64,21 +64,21 @@ _AFTER_DURATION_CUE = Pattern(
 
 def _is_year(match: Match) -> bool:
     value = int(match[0])
-    if is_after(_AFTER_SURE_CUE, match) or is_before(_BEFORE_ERA, match):
+    if _AFTER_SURE_CUE.at_start(match) or _BEFORE_ERA.at_end(match):
         return True
-    is_counting = is_before(_BEFORE_COUNTED, match)
-    has_cue = is_after(_AFTER_YEAR_CUE, match)
-    if is_after(_AFTER_COUNT_CUE, match):
+    is_counting = _BEFORE_COUNTED.at_end(match)
+    has_cue = _AFTER_YEAR_CUE.at_start(match)
+    if _AFTER_COUNT_CUE.at_start(match):
         return False
     if 1900 <= value < 2040:
-        return has_cue or not is_counting or is_after(_AFTER_DETERMINER, match)
+        return has_cue or not is_counting or _AFTER_DETERMINER.at_start(match)
     if is_counting or has_cue:
         return not is_counting
     if not value % 100:  # "thirteen hundred" is also right for a count
-        return value > 1000 and is_after(_AFTER_ROUGH_CUE, match)
-    if is_after(_AFTER_DETERMINER, match):
+        return value > 1000 and _AFTER_ROUGH_CUE.at_start(match)
+    if _AFTER_DETERMINER.at_start(match):
         return True
-    is_bare = is_before(_BEFORE_NO_NOUN, match) and not is_after(_AFTER_AMOUNT, match)
+    is_bare = _BEFORE_NO_NOUN.at_end(match) and not _AFTER_AMOUNT.at_start(match)
     return is_bare and 1024 < value < 1900
 
 
@@ -87,7 +87,7 @@ def _year_range(match: Match) -> str | None:
     if len(match[2]) == 1:  # 1852-3
         is_range = last > first % 10 and "/" not in match[0]
         return f"{english_pairs(first)} to {english_pairs(last)}" if is_range else None
-    is_counting = is_before(_BEFORE_COUNTED, match) and not first % 50 + last % 50
+    is_counting = _BEFORE_COUNTED.at_end(match) and not first % 50 + last % 50
     if is_counting or (last < 100 and last <= first % 100 and first % 100 != 99):
         return None
     return f"{english_pairs(first)} to {english_pairs(last)}"
@@ -102,12 +102,12 @@ def _plural(value: int) -> str:
 
 def _is_decade(match: Match) -> bool:
     """30s may also be seconds."""
-    if len(match[1]) == 4 or not match[0][0].isdigit() or is_before(_BEFORE_DECADE_CUE, match):
+    if len(match[1]) == 4 or not match[0][0].isdigit() or _BEFORE_DECADE_CUE.at_end(match):
         return True
-    if match[1] == "10" and not is_after(_AFTER_LONG_DECADE, match):
+    if match[1] == "10" and not _AFTER_LONG_DECADE.at_start(match):
         return False
-    is_listed = is_after(_IN_DECADES, match) and not is_after(_AFTER_DURATION_CUE, match)
-    return is_listed or is_after(_AFTER_DECADE_CUE, match)
+    is_listed = _IN_DECADES.at_start(match) and not _AFTER_DURATION_CUE.at_start(match)
+    return is_listed or _AFTER_DECADE_CUE.at_start(match)
 
 
 RULES: list[tuple[str, Replacement]] = [

@@ -2,7 +2,7 @@
 
 from cosyvoice_vllm.text.normalize.european.numbers import spell
 from cosyvoice_vllm.text.normalize.european.words import MONTHS
-from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR, is_after
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement
 from cosyvoice_vllm.text.tags import PAUSE
@@ -55,10 +55,10 @@ def _russian_time(match: Match) -> str:
 
 
 def _german_ordinal(match: Match) -> str:
-    if is_after(_AFTER_NOMINATIVE, match):
+    if _AFTER_NOMINATIVE.at_start(match):
         form = "ordinal"
     else:
-        form = "ordinal-n" if is_after(_AFTER_INFLECTED, match) else "ordinal-r"
+        form = "ordinal-n" if _AFTER_INFLECTED.at_start(match) else "ordinal-r"
     return spell(int(match[1]), "de", form)
 
 
@@ -73,8 +73,8 @@ def _russian_ordinal(value: str, ending: str) -> str:
 
 
 def _russian_year(match: Match) -> str:
-    word = match["word"] or ("году" if is_after(_AFTER_IN, match) else "года")
-    ending = "му" if is_after(_AFTER_TOWARDS, match) else _RUSSIAN_YEARS[word]
+    word = match["word"] or ("году" if _AFTER_IN.at_start(match) else "года")
+    ending = "му" if _AFTER_TOWARDS.at_start(match) else _RUSSIAN_YEARS[word]
     return f"{_russian_ordinal(match[1], ending)} {'году' if ending == 'му' else word}"
 
 

@@ -29,7 +29,6 @@ from cosyvoice_vllm.text.normalize.rules import (
     YEAR,
     Rules,
     compile_rules,
-    is_after,
     padded,
     symbol_rule,
 )
@@ -124,12 +123,12 @@ class _Readings:
         return f" {self._words['.']} ".join(parts)
 
     def _is_genitive(self, match: Match) -> bool:
-        return self._language == "ru" and is_after(_AFTER_GENITIVE_CUE, match)
+        return self._language == "ru" and _AFTER_GENITIVE_CUE.at_start(match)
 
     def _number(self, match: Match) -> str:
-        if self._feminine.match(match.string, match.end()):
+        if self._feminine.at_end(match):
             form = "cardinal-feminine"
-        elif self._language == "ru" or self._noun.match(match.string, match.end()):
+        elif self._language == "ru" or self._noun.at_end(match):
             form = "cardinal-masculine"
         else:
             form = "numbering"
