@@ -11,6 +11,8 @@ from cosyvoice_vllm.text.spanned import Replacement
 
 # Applied in order to one clause. A rule that spells a number hides it from the later ones.
 Rules = list[tuple[Pattern, Replacement]]
+# Rules as they are written, before `compile_rules`.
+RuleList = list[tuple[str, Replacement]]
 
 # Not inside a longer number, code or date.
 ALONE = r"(?<!\d|\d[.,:/-])"
@@ -46,7 +48,7 @@ def symbol_rule(words: Mapping[str, str]) -> tuple[str, Replacement]:
     return "|".join(map(re.escape, symbols)), lambda match: words[match[0]]
 
 
-def padded(rules: Iterable[tuple[str, Replacement]]) -> list[tuple[str, Replacement]]:
+def padded(rules: Iterable[tuple[str, Replacement]]) -> RuleList:
     """The rules, keeping their words apart from whatever they touch: B12 is "B twelve"."""
     return [(pattern, partial(_pad, replacement)) for pattern, replacement in rules]
 

@@ -4,10 +4,9 @@ import re
 
 from cosyvoice_vllm.text.normalize.chinese.cues import AMOUNT_CUE, NOT_A_QUANTITY, NOT_AN_AMOUNT
 from cosyvoice_vllm.text.normalize.numerals import chinese_digits, chinese_number
-from cosyvoice_vllm.text.normalize.rules import ALONE, ENDS, MIXED_CODE, THOUSANDS_SPACE
+from cosyvoice_vllm.text.normalize.rules import ALONE, ENDS, MIXED_CODE, THOUSANDS_SPACE, RuleList
 from cosyvoice_vllm.text.normalize.units import CURRENCY
 from cosyvoice_vllm.text.patterns import Match
-from cosyvoice_vllm.text.spanned import Replacement
 
 _LINK = r"(?:[码碼号號])?(?:是|为|為)?[：: ]{0,2}"
 _CODE_CUE = (
@@ -46,7 +45,7 @@ def _version(match: Match) -> str:
     return "点".join(map(chinese_digits if len(parts) == 4 else chinese_number, parts))
 
 
-SHORTHAND: list[tuple[str, Replacement]] = [
+SHORTHAND: RuleList = [
     (
         r"(?i)(?<=(?<![A-Za-z\d])[A-GMOPSV](?:2[BC])?)2(?=[A-GMOPVX](?:2[BC])?(?![A-Za-z\d]))"
         r"(?<!C2(?=O))",
@@ -70,7 +69,7 @@ SHORTHAND: list[tuple[str, Replacement]] = [
     ),
 ]
 
-RULES: list[tuple[str, Replacement]] = [
+RULES: RuleList = [
     (MIXED_CODE, lambda match: "".join(chinese_digits(c) or c for c in match[0])),
     (rf"{ALONE}\d+(?:\.\d+){{2,}}", _version),
     (

@@ -6,9 +6,8 @@ import re
 from cosyvoice_vllm.text.normalize.chinese.cues import AMOUNT_CUE, NOT_A_QUANTITY
 from cosyvoice_vllm.text.normalize.grammar import verbalize
 from cosyvoice_vllm.text.normalize.numerals import chinese_cardinal, chinese_digits
-from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR, RuleList
 from cosyvoice_vllm.text.patterns import Match, Pattern
-from cosyvoice_vllm.text.spanned import Replacement
 
 _CLOCK = r"(?:[01]?\d|2[0-4]):[0-5]\d"
 _AFTER_DURATION_CUE = Pattern(r"(?<=(?:有|了|约|近|达|超过|距今|历经|历时|长达|持续) ?)")
@@ -83,7 +82,7 @@ def _time(match: Match) -> str | None:
     return words + (chinese_cardinal(second) + "秒" if second else "")
 
 
-RULES: list[tuple[str, Replacement]] = [
+RULES: RuleList = [
     (rf"(?<={YEAR}[-/.]\d\d?[-/.]\d\d?|{_CLOCK}|\d[年月日号点]){DASH}(?=\d)", "到"),
     (rf"(?<=月份? ?{DAY}){DASH}(?={DAY} ?[日号月])", "到"),
     (rf"(?<={_DATE_CUE}{MONTH_NUMBER}\.{DAY}){DASH}(?={MONTH_NUMBER}\.{DAY}{ENDS})", "到"),

@@ -4,10 +4,9 @@ import re
 import unicodedata
 
 from cosyvoice_vllm.text.normalize.numerals import english_ordinal
-from cosyvoice_vllm.text.normalize.rules import JUXTAPOSED, SUPERSCRIPT
+from cosyvoice_vllm.text.normalize.rules import JUXTAPOSED, SUPERSCRIPT, RuleList
 from cosyvoice_vllm.text.normalize.units import CURRENCY
 from cosyvoice_vllm.text.patterns import Match, Pattern
-from cosyvoice_vllm.text.spanned import Replacement
 
 _TERMS = r"(?:[\d ()+×⋅*/÷^²³$€£%–-]|[.,](?=\d)|(?<![A-Za-z])[a-z](?![A-Za-z])){0,40}"
 _AFTER_QUESTION = Pattern(
@@ -92,7 +91,7 @@ def _root(match: Match) -> str:
 
 
 # While the numbers around them are still digits.
-OPERATORS: list[tuple[str, Replacement]] = [
+OPERATORS: RuleList = [
     (rf"(?<=[\d)%²³]) ?[-–] ?(?=[\d(]|{CURRENCY}\d|[a-z]\b)", _minus),
     (
         rf"(?<={_VARIABLE} )[-–](?= [\d(]| [b-z]\b)(?! [\d.]+x [a-z]{{2}})"
@@ -105,12 +104,12 @@ OPERATORS: list[tuple[str, Replacement]] = [
     (r"(?<=\d) ?/ ?(?=[\d.]+ ?=)|(?<=\d\)?) / (?=\(?\d)", " divided by "),
 ]
 
-SIGNS: list[tuple[str, Replacement]] = [
+SIGNS: RuleList = [
     (rf"(?<![\w%°)-]|\d )-(?=\.?\d|{CURRENCY})|(?<={CURRENCY})(?<!\d.)-(?=\d)", "minus "),
     (rf"(?<![\w%] ?(?<=[\d%] ?|\w))~ ?(?=\d|{CURRENCY})", "about "),
 ]
 
-POWERS: list[tuple[str, Replacement]] = [
+POWERS: RuleList = [
     (r"(?<=\d)e([-+]?\d{1,3})\b", lambda match: " times ten" + _power(match[1].lstrip("+"))),
     (r"\^(\d{1,2}|[a-z])√", _root),
     (

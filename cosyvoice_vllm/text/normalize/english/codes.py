@@ -4,10 +4,9 @@ import re
 
 from cosyvoice_vllm.text.normalize.english.cues import ABOUT, COUNT_CUE, PLURAL
 from cosyvoice_vllm.text.normalize.numerals import english_digits, english_number, english_pairs
-from cosyvoice_vllm.text.normalize.rules import ALONE, ENDS, MIXED_CODE, THOUSANDS_SPACE
+from cosyvoice_vllm.text.normalize.rules import ALONE, ENDS, MIXED_CODE, THOUSANDS_SPACE, RuleList
 from cosyvoice_vllm.text.normalize.units import CURRENCY, CURRENCY_CODES, UNIT
 from cosyvoice_vllm.text.patterns import Match, Pattern
-from cosyvoice_vllm.text.spanned import Replacement
 
 _CODE_CUE = (
     r"(?i:\b(?:code|pin|otp|passcode|password|zip|id|extension|ending(?: in| with)?"
@@ -73,7 +72,7 @@ def _version(match: Match) -> str:
 
 
 # Their hyphens are no operators, so these come first.
-TELEPHONES: list[tuple[str, Replacement]] = [
+TELEPHONES: RuleList = [
     (
         r"(?<![\w)] ?\+?(?<=\d ?|\w))\+\d{1,3}(?:[ .-]?\(?\d{1,5}\)?){2,5}(?<=(?:\d\D{0,2}){8})",
         _code,
@@ -99,7 +98,7 @@ TELEPHONES: list[tuple[str, Replacement]] = [
     (r"(?<=\b\d\d[1-9])-(?=\d\b)|(?<=\b\d)-(?=\d\d[1-9]\d\b)", " dash "),
 ]
 
-RULES: list[tuple[str, Replacement]] = [
+RULES: RuleList = [
     (rf"(?<=(?i:\b(?:{_DIVISIONS})) )0+(?=[1-9]\d{{0,2}}\b{ENDS})", ""),
     (r"\b[vV](?=\d+\.\d)|\bv(?=\d+\b)", "version "),
     (r"(?<=\d\.\d+\.\d+\.\d+|localhost):(\d{2,5})\b", lambda m: "port " + english_digits(m[1])),

@@ -2,9 +2,8 @@
 
 from cosyvoice_vllm.text.normalize.english.cues import PLURAL
 from cosyvoice_vllm.text.normalize.numerals import english_cardinal, english_ordinal, english_pairs
-from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR, RuleList
 from cosyvoice_vllm.text.patterns import Match
-from cosyvoice_vllm.text.spanned import Replacement
 
 _MONTHS = ["January", "February", "March", "April", "May", "June", "July", "August"]
 _MONTHS += ["September", "October", "November", "December"]
@@ -96,7 +95,7 @@ def _month_first(match: Match) -> str:
 
 
 # Where the day is written first, these go before all other rules and put the month first.
-DAY_FIRST: list[tuple[str, Replacement]] = [
+DAY_FIRST: RuleList = [
     (
         rf"(?<![\w/.:=-])({DAY})([-/])({MONTH_NUMBER})(?=\2(?:{YEAR}|(?<=/)\d\d){ENDS})",
         _month_first,
@@ -104,7 +103,7 @@ DAY_FIRST: list[tuple[str, Replacement]] = [
     (rf"{_BEFORE_SHORT_DATE}({DAY})(/)({MONTH_NUMBER}){ENDS}(?! of\b)", _month_first),
 ]
 
-DATES: list[tuple[str, Replacement]] = [
+DATES: RuleList = [
     (WEEKDAY_RANGE, lambda match: " to ".join(_FULL_NAMES[d[:3].lower()] for d in match.groups())),
     (
         rf"{ALONE}(?<![A-Za-z])(?:(?<day>{DAY})(?<mark>[-/.]?){_NAMED}\g<mark>(?<year>{YEAR}|\d\d)"
@@ -134,7 +133,7 @@ DATES: list[tuple[str, Replacement]] = [
     (rf"{ALONE}\b{_DAY}(?:{DASH}{_DAY})? (?:of )?(?={MONTH})", _days_of),
 ]
 
-TIMES: list[tuple[str, Replacement]] = [
+TIMES: RuleList = [
     (
         rf"(?<={_CLOCK}|\d ?{_MERIDIEM}){DASH}(?=\d)|(?<=\d){DASH}(?=[\d:]+ ?{_MERIDIEM})",
         " to ",

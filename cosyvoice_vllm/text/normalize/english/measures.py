@@ -4,10 +4,9 @@ from itertools import pairwise
 
 from cosyvoice_vllm.text.normalize.english.cues import ABOUT, COUNT_CUE, NO_NOUN, PLURAL
 from cosyvoice_vllm.text.normalize.english.money import SCALE, SHORT_SCALES, is_attribute
-from cosyvoice_vllm.text.normalize.rules import DASH, SUPERSCRIPT, YEAR
+from cosyvoice_vllm.text.normalize.rules import DASH, SUPERSCRIPT, YEAR, RuleList
 from cosyvoice_vllm.text.normalize.units import CURRENCY, UNIT, UNITS
 from cosyvoice_vllm.text.patterns import Match, Pattern
-from cosyvoice_vllm.text.spanned import Replacement
 
 _PERIODS = "day|week|month|year|hour|minute|second|night|person|user|seat|unit|share|gallon|item"
 _AFTER_ONE = Pattern(r"(?<=(?:(?<![^ (\n]|\d )\d/\d+|(?<![^ (\nA-Za-z])1) ?)")
@@ -88,7 +87,7 @@ def _per(match: Match) -> str:
 
 
 # Before codes, which 12h30m looks like.
-DURATIONS: list[tuple[str, Replacement]] = [
+DURATIONS: RuleList = [
     (rf"(?<={_COUNT}[hm] ?)0(?=\d ?[ms]\b)", ""),
     (rf"{_IN_DURATION}|(?<={_COUNT})[ywd](?= ago\b)", _time_unit),
     (
@@ -99,13 +98,13 @@ DURATIONS: list[tuple[str, Replacement]] = [
 ]
 
 # Before money, which may stand before the slash.
-RATES: list[tuple[str, Replacement]] = [
+RATES: RuleList = [
     (rf"(?<=\d(?:{SCALE}| ?{UNIT}| ?{CURRENCY})?) ?/ ?(?=(?:{_PERIODS})\b)", " per "),
     (rf"(?<=\d [a-z]{{2,12}})/(?=(?:{_PERIODS})\b)", " per "),
     (rf"(?<=\d(?:{SCALE})?(?: ?{UNIT}| [a-z]{{2,12}})?)/({UNIT}|d\b)", _per),
 ]
 
-RULES: list[tuple[str, Replacement]] = [
+RULES: RuleList = [
     (rf"(?<={DOTTED_UNIT})(?<!in)\.(?= [a-z])", ""),
     (r"(?<=\d° ?\d\d?(?:\.\d+)?)['’′]", " minutes "),
     (r"(?<=\d° ?\d\d? minutes +\d\d?(?:\.\d+)?)(?:[\"”″]|'')", " seconds "),

@@ -3,10 +3,9 @@
 import re
 
 from cosyvoice_vllm.text.normalize.numerals import NUMBER, english_cardinal, english_number
-from cosyvoice_vllm.text.normalize.rules import ALONE, DASH
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, RuleList
 from cosyvoice_vllm.text.normalize.units import CURRENCIES, CURRENCY, Name
 from cosyvoice_vllm.text.patterns import Match, Pattern
-from cosyvoice_vllm.text.spanned import Replacement
 
 SHORT_SCALES = {"k": "thousand", "m": "million", "mn": "million", "b": "billion"}
 SHORT_SCALES |= {"bn": "billion", "t": "trillion", "tn": "trillion"}
@@ -71,7 +70,7 @@ def _money(match: Match) -> str:
 _LOW = rf"(?<low>{_AMOUNT})(?<scale>{SCALE})?"
 _HIGH = rf"{CURRENCY}?(?<high>{_AMOUNT})(?<high_scale>{SCALE})?(?![\d.]*%)"
 
-RULES: list[tuple[str, Replacement]] = [
+RULES: RuleList = [
     # Old British money: 7s. 6d., or £3 10s.
     (
         rf"{ALONE}(?:(?<=(?:£\d+|\d pounds),? )|(?=\d\d?s\.? \d\d?d\b))(\d\d?)s\b(?:\.(?= \d))?",

@@ -1,9 +1,8 @@
 """English rules for two numbers with a slash or a colon: idioms, ratios, verses and fractions."""
 
 from cosyvoice_vllm.text.normalize.numerals import english_cardinal, english_fraction
-from cosyvoice_vllm.text.normalize.rules import ALONE, ENDS
+from cosyvoice_vllm.text.normalize.rules import ALONE, ENDS, RuleList
 from cosyvoice_vllm.text.patterns import Match
-from cosyvoice_vllm.text.spanned import Replacement
 
 _BOOKS = (
     "Genesis|Exodus|Leviticus|Numbers|Deuteronomy|Joshua|Judges|Samuel|Kings|Chronicles|Job|Psalms?"
@@ -68,7 +67,7 @@ def _slashed(match: Match) -> str | None:
 _PAIR = r"(?<number>\d+)[/:](?<number>\d+)"
 
 # Before dates and times, which they look like.
-IDIOMS: list[tuple[str, Replacement]] = [
+IDIOMS: RuleList = [
     (
         rf"{ALONE}(?:(\d{{1,3}})[ -])?(\d{{1,3}})/(\d{{1,3}}(?:,\d{{3}}){{1,2}}|\d{{1,7}})"
         r"(?i:(?:st|nd|rd|th)s?)\b",
@@ -93,7 +92,7 @@ IDIOMS: list[tuple[str, Replacement]] = [
     (r"(?<=\bodds (?:of |are |were )?\d+)/(?=\d)|(?<=\d)/(?=\d+ (?:odds|favou?rite))", " to "),
 ]
 
-FRACTIONS: list[tuple[str, Replacement]] = [
+FRACTIONS: RuleList = [
     (r"(?<![\d.^√]|⁄)(?:(\d{1,3}) )?(\d{1,3})⁄(\d{1,4})(?![\d^]|\.\d)", _sure_fraction),
     (rf"{ALONE}(?:(\d{{1,3}})[ -])?(\d{{1,3}})/(\d{{1,3}})(?!\d|[.,:/]\d)", _slashed),
     (rf"{ALONE}(\d\d)\K/(?=\1{ENDS})", " "),

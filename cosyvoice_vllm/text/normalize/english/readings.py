@@ -27,13 +27,13 @@ from cosyvoice_vllm.text.normalize.rules import (
     UNREAD,
     UNSPOKEN,
     VULGAR_FRACTION,
+    RuleList,
     compile_rules,
     padded,
     symbol_rule,
 )
 from cosyvoice_vllm.text.normalize.units import CURRENCY_CODES
 from cosyvoice_vllm.text.patterns import Match
-from cosyvoice_vllm.text.spanned import Replacement
 
 _ABBREVIATIONS = {"no": "number", "nos": "numbers", "p": "page", "pp": "pages", "ext": "extension"}
 _ABBREVIATIONS |= {"vol": "volume", "fig": "figure", "ch": "chapter", "approx": "approximately"}
@@ -70,7 +70,7 @@ def _greek(match: Match) -> str:
     return unicodedata.name(match[0]).split()[-1].lower().replace("lamda", "lambda")
 
 
-_RULES: list[tuple[str, Replacement]] = [
+_RULES: RuleList = [
     QUERY,
     (ADDRESS, lambda match: read_address(match[0], _ADDRESS_MARKS, english_digits)),
     (LONG_DIGITS, lambda match: english_digits(match[0])),

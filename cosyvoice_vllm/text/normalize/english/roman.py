@@ -1,8 +1,8 @@
 """English rules for Roman numerals."""
 
 from cosyvoice_vllm.text.normalize.numerals import english_ordinal, english_pairs
+from cosyvoice_vllm.text.normalize.rules import RuleList
 from cosyvoice_vllm.text.patterns import Match
-from cosyvoice_vllm.text.spanned import Replacement
 
 _VALUES = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
 _END = r"(?![\w&]|['’](?!s\b)\w|\.[A-Za-z])"
@@ -80,7 +80,7 @@ def _cardinal(match: Match) -> str:
     return english_pairs(value) if value > 1000 else str(value)
 
 
-RULES: list[tuple[str, Replacement]] = [
+RULES: RuleList = [
     (r"\bWW(II?)\b", lambda match: f"World War {len(match[1])}"),
     (_ORDINALS, lambda match: f"the {english_ordinal(_value(match[0]))}"),
     (_CENTURIES, lambda match: english_ordinal(_value(match["numeral"]))),

@@ -4,10 +4,9 @@ from cosyvoice_vllm.text.normalize.english.cues import ABOUT, COUNT_CUE, NO_NOUN
 from cosyvoice_vllm.text.normalize.english.dates import MONTH
 from cosyvoice_vllm.text.normalize.grammar import verbalize
 from cosyvoice_vllm.text.normalize.numerals import english_cardinal, english_pairs
-from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, ENDS, YEAR
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, ENDS, YEAR, RuleList
 from cosyvoice_vllm.text.normalize.units import CURRENCY, UNIT
 from cosyvoice_vllm.text.patterns import Match, Pattern
-from cosyvoice_vllm.text.spanned import Replacement
 
 _SEASON = "spring|summer|fall|autumn|winter|christmas|easter"
 _AFTER_SURE_CUE = Pattern(
@@ -110,7 +109,7 @@ def _is_decade(match: Match) -> bool:
     return is_listed or _AFTER_DECADE_CUE.at_start(match)
 
 
-RULES: list[tuple[str, Replacement]] = [
+RULES: RuleList = [
     (r"\b(?:[1-4]Q|[12]H)\d\d\b", lambda match: verbalize(match[0], "en")),
     (
         r"\b(?:10|100|1,?000)s(?= of )",

@@ -2,9 +2,8 @@
 
 from cosyvoice_vllm.text.normalize.european.numbers import spell
 from cosyvoice_vllm.text.normalize.european.words import MONTHS
-from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR, RuleList
 from cosyvoice_vllm.text.patterns import Match, Pattern
-from cosyvoice_vllm.text.spanned import Replacement
 from cosyvoice_vllm.text.tags import PAUSE
 
 _HOUR = r"(?<hour>[01]?\d|2[0-4])"
@@ -78,7 +77,7 @@ def _russian_year(match: Match) -> str:
     return f"{_russian_ordinal(match[1], ending)} {'году' if ending == 'му' else word}"
 
 
-_RULES: dict[str, list[tuple[str, Replacement]]] = {
+_RULES: dict[str, RuleList] = {
     "de": [
         (
             rf"{ALONE}{_HOUR}(?:[:.]{_MINUTE})? Uhr\b|{_CLOCK}",
@@ -142,7 +141,7 @@ _RULES: dict[str, list[tuple[str, Replacement]]] = {
 }
 
 
-def rules(language: str) -> list[tuple[str, Replacement]]:
+def rules(language: str) -> RuleList:
     def long_date(match: Match) -> str:
         month = MONTHS[language][match["month"].lstrip("0")]
         return _LONG_DATES.get(language, "{} {} {}").format(int(match["day"]), month, match["year"])

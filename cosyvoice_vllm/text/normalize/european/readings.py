@@ -27,13 +27,13 @@ from cosyvoice_vllm.text.normalize.rules import (
     UNSPOKEN,
     VULGAR_FRACTION,
     YEAR,
+    RuleList,
     Rules,
     compile_rules,
     padded,
     symbol_rule,
 )
 from cosyvoice_vllm.text.patterns import Match, Pattern
-from cosyvoice_vllm.text.spanned import Replacement
 
 _SHORTENED = "Tsd|Mio|Mrd|Std|Min|тыс|млн|млрд|руб|мин"
 # A dot that need not end its clause: that of an ordinal or of an abbreviation.
@@ -72,7 +72,7 @@ class _Readings:
         self._feminine = Pattern(_FEMININE[language])
         self._noun = Pattern(_NOUN.get(language, " "))
 
-    def rules(self) -> list[tuple[str, Replacement]]:
+    def rules(self) -> RuleList:
         words = self._words
         # Russian says a range with a pause: its "to" would need the genitive.
         link = "-" if self._language == "ru" else words["→"]
