@@ -4,11 +4,17 @@ By default `regex` gives the GIL up for every match. Beside a busy thread, getti
 5 ms each time, and a sentence needs about a hundred matches of a microsecond each.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 import regex
 
 Match = regex.Match[str]
+
+
+def any_of(literals: Iterable[str]) -> str:
+    """The source of a pattern for these strings, in which the longest one wins."""
+    return "|".join(map(re.escape, sorted(literals, key=len, reverse=True)))
 
 
 class Pattern:

@@ -1,10 +1,10 @@
 """The rewriting that comes before numbers are read, in its order."""
 
-import re
 from collections.abc import Mapping
 from functools import lru_cache
 
 from cosyvoice_vllm.text.markup import MARKUP, SPECIAL_TOKENS
+from cosyvoice_vllm.text.patterns import any_of
 from cosyvoice_vllm.text.phonemes import LOOKALIKES, PHONEMES
 from cosyvoice_vllm.text.pronunciations import compile_pronunciations
 from cosyvoice_vllm.text.rewriter import Matcher, Rule, RuleMatcher
@@ -38,5 +38,4 @@ def matchers(
 @lru_cache(maxsize=4)
 def _own_tags(pairs: tuple[tuple[str, str], ...]) -> Matcher:
     stand_ins = dict(pairs)
-    pattern = "|".join(map(re.escape, sorted(stand_ins, key=len, reverse=True)))
-    return RuleMatcher(r"[<\[]", [Rule(pattern, lambda match: stand_ins[match[0]])])
+    return RuleMatcher(r"[<\[]", [Rule(any_of(stand_ins), lambda match: stand_ins[match[0]])])

@@ -1,7 +1,6 @@
 """The model's byte-level BPE, for whole text and for text that is still arriving."""
 
 import json
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -16,7 +15,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 
 from cosyvoice_vllm.checkpoint.prompt_format import DELIMITER
 from cosyvoice_vllm.core.errors import ModelFolderError
-from cosyvoice_vllm.text.patterns import Pattern
+from cosyvoice_vllm.text.patterns import Pattern, any_of
 from cosyvoice_vllm.text.tags import CONTROL_TOKENS, PHONEME_TAGS, TAGS
 
 T = TypeVar("T")
@@ -57,8 +56,8 @@ class Tokenizer:
                 self._special[token] = self.size
                 self.size += 1
         self.end_of_prompt_id: int = self._special[DELIMITER]
-        self._tag = _any_of(tags)
-        self._tag_or_control = _any_of(tags + controls)
+        self._tag = Pattern(f"({any_of(tags)})")
+        self._tag_or_control = Pattern(f"({any_of(tags + controls)})")
         self._tag_prefixes = {_bare(tag[:end]) for tag in tags for end in range(1, len(tag))}
         # A combining stroke would turn a tag's final > into ≯, so even a whole one is not certain.
         self._tag_prefixes |= {tag for tag in tags if tag.endswith(">")}
@@ -184,10 +183,6 @@ def _bare(text: str) -> str:
 
 def _compose(text: str) -> str:
     return unicodedata.normalize("NFC", _SURROGATE.sub("\ufffd", text))
-
-
-def _any_of(tokens: Iterable[str]) -> Pattern:
-    return Pattern(f"({'|'.join(map(re.escape, sorted(tokens, key=len, reverse=True)))})")
 
 
 def _split(text: str, special: Pattern, prepare: Callable[[str], str] = str) -> list[str]:

@@ -1,12 +1,11 @@
 """What the English and Chinese reading rules share."""
 
-import re
 from collections.abc import Iterable, Mapping
 from functools import partial
 
 from cosyvoice_vllm.text.normalize.units import UNIT
 from cosyvoice_vllm.text.omissions import Omit
-from cosyvoice_vllm.text.patterns import Match, Pattern
+from cosyvoice_vllm.text.patterns import Match, Pattern, any_of
 from cosyvoice_vllm.text.spanned import Replacement
 
 # Applied in order to one clause. A rule that spells a number hides it from the later ones.
@@ -44,8 +43,7 @@ def compile_rules(rules: Iterable[tuple[str, Replacement]]) -> Rules:
 
 
 def symbol_rule(words: Mapping[str, str]) -> tuple[str, Replacement]:
-    symbols = sorted(words, key=len, reverse=True)
-    return "|".join(map(re.escape, symbols)), lambda match: words[match[0]]
+    return any_of(words), lambda match: words[match[0]]
 
 
 def padded(rules: Iterable[tuple[str, Replacement]]) -> RuleList:

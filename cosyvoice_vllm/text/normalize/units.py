@@ -3,6 +3,8 @@
 import re
 from typing import NamedTuple
 
+from cosyvoice_vllm.text.patterns import any_of
+
 
 class Name(NamedTuple):
     one: str
@@ -18,10 +20,6 @@ def _table(rows: str) -> dict[str, Name]:
         one, _, many = english.partition("/")
         table |= dict.fromkeys(symbols.split(","), Name(one, many or one + "s", chinese))
     return table
-
-
-def _any_of(table: dict[str, Name]) -> str:
-    return "|".join(map(re.escape, sorted(table, key=len, reverse=True)))
 
 
 UNITS = _table("""
@@ -69,6 +67,6 @@ CURRENCIES = _table("""
     CHF: Swiss franc: 瑞士法郎; R$,BRL: real/reais: 雷亚尔; ₿,BTC: bitcoin/bitcoin: 比特币
     ฿,THB: baht/baht: 泰铢; ₺: lira/lira: 里拉; ₫,VND: dong/dong: 越南盾; ₱,MXN: peso: 比索
 """)
-UNIT = rf"(?:{_any_of(UNITS)})(?![A-Za-z]|(?<=[A-Za-z])['’][a-z])"
-CURRENCY = rf"(?:(?<![A-Za-z])(?:{_any_of(CURRENCIES)})|[$€£¥])"
+UNIT = rf"(?:{any_of(UNITS)})(?![A-Za-z]|(?<=[A-Za-z])['’][a-z])"
+CURRENCY = rf"(?:(?<![A-Za-z])(?:{any_of(CURRENCIES)})|[$€£¥])"
 CURRENCY_CODES = "|".join(code for code in CURRENCIES if code.isalpha())

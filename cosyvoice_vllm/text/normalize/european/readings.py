@@ -33,7 +33,7 @@ from cosyvoice_vllm.text.normalize.rules import (
     padded,
     symbol_rule,
 )
-from cosyvoice_vllm.text.patterns import Match, Pattern
+from cosyvoice_vllm.text.patterns import Match, Pattern, any_of
 
 _SHORTENED = "Tsd|Mio|Mrd|Std|Min|тыс|млн|млрд|руб|мин"
 # A dot that need not end its clause: that of an ordinal or of an abbreviation.
@@ -57,9 +57,8 @@ _NOUN = {
 }
 
 
-def _any_of(names: Iterable[str]) -> str:
-    longest_first = sorted(names, key=len, reverse=True)
-    return rf"(?:{'|'.join(map(re.escape, longest_first))})(?!(?<=\p{{L}})['’]?\p{{L}})"
+def _one_of(names: Iterable[str]) -> str:
+    return rf"(?:{any_of(names)})(?!(?<=\p{{L}})['’]?\p{{L}})"
 
 
 class _Readings:
@@ -76,9 +75,9 @@ class _Readings:
         words = self._words
         # Russian says a range with a pause: its "to" would need the genitive.
         link = "-" if self._language == "ru" else words["→"]
-        currency = rf"(?<currency>{_any_of(CURRENCIES[self._language])})"
-        unit = rf"(?<unit>{_any_of(UNITS[self._language])})"
-        amount = rf"(?<number>{NUMBER})(?:[,.][-–]{{1,2}})?(?: ?(?<scale>{_any_of(self._scales)}))?"
+        currency = rf"(?<currency>{_one_of(CURRENCIES[self._language])})"
+        unit = rf"(?<unit>{_one_of(UNITS[self._language])})"
+        amount = rf"(?<number>{NUMBER})(?:[,.][-–]{{1,2}})?(?: ?(?<scale>{_one_of(self._scales)}))?"
         return [
             QUERY,
             (ADDRESS, lambda match: read_address(match[0], words, self._digits)),
@@ -101,7 +100,7 @@ class _Readings:
             (rf"{amount} ?{currency}|(?<!\p{{L}}){currency} ?{amount}", self._money),
             (r"(?<=\d)/(?=\d+★)", words["of"]),
             (rf"{amount} ?{unit}", self._measure),
-            (rf"(?<number>{NUMBER}) ?(?<scale>{_any_of(SCALES[self._language])})", self._scaled),
+            (rf"(?<number>{NUMBER}) ?(?<scale>{_one_of(SCALES[self._language])})", self._scaled),
             (rf"{ALONE}(?![1-9]\d{{0,2}}(?:\.\d{{3}})+(?!\d))\d+(?:\.\d+){{2,}}", self._version),
             (SUPERSCRIPT, lambda match: "^" + unicodedata.normalize("NFKC", match[0])),
             (r"(?<=\d)/(?=\d)", words["÷"] if self._language == "de" else words["of"]),
