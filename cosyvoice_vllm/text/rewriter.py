@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cosyvoice_vllm.text.patterns import Pattern
+from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.spanned import Replacement, Spanned
 
 # No rule may look further behind.
@@ -74,6 +74,25 @@ class RuleMatcher(Matcher):
         return None
 
 
+class PatternMatcher(Matcher):
+    """Replaces the matches of one pattern. Unlike a `RuleMatcher`, it needs no clean text."""
+
+    def __init__(
+        self, trigger: Pattern, pattern: Pattern, replace: Callable[[Match], str | Inside]
+    ) -> None:
+        self.trigger = trigger
+        self._pattern = pattern
+        self._replace = replace
+
+    def is_undecided(self, text: str, start: int) -> bool:
+        match = self._pattern.match(text, start, partial=True)
+        return match is not None and match.partial
+
+    def edit(self, text: str, start: int) -> Edit | None:
+        match = self._pattern.match(text, start)
+        return Edit(match.end(), self._replace(match)) if match else None
+
+
 class FirstOf(Matcher):
     """Asks several matchers in turn, each only where its own trigger matches."""
 
@@ -105,6 +124,10 @@ class Rewriter:
         self._matcher = matcher
         self._context = "\n"
         self._held = Spanned()
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held.text)
 
     def push(self, more: Spanned, *, is_final: bool) -> Spanned:
         source, shift = self._held, len(self._context)

@@ -10,6 +10,7 @@ from cosyvoice_vllm.text.characters import clean
 from cosyvoice_vllm.text.events import Pause
 from cosyvoice_vllm.text.omissions import TAG, VOICE_TAG, Omit
 from cosyvoice_vllm.text.patterns import Match, Pattern
+from cosyvoice_vllm.text.rewriter import Inside, PatternMatcher, Rewriter
 from cosyvoice_vllm.text.spanned import Spanned
 from cosyvoice_vllm.text.tags import PAUSE
 
@@ -29,6 +30,7 @@ MAX_VOICES = 100
 _MAX_DEPTH = 100  # of the open <voice> tags that are remembered
 
 _ATTRIBUTES = r"(?P<attributes>\s[^<>]{0,400})?"
+_TAG_START = Pattern("<")
 _ELEMENT = Pattern(
     rf"<(?P<name>break){_ATTRIBUTES}/?>"
     rf"|<(?P<name>voice)(?P<attributes>\s[^<>]{{0,400}})(?<!/)>|<(?P<name>/voice) ?>"
@@ -62,40 +64,22 @@ def _attributes(tag: Match) -> dict[str, str]:
 
 
 class Ssml:
-    """Obeys one stream's tags. It holds back only what may yet become one of them."""
+    """Obeys one stream's tags."""
 
     def __init__(self, *, normalize: bool, voice_tags: bool) -> None:
         self._normalize = normalize
         self._obeys_voice_tags = voice_tags
-        self._held = Spanned()
         self.voices: list[str | None] = [None]  # those named so far. None is the request's own
         self._open_voices: deque[str | None] = deque(maxlen=_MAX_DEPTH)
 
-    @property
-    def is_holding(self) -> bool:
-        return bool(self._held.text)
+    def rewriter(self) -> Rewriter:
+        """The stream's stage for these tags. It holds back only what may yet become one of them."""
+        return Rewriter(PatternMatcher(_TAG_START, _ELEMENT, lambda _: Inside(self._read)))
 
-    def push(self, more: Spanned, *, is_final: bool) -> Spanned:
-        source = self._held
-        source.extend(more)
-        result = Spanned(omissions=more.omissions)
-        done = start = 0
-        while (start := source.text.find("<", start)) >= 0:
-            match = _ELEMENT.match(source.text, start, partial=not is_final)
-            if match is None:
-                start += 1
-                continue
-            if match.partial:
-                break
-            result.extend(source[done:start])
-            result.extend(self._read(match, source))
-            done = start = match.end()
-        stop = len(source.text) if start < 0 else start
-        result.extend(source[done:stop])
-        self._held = source[stop:]
-        return result
-
-    def _read(self, match: Match, source: Spanned) -> Spanned:
+    def _read(self, source: Spanned) -> Spanned:
+        """What stands for `source`, which is one whole element."""
+        match = _ELEMENT.match(source.text)
+        assert match is not None
         name = match["name"].lower()
         attributes = _attributes(match)
         if name == "break":
@@ -108,7 +92,7 @@ class Ssml:
             return _saying(self._plain(attributes["alias"]), match, source)
         if name == "say-as" and attributes.get("interpret-as", "").lower() in _SPELLED:
             return _saying(_spell(self._plain(match["content"])), match, source)
-        return source[slice(*match.span())]
+        return source
 
     def _change_voice(self, tag: str, attributes: dict[str, str]) -> Omit | None:
         """What stands for a <voice> or </voice> tag, or None if the voice stays the same."""

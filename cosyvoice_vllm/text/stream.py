@@ -8,7 +8,7 @@ from cosyvoice_vllm.text.clauses import TAIL_LENGTH, ends_a_clause
 from cosyvoice_vllm.text.events import SegmentEnd, TextEvent
 from cosyvoice_vllm.text.katakana import Katakana
 from cosyvoice_vllm.text.language import parse_language, writes_day_first
-from cosyvoice_vllm.text.markup.terminal import COLOURS
+from cosyvoice_vllm.text.markup import COLOURS
 from cosyvoice_vllm.text.normalize.reader import Reader
 from cosyvoice_vllm.text.omissions import INSTRUCTION, UNSEEN, Omission, Omit
 from cosyvoice_vllm.text.opening import Opening
@@ -45,7 +45,7 @@ class _Markup:
         self._thoughts = Thoughts()
         self._colours = Rewriter(COLOURS)
         self._normalize = normalize
-        self._ssml = ssml
+        self._ssml = ssml.rewriter()
         self._rewriters = [Rewriter(matcher) for matcher in stages]
         self._offset = 0
         self._tail = ""  # of the text since the last flush
