@@ -19,9 +19,8 @@ from cosyvoice_vllm.proofreading.sounds import (
     numbers_as_in,
     words_of,
 )
+from cosyvoice_vllm.text.spanned import Span
 from cosyvoice_vllm.text.tags import TAG_PATTERN
-
-Span = tuple[int, int]
 
 _TOLERANCE = 0.4  # the share of a stretch's sounds that may differ
 _NAME_TOLERANCE = 0.6  # added to that for a name, whose spelling says little about its sound

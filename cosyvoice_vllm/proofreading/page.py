@@ -10,8 +10,9 @@ from cosyvoice_vllm.audio import Encoder, default_rate
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.files import open_atomically
-from cosyvoice_vllm.proofreading.comparison import Comparison, Span
+from cosyvoice_vllm.proofreading.comparison import Comparison
 from cosyvoice_vllm.proofreading.proofreader import Recording
+from cosyvoice_vllm.text.spanned import Span
 
 _SIGNATURE = b'<!doctype html>\n<meta name="generator" content="cosyvoice-proofread">\n'
 _HEAD = """<meta charset="utf-8">

@@ -36,9 +36,8 @@ class Recogniser:
             elif len(samples) > _LEAST_SECONDS * rate and samples.any():
                 short[index] = samples  # Whisper would invent words for the others
         if short:
-            for index, text in zip(
-                short, self._run([*short.values()], rate, language), strict=True
-            ):
+            texts = self._run(list(short.values()), rate, language)
+            for index, text in zip(short, texts, strict=True):
                 transcripts[index] = text
         return transcripts
 

@@ -9,10 +9,10 @@ import jellyfish
 import regex
 from anyascii import anyascii
 from pypinyin import Style, lazy_pinyin, pinyin
-from unicode_rbnf import RbnfEngine
 
 from cosyvoice_vllm.text import split_text, tags
 from cosyvoice_vllm.text.language import detect_language
+from cosyvoice_vllm.text.normalize.european.numbers import speller
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}']--[{_UNSPACED}]]+", regex.V1)
@@ -116,7 +116,7 @@ def numbers_as_in(transcript: str, said: str, language: str) -> str:
 def number_words(language: str) -> frozenset[str]:
     """The words that this language's numbers are made of."""
     values = [*range(20), *range(20, 101, 10), 10**3, 10**4, 10**6]
-    texts = [_speller(language).format_number(value).text for value in values]
+    texts = [speller(language).format_number(value).text for value in values]
     return frozenset(_WORD.findall(" ".join(texts)))
 
 
@@ -124,7 +124,7 @@ def _readings(digits: str, language: str) -> str:
     """A pattern for the ways to say these digits as one number."""
     if len(digits) > _MAX_DIGITS or (len(digits) > 1 and digits[0] == "0"):
         return r"\W*".join(_readings(digit, language) for digit in digits)
-    by_rule = _speller(language).format_number(int(digits)).text_by_ruleset
+    by_rule = speller(language).format_number(int(digits)).text_by_ruleset
     texts = {text for rule, text in by_rule.items() if "ordinal" not in rule}
     texts |= {"oh"} if digits == "0" else set()
     patterns = []
@@ -133,8 +133,3 @@ def _readings(digits: str, language: str) -> str:
         pattern = re.sub(r"^one(?=\\)", "(?:one|a)", pattern)
         patterns.append(pattern.replace("二", "[二两]").replace("一", "[一幺]"))
     return f"(?:{'|'.join(patterns)})"
-
-
-@cache
-def _speller(language: str) -> RbnfEngine:
-    return RbnfEngine.for_language("zh" if language == "yue" else language)

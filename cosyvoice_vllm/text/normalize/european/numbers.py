@@ -21,12 +21,13 @@ _RUSSIAN_PLACES = ("десят", "сот", "тысячн")
 @lru_cache(maxsize=8192)
 def spell(value: int, language: str, form: str = "numbering") -> str:
     """`form` names one of CLDR's rule sets, such as `ordinal-feminine`."""
-    return _engine(language).format_number(value, ruleset_names=[f"spellout-{form}"]).text
+    return speller(language).format_number(value, ruleset_names=[f"spellout-{form}"]).text
 
 
 @cache
-def _engine(language: str) -> RbnfEngine:
-    return RbnfEngine.for_language(language)
+def speller(language: str) -> RbnfEngine:
+    """CLDR's rules for a language's numbers. Cantonese uses those of Chinese."""
+    return RbnfEngine.for_language("zh" if language == "yue" else language)
 
 
 def digits(written: str, language: str) -> str:
