@@ -2,21 +2,38 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cosyvoice_vllm.acoustic.blocks import Blocks
+from cosyvoice_vllm.acoustic.blocks import NO_TOKEN, Blocks
 from cosyvoice_vllm.acoustic.layers import Placement
-from cosyvoice_vllm.acoustic.ops import Ops
-from cosyvoice_vllm.acoustic.pages import PageStore
+from cosyvoice_vllm.acoustic.ops import TAIL, Ops
+from cosyvoice_vllm.acoustic.pages import PageStore, Slot
 from cosyvoice_vllm.checkpoint.config import FlowConfig
 from cosyvoice_vllm.checkpoint.weights import Weights
 
 NUM_BRANCHES = 2  # of the guidance
 _NOISE_FRAMES = 15000
+_LOOKAHEAD_SLOPE = 0.01
+
+
+@dataclass(frozen=True)
+class FlowSetup:
+    """What every layer of the flow is built from, besides its own weights."""
+
+    config: FlowConfig
+    max_blocks: int  # in a segment
+    times: Tensor  # of the solver's steps. They are fixed, so all that depends on them is done once
+    at: Placement
+    pages: PageStore
+
+    def step_slots(self, *shape: int) -> list[Slot]:
+        """Reserve a cache for each solver step, with this shape for each guidance branch."""
+        return [self.pages.reserve(NUM_BRANCHES, *shape) for _ in self.times]
 
 
 class Encoder(Protocol):
@@ -33,10 +50,32 @@ class Estimator(Protocol):
         """Map [branches * blocks * frames, state, mu, speaker and prompt] to [the same, mels]."""
 
 
-# The number is the most blocks in a segment.
-MakeEncoder = Callable[[Weights, FlowConfig, int, Placement, PageStore], Encoder]
-# The tensor holds the steps' times. They are fixed, so all that depends on them is done once.
-MakeEstimator = Callable[[Weights, FlowConfig, Tensor, Placement, PageStore], Estimator]
+MakeEncoder = Callable[[Weights, FlowSetup], Encoder]
+MakeEstimator = Callable[[Weights, FlowSetup], Estimator]
+
+
+class Lookahead:
+    """The flow's first layer, and the only one that reads tokens after its own.
+
+    It embeds the tokens, and convolves each with the next three and then the two before.
+    """
+
+    def __init__(self, weights: Weights, table: Tensor, setup: FlowSetup) -> None:
+        """Build the layer. `table` holds each token's embedding."""
+        padded = F.pad(table, (0, 0, 0, -NO_TOKEN))  # NO_TOKEN selects the last row
+        self._table = setup.at.put(padded)
+        self._ahead = setup.at.linear(weights / "conv1")
+        self._back = setup.at.linear(weights / "conv2")
+        self._slot = setup.pages.reserve(1, TAIL, self._ahead.num_outputs)
+
+    def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
+        """Map [blocks, tokens with look-ahead] to [blocks * tokens, width]."""
+        size = blocks.block_tokens
+        embedded = self._table[tokens]
+        ahead = embedded.unfold(1, tokens.shape[1] - size + 1, 1).transpose(2, 3)
+        x = ops.linear(ahead.reshape(len(blocks) * size, -1).contiguous(), self._ahead)
+        x = ops.causal_taps(F.leaky_relu(x, _LOOKAHEAD_SLOPE), self._slot.pages, blocks)
+        return ops.linear(x, self._back, embedded[:, :size].reshape(len(x), -1))
 
 
 def start_noise(num_mels: int) -> Tensor:
@@ -65,14 +104,12 @@ class Flow:
     ) -> None:
         self.config = config
         self.ops = ops
-        self.pages = PageStore(at)
         self.before_step: Callable[[], None] = lambda: None  # where a CPU takes or yields cores
         self.make_estimator = make_estimator
-        self.encoder = make_encoder(weights, config, max_blocks, at, self.pages)
         times = solver_times(config.num_steps)
-        self._estimator = make_estimator(
-            weights / "decoder.estimator", config, times[:-1], at, self.pages
-        )
+        self.setup = FlowSetup(config, max_blocks, times[:-1], at, PageStore(at))
+        self.encoder = make_encoder(weights, self.setup)
+        self._estimator = make_estimator(weights / "decoder.estimator", self.setup)
         self._step_sizes = times.diff().tolist()
         self._speaker = at.exact.linear(weights / "spk_embed_affine_layer")
         noise = start_noise(config.num_mels).T[: max_blocks * config.block_frames]

@@ -80,7 +80,7 @@ class AcousticModel(Batcher):
                 networks.make_encoder,
                 networks.make_estimator,
             )
-        self._pages = self.flow.pages
+        self._pages = self.flow.setup.pages
         geometry = Geometry(
             gap=self.vocoder.gap,
             **design.context(self.vocoder)._asdict(),

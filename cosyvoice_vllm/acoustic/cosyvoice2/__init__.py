@@ -1,7 +1,6 @@
 """CosyVoice2's flow and vocoder."""
 
-from cosyvoice_vllm.acoustic.cosyvoice2.encoder import Encoder
-from cosyvoice_vllm.acoustic.cosyvoice2.estimator import Estimator
+from cosyvoice_vllm.acoustic.cosyvoice2.flow import Encoder, Estimator
 from cosyvoice_vllm.acoustic.cosyvoice2.vocoder import Centred
 from cosyvoice_vllm.acoustic.model import Networks
 

@@ -11,24 +11,19 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosyvoice_vllm.acoustic.blocks import Blocks
-from cosyvoice_vllm.acoustic.flow import NUM_BRANCHES
+from cosyvoice_vllm.acoustic.flow import NUM_BRANCHES, FlowSetup, Lookahead
 from cosyvoice_vllm.acoustic.layers import Norm, Placement
-from cosyvoice_vllm.acoustic.lookahead import Lookahead
 from cosyvoice_vllm.acoustic.ops import Ops
-from cosyvoice_vllm.acoustic.pages import PageStore
-from cosyvoice_vllm.checkpoint.config import FlowConfig
 from cosyvoice_vllm.checkpoint.weights import Weights
 
 
 class Encoder:
     """Turns each speech token into two equal frames of mu."""
 
-    def __init__(
-        self, flow: Weights, config: FlowConfig, max_blocks: int, at: Placement, pages: PageStore
-    ) -> None:
+    def __init__(self, flow: Weights, setup: FlowSetup) -> None:
         table = flow.take("input_embedding.weight")
-        self._lookahead = Lookahead(flow / "pre_lookahead_layer", table, at, pages)
-        self._repeats = config.frames_per_token
+        self._lookahead = Lookahead(flow / "pre_lookahead_layer", table, setup)
+        self._repeats = setup.config.frames_per_token
 
     def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
         x = self._lookahead(ops, tokens, blocks)
@@ -38,27 +33,24 @@ class Encoder:
 class Estimator:
     """The DiT, which predicts the mel's velocity at one solver step."""
 
-    def __init__(
-        self, weights: Weights, config: FlowConfig, times: Tensor, at: Placement, pages: PageStore
-    ) -> None:
-        embedded = _embed_times(weights / "time_embed.time_mlp", times)  # [steps, width]
+    def __init__(self, weights: Weights, setup: FlowSetup) -> None:
+        at = setup.at
+        embedded = _embed_times(weights / "time_embed.time_mlp", setup.times)  # [steps, width]
         inputs = weights / "input_embed"
         state, prompt, mu, speaker = (inputs / "proj").weight().chunk(4, 1)
         self._in = at.layer(torch.cat([state, mu, speaker, prompt], 1), (inputs / "proj").bias())
         self._convs = [
-            _PositionConv(inputs / f"conv_pos_embed.{name}.0", config, len(times), at, pages)
-            for name in ("conv1", "conv2")
+            _PositionConv(inputs / f"conv_pos_embed.{name}.0", setup) for name in ("conv1", "conv2")
         ]
         self._layers = [
-            _Layer(layer, config, embedded, at, pages)
-            for layer in (weights / "transformer_blocks").children()
+            _Layer(layer, embedded, setup) for layer in (weights / "transformer_blocks").children()
         ]
         scales, shifts = _modulations(weights / "norm_out.linear", embedded, 2, at)
         self._out_norms = _norms(scales, shifts)
         self._out = at.linear(weights / "proj_out")
-        pairs = self._in.num_outputs // config.estimator_heads // 2
+        pairs = self._in.num_outputs // setup.config.estimator_heads // 2
         self._frequencies = at.exact.put(weights.take("rotary_embed.inv_freq", pairs))
-        self._frames = torch.arange(config.block_frames, device=at.device)
+        self._frames = torch.arange(setup.config.block_frames, device=at.device)
 
     def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
         projected = positions = ops.linear(x, self._in)
@@ -99,31 +91,21 @@ def _norms(scales: Tensor, shifts: Tensor) -> list[Norm]:
 
 
 class _PositionConv:
-    def __init__(
-        self, weights: Weights, config: FlowConfig, num_steps: int, at: Placement, pages: PageStore
-    ) -> None:
-        self._layer = at.conv(weights, taps_ahead=0)
-        if self._layer.behind > config.block_frames:
+    def __init__(self, weights: Weights, setup: FlowSetup) -> None:
+        self._layer = setup.at.conv(weights, taps_ahead=0)
+        if self._layer.behind > setup.config.block_frames:
             raise weights.misfit("a convolution reaches across more than one block")
-        shape = NUM_BRANCHES, self._layer.behind, self._layer.num_outputs
-        self._pages = pages
-        self._slots = [pages.reserve(*shape) for _ in range(num_steps)]
+        self._slots = setup.step_slots(self._layer.behind, self._layer.num_outputs)
 
     def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
-        return ops.grouped_mish(x, self._layer, self._pages[self._slots[step]], blocks)
+        return ops.grouped_mish(x, self._layer, self._slots[step].pages, blocks)
 
 
 class _Layer:
     """A DiT layer: attention and an MLP, each with adaptive LayerNorm and a gate."""
 
-    def __init__(
-        self,
-        weights: Weights,
-        config: FlowConfig,
-        embedded: Tensor,
-        at: Placement,
-        pages: PageStore,
-    ) -> None:
+    def __init__(self, weights: Weights, embedded: Tensor, setup: FlowSetup) -> None:
+        at = setup.at
         tables = _modulations(weights / "attn_norm.linear", embedded, 6, at)
         self._attention_norms = _norms(scales=tables[1], shifts=tables[0])
         self._attention_gates = tables[2]
@@ -136,17 +118,16 @@ class _Layer:
         self._out = at.linear(weights / "attn.to_out.0")
         self._widen = at.linear(weights / "ff.ff.0.0")
         self._narrow = at.linear(weights / "ff.ff.2")
-        heads = config.estimator_heads
-        shape = NUM_BRANCHES, heads, 2, config.block_frames, self._out.num_inputs // heads
-        self._pages = pages
-        self._slots = [pages.reserve(*shape) for _ in embedded]
+        heads = setup.config.estimator_heads
+        size = self._out.num_inputs // heads
+        self._slots = setup.step_slots(heads, 2, setup.config.block_frames, size)
         self._dtype = at.dtype
 
     def add_to(self, ops: Ops, h: Tensor, step: int, blocks: Blocks, rotations: Tensor) -> None:
         """Add this layer's output to the float32 residual stream `h`."""
         x = ops.modulate(h, self._attention_norms[step], self._dtype)
         qkv = ops.rotated_linear(x, self._qkv, rotations)
-        x = ops.attention(qkv, self._pages[self._slots[step]], blocks)
+        x = ops.attention(qkv, self._slots[step].pages, blocks)
         ops.add_gated(h, x, self._out, self._attention_gates[step])
         x = ops.modulate(h, self._forward_norms[step], self._dtype)
         ops.add_gated(h, ops.gelu_linear(x, self._widen), self._narrow, self._forward_gates[step])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 
 from cosyvoice_vllm.acoustic.batching import Mel
 from cosyvoice_vllm.acoustic.blocks import Blocks, Run
-from cosyvoice_vllm.acoustic.cosyvoice2.encoder import Encoder
+from cosyvoice_vllm.acoustic.cosyvoice2.flow import Encoder
 from cosyvoice_vllm.acoustic.flow import NUM_BRANCHES, solver_times, start_noise
 from cosyvoice_vllm.acoustic.pages import PageStore
 from cosyvoice_vllm.checkpoint.weights import Weights
@@ -120,10 +121,8 @@ def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     # The server's own estimator has the solver's times built in, so this one gets the golden's.
     pages = PageStore(model.placement)
     weights = Weights(subject.folder.path / "flow.pt")
-    times = torch.from_numpy(golden["t"])
-    estimator = model.flow.make_estimator(
-        weights / "decoder.estimator", config, times, model.placement, pages
-    )
+    setup = replace(model.flow.setup, times=torch.from_numpy(golden["t"]), pages=pages)
+    estimator = model.flow.make_estimator(weights / "decoder.estimator", setup)
     pages.allocate(1)
 
     x = golden["x"]
