@@ -11,18 +11,15 @@ import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import torch
 
 from cosyvoice_vllm.acoustic.batching import Batcher
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.acoustic.runners import Chain, ChainResult
-from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.errors import CosyVoiceError, EngineError
 
 _log = logging.getLogger(__name__)
@@ -37,15 +34,9 @@ class RemoteModel(Batcher):
     def __init__(
         self,
         start_thread: Callable[[Callable[[str], None], str], None],
-        folder: ModelFolder,
-        device: torch.device,
-        dtype: torch.dtype,
-        max_blocks: int,
-        vocoder_dtype: torch.dtype | None = None,
-        *,
-        plain: bool = False,
+        load: Callable[[], AcousticModel],
     ) -> None:
-        """Load the model there. `start_thread` runs a function and its argument in that process."""
+        """Call `load` there. `start_thread` runs a function and its argument in that process."""
         # Only this user can enter the folder. It is not under TMPDIR, which may be too long.
         with (
             TemporaryDirectory(prefix="cosyvoice-", dir="/tmp") as private,
@@ -57,9 +48,7 @@ class RemoteModel(Batcher):
             listener.settimeout(_CONNECT_SECONDS)
             start_thread(serve, path)
             self._socket = listener.accept()[0]
-        self.config = folder.config
-        load = partial(AcousticModel, folder, device, dtype, max_blocks, vocoder_dtype, plain=plain)
-        self.spec = self._call("load", load)
+        self.config, self.spec = self._call("load", load)
 
     def start(self, num_pages: int) -> None:
         self._call("start", num_pages)
@@ -95,7 +84,7 @@ def serve(path: str) -> None:
             try:
                 if method == "load":
                     model = arguments[0]()
-                    result = model.spec
+                    result = model.config, model.spec
                 else:
                     result = getattr(model, method)(*arguments)
             except CosyVoiceError as error:

@@ -56,16 +56,7 @@ def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) ->
 
 def load_acoustic(folder: ModelFolder, hardware: Hardware) -> AcousticModel:
     """Load the flow and the vocoder in this process. They still need their `start`."""
-    dtype = hardware.acoustic_dtype
-    max_blocks = _max_blocks(folder)
-    return AcousticModel(
-        _with_flow_steps(folder, hardware),
-        hardware.device,
-        dtype,
-        max_blocks,
-        hardware.vocoder_dtype,
-        plain=hardware.has_plain_ops,
-    )
+    return _acoustic_loader(folder, hardware)()
 
 
 def load_acoustic_beside(
@@ -77,12 +68,15 @@ def load_acoustic_beside(
     def start_thread(function: Callable[[str], None], argument: str) -> None:
         loop.run(backend.start_thread(function, argument))
 
-    dtype = hardware.acoustic_dtype
-    return RemoteModel(
-        start_thread,
+    return RemoteModel(start_thread, _acoustic_loader(folder, hardware))
+
+
+def _acoustic_loader(folder: ModelFolder, hardware: Hardware) -> Callable[[], AcousticModel]:
+    return partial(
+        AcousticModel,
         _with_flow_steps(folder, hardware),
         hardware.device,
-        dtype,
+        hardware.acoustic_dtype,
         _max_blocks(folder),
         hardware.vocoder_dtype,
         plain=hardware.has_plain_ops,

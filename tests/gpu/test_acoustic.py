@@ -1,6 +1,7 @@
 """The flow's and the vocoder's graphs, streams and launches give what the CPU gives."""
 
 import threading
+from functools import partial
 
 import numpy as np
 import pytest
@@ -35,7 +36,7 @@ def in_one_context(folder, device):
     def start_thread(function, argument):
         threading.Thread(target=function, args=(argument,), daemon=True).start()
 
-    return RemoteModel(start_thread, folder, device, torch.float32, 6)
+    return RemoteModel(start_thread, partial(AcousticModel, folder, device, torch.float32, 6))
 
 
 def queued(folder, device):
