@@ -148,7 +148,7 @@ def _choose_ops(device: torch.device, dtype: torch.dtype, plain: bool) -> Ops:
         torch.backends.cudnn.allow_tf32 = False  # or float32 convolutions would keep only 10 bits
         return Ops()
     try:
-        from cosyvoice_vllm.acoustic.kernels.turing import ops_for
+        from cosyvoice_vllm.acoustic.kernels import ops_for
     except ImportError as error:
         raise ConfigurationError(
             f"Serving on a GPU needs Triton ({error}). Install it, or choose the device cpu."

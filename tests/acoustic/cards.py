@@ -28,8 +28,7 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from cosyvoice_vllm.acoustic.blocks import Blocks
-from cosyvoice_vllm.acoustic.kernels import tiles
-from cosyvoice_vllm.acoustic.kernels.turing import ops_for
+from cosyvoice_vllm.acoustic.kernels import ops_for, tiles
 from cosyvoice_vllm.acoustic.layers import Linear, Norm
 from cosyvoice_vllm.acoustic.ops import RelativePositions
 from cosyvoice_vllm.checkpoint.config import SamplingConfig

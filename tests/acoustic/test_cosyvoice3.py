@@ -6,8 +6,7 @@ import torch
 
 from cosyvoice_vllm.acoustic import model as model_module
 from cosyvoice_vllm.acoustic.blocks import Blocks, Run
-from cosyvoice_vllm.acoustic.kernels import TritonOps
-from cosyvoice_vllm.acoustic.kernels.turing import TuringOps
+from cosyvoice_vllm.acoustic.kernels import TritonOps, TuringOps
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.acoustic.ops import Ops
 from cosyvoice_vllm.checkpoint.folder import open_folder

@@ -8,8 +8,7 @@ import torch
 
 from cosyvoice_vllm.acoustic import blocks as layout
 from cosyvoice_vllm.acoustic.blocks import Blocks, Run
-from cosyvoice_vllm.acoustic.kernels import TritonOps
-from cosyvoice_vllm.acoustic.kernels.turing import TuringOps
+from cosyvoice_vllm.acoustic.kernels import TritonOps, TuringOps
 from cosyvoice_vllm.acoustic.layers import Linear, Norm
 from cosyvoice_vllm.acoustic.ops import Ops, RelativePositions
 from cosyvoice_vllm.core.voice import Voice

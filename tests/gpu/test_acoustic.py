@@ -9,7 +9,7 @@ import torch
 
 from cosyvoice_vllm.acoustic.blocks import Run
 from cosyvoice_vllm.acoustic.flow import Lookahead
-from cosyvoice_vllm.acoustic.kernels.turing import TuringOps
+from cosyvoice_vllm.acoustic.kernels import TuringOps
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.acoustic.remote import RemoteModel
 from cosyvoice_vllm.acoustic.runners import GraphRunner
