@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cosyvoice_vllm.gpu.graphs import Graph, GraphPool, padded_size
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
-from cosyvoice_vllm.lm.paged.bursts import MAX_STEPS, Burst, Feed
+from cosyvoice_vllm.lm.paged.bursts import MAX_STEPS, Burst, Feed, PeakFinder
 from cosyvoice_vllm.lm.paged.network import PagedQwen
 from cosyvoice_vllm.lm.paged.ops import (
     HISTORY,
@@ -19,7 +19,6 @@ from cosyvoice_vllm.lm.paged.ops import (
     Batch,
     Ops,
 )
-from cosyvoice_vllm.lm.paged.peaks import PeakFinder
 from cosyvoice_vllm.lm.sampling import model_rule, recent_tokens
 
 _GRAPH_SIZES = (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536)
