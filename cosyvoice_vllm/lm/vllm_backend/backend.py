@@ -1,21 +1,29 @@
 """Serves `Backend` with vLLM's AsyncLLMEngine. Each group of a segment is a request of its own.
 
 The prefix cache makes that cheap, and a segment that waits for text then holds nothing in vLLM.
+
+vLLM reads adapters and new weights from files, and an adapter again whenever it has evicted it. It
+gets checked copies of our own, so that nothing which happens to the caller's files can reach it.
 """
 
 import asyncio
 import itertools
+import shutil
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from contextlib import aclosing
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from torch import Tensor
 
-from cosyvoice_vllm.checkpoint.adapter import Lora
+from cosyvoice_vllm.checkpoint.adapter import Lora, save_adapter
 from cosyvoice_vllm.checkpoint.awq import convert_awq
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
-from cosyvoice_vllm.checkpoint.lm_weights import convert_for_vllm
+from cosyvoice_vllm.checkpoint.lm_weights import convert_for_vllm, save_for_vllm
 from cosyvoice_vllm.core.environment import keep_private
 from cosyvoice_vllm.core.errors import ConfigurationError, CosyVoiceError, EngineError
 from cosyvoice_vllm.lm.backend import LmRequest, Trace, speech_only
@@ -28,7 +36,6 @@ from cosyvoice_vllm.lm.vllm_backend.arguments import (
     with_overrides,
 )
 from cosyvoice_vllm.lm.vllm_backend.engine_process import EndsWithParent
-from cosyvoice_vllm.lm.vllm_backend.updates import Updates
 
 # Past this many requests, vLLM's own worker hands tokens over several at a time, to spare our loop.
 _FEW_REQUESTS, _BUSY_INTERVAL = 4, 5
@@ -59,7 +66,15 @@ class VllmBackend:
         self.can_probe = self._has_bursts = has_bursts(arguments)
         with engine_environment(device, num_threads):
             self._engine = _start(arguments)
-        self._updates = Updates(self._engine, folder.config.lm, device)
+        self._num_replacements = 0
+        self._adapters: dict[int, Any] = {0: None}  # what vLLM is given for each of our ids
+        self._has_failed = False  # part of the weights may be new, and part old
+        if device.type == "cpu" and self._engine.vllm_config.lora_config is not None:
+            # vLLM marks a token without an adapter with the index -1, and its CPU kernels take
+            # that for the last slot. So there, a plain request gets an adapter of zeros.
+            width = folder.config.lm.width
+            zeros = torch.zeros(1, width), torch.zeros(width, 1)
+            self._adapters[0] = self._save_adapter(0, {"model.layers.0.self_attn.o_proj": zeros})
 
     @property
     def num_requests(self) -> int:
@@ -67,7 +82,7 @@ class VllmBackend:
 
     @property
     def is_dead(self) -> bool:
-        return self._engine.errored or self._updates.has_failed
+        return self._engine.errored or self._has_failed
 
     async def generate(self, request: LmRequest) -> AsyncGenerator[list[int], None]:
         is_busy = self.num_requests >= _FEW_REQUESTS and not self._has_bursts
@@ -107,13 +122,35 @@ class VllmBackend:
         self._threads_call = asyncio.gather(call, return_exceptions=True)
 
     async def add_adapter(self, adapter: int, lora: Lora) -> None:
-        await self._updates.add_adapter(adapter, lora)
+        """Save a LoRA adapter and have vLLM load it."""
+        try:
+            request = await asyncio.to_thread(self._save_adapter, adapter, lora)
+            await self._engine.add_lora(request)
+        except Exception as error:
+            shutil.rmtree(self._adapter_folder(adapter), ignore_errors=True)
+            raise EngineError(f"vLLM could not load the adapter: {error}") from error
+        self._adapters[adapter] = request
 
     async def remove_adapter(self, adapter: int) -> None:
-        await self._updates.remove_adapter(adapter)
+        """Unload an adapter and delete its copy."""
+        request = self._adapters.pop(adapter)
+        if not self._engine.errored:
+            await self._engine.remove_lora(request.lora_int_id)
+        shutil.rmtree(self._adapter_folder(adapter), ignore_errors=True)
 
     async def replace_weights(self, weights: Mapping[str, Tensor]) -> None:
-        await self._updates.replace_weights(weights)
+        """Save new weights and have the worker load them."""
+        with TemporaryDirectory(dir=self._scratch.name) as folder:
+            try:
+                await asyncio.to_thread(save_for_vllm, weights, Path(folder))
+            except (OSError, SafetensorError) as error:
+                raise EngineError(f"{folder} cannot be written ({error}): set TMPDIR.") from error
+            self._num_replacements += 1
+            try:
+                await self._engine.collective_rpc("reload_weights", kwargs={"weights_path": folder})
+            except Exception as error:
+                self._has_failed = True
+                raise EngineError(f"vLLM failed while it replaced the weights: {error}") from error
 
     async def logits(self, prompt: Sequence[int], forced: Sequence[int]) -> Tensor:
         """Return the raw logits after the prompt and each forced token. It needs REPORT_LOGITS."""
@@ -137,7 +174,8 @@ class VllmBackend:
         self._engine.shutdown(timeout=_EXIT_SECONDS)
         # Its finaliser calls this again, which fails if the interpreter is exiting by then.
         self._engine.shutdown = lambda: None
-        self._updates.close()
+        if "_scratch" in vars(self):
+            self._scratch.cleanup()
 
     async def _whole(self, request: LmRequest, num_logprobs: int, **params: Any) -> list[Any]:
         params |= {"logprobs": num_logprobs, "stream_interval": request.max_tokens}
@@ -160,11 +198,14 @@ class VllmBackend:
                 **params,
             },
         )
+        # The salt changes with the weights, so old KV blocks never match. vLLM may refuse a reset
+        # of the prefix cache, but not a salt.
+        salt = str(self._num_replacements) if self._num_replacements else None
         outputs = self._engine.generate(
-            tokens_input(list(request.prompt), cache_salt=self._updates.cache_salt),
+            tokens_input(list(request.prompt), cache_salt=salt),
             sampling,
             str(next(self._ids)),
-            lora_request=self._updates.adapters[request.adapter],
+            lora_request=self._adapters[request.adapter],
             priority=request.urgency,
         )
         try:
@@ -178,6 +219,21 @@ class VllmBackend:
             raise
         except Exception as error:
             raise EngineError(f"vLLM failed: {error.__cause__ or error}") from error
+
+    def _save_adapter(self, adapter: int, lora: Lora) -> Any:
+        from vllm.lora.request import LoRARequest
+
+        save_adapter(lora, self._adapter_folder(adapter))
+        return LoRARequest(
+            str(adapter), adapter + 1, str(self._adapter_folder(adapter))
+        )  # 0 is refused
+
+    def _adapter_folder(self, adapter: int) -> Path:
+        return Path(self._scratch.name) / str(adapter)
+
+    @cached_property
+    def _scratch(self) -> TemporaryDirectory[str]:
+        return TemporaryDirectory(prefix="cosyvoice-")
 
 
 def _start(arguments: Mapping[str, Any]) -> Any:
