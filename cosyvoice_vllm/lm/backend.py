@@ -38,11 +38,18 @@ class Policy(NamedTuple):
 
 
 class Urgency(NamedTuple):
-    """How soon a request's tokens are needed. `LmRequest` explains the fields."""
+    """How soon a request's tokens are needed."""
 
-    is_live: bool = False
-    num_awaited: int = 0
+    is_live: bool = False  # someone is listening
+    num_awaited: int = 0  # so many of its first tokens stand between a listener and first audio
+    # The flow is behind, so no token is needed sooner than this after the one before. The latest
+    # request's figure holds for all.
     least_token_seconds: float = 0.0
+
+    @property
+    def priority(self) -> int:
+        """Its priority in the LM. Where there is no room for all, the lowest goes first."""
+        return 0 if self.num_awaited else 1 if self.is_live else 2
 
 
 DEFAULT_POLICY = Policy()
@@ -77,17 +84,8 @@ class LmRequest:
     rule: Rule | None = None  # None is the model's
     forced: tuple[int, ...] = ()  # if given, these `max_tokens` outputs are taken and none is drawn
     adapter: int = 0  # the id of a loaded adapter, or none
-    is_live: bool = False  # someone is listening
-    num_awaited: int = 0  # so many of its first tokens stand between a listener and first audio
-    # The flow is behind, so no token is needed sooner than this after the one before. The latest
-    # request's figure holds for all.
-    least_token_seconds: float = 0.0
+    urgency: Urgency = NOT_URGENT
     probe: Probe | None = None  # it changes no token
-
-    @property
-    def urgency(self) -> int:
-        """Its priority in the LM. Where there is no room for all, the lowest goes first."""
-        return 0 if self.num_awaited else 1 if self.is_live else 2
 
     @property
     def is_plain(self) -> bool:

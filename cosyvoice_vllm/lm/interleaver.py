@@ -134,9 +134,7 @@ class Interleaver:
                     rule=self._policy.rule,
                     forced=forced,
                     adapter=self._policy.adapter,
-                    is_live=urgency.is_live,
-                    num_awaited=urgency.num_awaited,
-                    least_token_seconds=urgency.least_token_seconds,
+                    urgency=urgency,
                     probe=self._probe(len(prompt)),
                 )
         return None

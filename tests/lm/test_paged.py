@@ -8,7 +8,7 @@ import torch
 
 from cosyvoice_vllm.checkpoint.config import SamplingConfig
 from cosyvoice_vllm.checkpoint.lm_weights import read_lm_weights
-from cosyvoice_vllm.lm.backend import MAX_CONTEXT, LmRequest, Rule
+from cosyvoice_vllm.lm.backend import MAX_CONTEXT, LmRequest, Rule, Urgency
 from cosyvoice_vllm.lm.paged.bursts import MAX_STEPS, Feed, burst_length
 from cosyvoice_vllm.lm.paged.network import PagedQwen
 from cosyvoice_vllm.lm.paged.ops import HISTORY, MIN_DRAWN, NO_POSITION, NUM_DRAWN, Batch, Ops
@@ -102,8 +102,8 @@ def feed_with(num_made=0, num_fed=10, **fields):
     ("feeds", "context", "step_seconds", "length"),
     [
         ([feed_with()], MAX_CONTEXT, 0.001, MAX_STEPS),
-        ([feed_with(), feed_with(8, num_awaited=13)], MAX_CONTEXT, 0.001, 5),
-        ([feed_with(13, num_awaited=13)], MAX_CONTEXT, 0.001, MAX_STEPS),
+        ([feed_with(), feed_with(8, urgency=Urgency(True, 13))], MAX_CONTEXT, 0.001, 5),
+        ([feed_with(13, urgency=Urgency(True, 13))], MAX_CONTEXT, 0.001, MAX_STEPS),
         ([feed_with(198), feed_with(max_tokens=3)], MAX_CONTEXT, 0.001, 3),
         ([feed_with(), feed_with(num_fed=4)], MAX_CONTEXT, 0.001, 1),
         ([feed_with(50)], 64, 0.001, 4),

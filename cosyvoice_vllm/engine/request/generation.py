@@ -126,7 +126,7 @@ class Generation:
                 await self.renderer.yield_device(self.segment)
                 await self._ask_lm(self._next_request())
         else:
-            async with nullcontext() if request.is_live else self.stages.spare_lm:
+            async with nullcontext() if request.urgency.is_live else self.stages.spare_lm:
                 await self._ask_lm(request)
 
     async def _ask_lm(self, request: LmRequest | None) -> None:

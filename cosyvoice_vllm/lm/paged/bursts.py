@@ -70,8 +70,8 @@ def burst_length(feeds: Sequence[Feed], context: int, step_seconds: float) -> in
             return 1
         request = feed.row.request
         num_made = len(feed.row.generated)
-        if num_made < request.num_awaited:
-            most = min(most, request.num_awaited - num_made)
+        if num_made < request.urgency.num_awaited:
+            most = min(most, request.urgency.num_awaited - num_made)
         most = min(most, context - feed.end)
         needed = max(needed, request.max_tokens - num_made)
     return max(1, min(most, needed))

@@ -206,7 +206,7 @@ class VllmBackend:
             sampling,
             str(next(self._ids)),
             lora_request=self._adapters[request.adapter],
-            priority=request.urgency,
+            priority=request.urgency.priority,
         )
         try:
             async with aclosing(outputs):

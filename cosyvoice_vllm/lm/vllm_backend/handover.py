@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cosyvoice_vllm.lm.backend import LmRequest, Probe, Rule
+from cosyvoice_vllm.lm.backend import LmRequest, Probe, Rule, Urgency
 
 _KEY = "cosyvoice"
 
@@ -28,7 +28,8 @@ def from_sampling_params(params: Any) -> LmRequest | None:
         return None
     rule = fields["rule"] and Rule(*fields["rule"])
     probe = fields["probe"] and Probe(tuple(fields["probe"][0]), tuple(fields["probe"][1]))
-    return LmRequest(**{**fields, "rule": rule, "probe": probe})
+    urgency = Urgency(*fields["urgency"])
+    return LmRequest(**{**fields, "rule": rule, "urgency": urgency, "probe": probe})
 
 
 def with_peaks(tokens: Sequence[int], peaks: Sequence[Sequence[int]]) -> list[int]:

@@ -51,8 +51,8 @@ class BurstScheduler(Scheduler):
         """Queue a request. A live one also sets the pace for all."""
         super().add_request(request)
         own = handover.from_sampling_params(request.sampling_params)
-        if own and own.is_live:
-            self._token_seconds = own.least_token_seconds
+        if own and own.urgency.is_live:
+            self._token_seconds = own.urgency.least_token_seconds
 
     def schedule(self, *arguments: Any) -> Any:
         """Schedule the next burst, or nothing while the LM is ahead of its pace.
