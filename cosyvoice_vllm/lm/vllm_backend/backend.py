@@ -223,10 +223,9 @@ class VllmBackend:
     def _save_adapter(self, adapter: int, lora: Lora) -> Any:
         from vllm.lora.request import LoRARequest
 
-        save_adapter(lora, self._adapter_folder(adapter))
-        return LoRARequest(
-            str(adapter), adapter + 1, str(self._adapter_folder(adapter))
-        )  # 0 is refused
+        folder = self._adapter_folder(adapter)
+        save_adapter(lora, folder)
+        return LoRARequest(str(adapter), adapter + 1, str(folder))  # 0 is refused
 
     def _adapter_folder(self, adapter: int) -> Path:
         return Path(self._scratch.name) / str(adapter)
