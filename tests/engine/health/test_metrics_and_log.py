@@ -17,6 +17,7 @@ _NAME = re.compile(r"cosyvoice_(?!vllm)\w+")
 
 
 def test_a_request_shows_in_the_metrics(rig):
+    rig.client.synthesize(SHORT, max_tokens=5)  # waits out any batch that an earlier test has left
     before = metrics_of(rig.server.http_address)
     with held_flow() as has_begun:
         stream = rig.client.stream(SHORT, voice="awb")
@@ -59,7 +60,8 @@ def test_usage_is_counted_by_caller_and_a_trace_id_stays_one_word(rig, caplog):
     (line,) = [r.message for r in caplog.records if r.name == "cosyvoice_vllm.requests"]
     assert line.endswith(" caller=北%20north characters=6 trace=00-af76-01%0Areason%3Dx%20%1B%5B2J")
     for name, value in {"requests": 1, "characters": 6, "audio_seconds": 0.2}.items():
-        assert rig.metric(f"cosyvoice_caller_{name}_total", caller=caller.name) == value
+        series = f'cosyvoice_caller_{name}_total{{caller="{caller.name}"}} {float(value)}\n'
+        assert series in rig.engine.metrics().decode()
 
 
 def test_the_dashboard_and_the_manual_name_every_metric_and_no_other(rig):
