@@ -32,7 +32,7 @@ WAVEFORM = "Waveform"
 
 _log = logging.getLogger(__name__)
 _PROMPT_TOKENS = 15
-_NUM_TOKENS = 45  # with the prompt's: a whole block, and one that the attention mask has to cut
+_LAST_BLOCK_TOKENS = 20  # after one whole block: too few, so that the attention mask has to cut
 _TEXT_IDS = range(300, 400, 10)
 _LM_STEPS = 12  # more than one burst
 
@@ -54,9 +54,10 @@ class Reference:
         self._config = folder.config
         vocabulary = self._config.lm.vocabulary
         # Real speech, from past the clip's leading silence. Random tokens fill what it lacks.
-        start = max(0, len(voice.tokens) - _NUM_TOKENS) // 2
-        filler = np.random.default_rng(0).integers(vocabulary.num_speech, size=_NUM_TOKENS)
-        tokens = [*voice.tokens[start:].tolist(), *filler.tolist()][:_NUM_TOKENS]
+        count = self._config.flow.block_tokens + _LAST_BLOCK_TOKENS
+        start = max(0, len(voice.tokens) - count) // 2
+        filler = np.random.default_rng(0).integers(vocabulary.num_speech, size=count)
+        tokens = [*voice.tokens[start:].tolist(), *filler.tolist()][:count]
         prompt = voice.tokens[start:][:_PROMPT_TOKENS]
         frames = self._config.flow.frames_per_token
         voice = Voice(voice.embedding, prompt, voice.mel[start * frames :][: len(prompt) * frames])
