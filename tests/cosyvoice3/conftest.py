@@ -22,8 +22,9 @@ def on_vllm(tiny_server):
 
 @pytest.fixture(scope="package")
 def on_torch():
+    """In float32, as the server is, since the tests hold both to float32's gates."""
     settings = {"backend": "torch", "device": "cpu", "memory_gib": 1, "max_adapters": 1}
-    with Synthesizer(tiny_cosyvoice3(), **settings) as synthesizer:
+    with Synthesizer(tiny_cosyvoice3(), dtype="float32", **settings) as synthesizer:
         yield synthesizer
 
 

@@ -27,7 +27,9 @@ def script(monkeypatch):
 def test_its_qwen_on_its_ids_is_the_served_lm(script, generation):
     folder = DEMO if generation == 2 else tiny_cosyvoice3()
     state = {name: tensor.float() for name, tensor in torch.load(folder / "llm.pt").items()}
-    with Synthesizer(folder, backend="torch", device="cpu", tokens_only=True) as tts:
+    with Synthesizer(
+        folder, backend="torch", device="cpu", dtype="float32", tokens_only=True
+    ) as tts:
         (row,) = script.calibration(state, tts, [TEXT])
         (sample,) = tts.rollout(TEXT, seed=0).samples
     with torch.no_grad():

@@ -20,7 +20,7 @@ RATE = 24000
 
 def wait_of(num_prompt_tokens):
     simulation = Simulation()
-    return simulation.scheduler.tokens_wanted(simulation.open(prompt=num_prompt_tokens).job)
+    return simulation.scheduler.tokens_awaited(simulation.open(prompt=num_prompt_tokens).job)
 
 
 def hiss(seconds, dbfs):
