@@ -10,13 +10,23 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 INSTALLED := .venv/installed-$(TARGET)
 
-.PHONY: demo test lint install gpu-report gpu-report-short protos lock
+.PHONY: demo test test-quick lint install gpu-report gpu-report-short protos lock
 
 demo: $(INSTALLED)
 	$(BIN)/python client/demo.py
 
+PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+# The tests that need no vLLM, full-size model, speech recogniser, browser or cluster.
+QUICK := $(addprefix tests/, audio batch checkpoint client core narration scheduler text voices \
+	acoustic/test_model.py engine/health engine/rendering engine/request engine/test_synthesizer.py \
+	lm/test_interleaver.py lm/test_paged.py lm/test_sampling.py lm/test_torch_backend.py \
+	proofreading/test_comparison.py server/access server/grpc server/http)
+
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
+	$(PYTEST)
+
+test-quick: $(INSTALLED)
+	$(PYTEST) -m "not slow" $(QUICK)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -38,6 +38,8 @@ def pytest_collection_modifyitems(items):
 
     for item in items:
         item.add_marker(pytest.mark.xdist_group(group(item)))
+        if {"server", "doomed"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
     first = [
         "server",
         "tools",
