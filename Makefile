@@ -17,10 +17,10 @@ demo: $(INSTALLED)
 
 PYTEST := $(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup --no-loadscope-reorder
 # The tests that need no vLLM, full-size model, speech recogniser, browser or cluster.
-QUICK := $(addprefix tests/, audio batch checkpoint client core narration scheduler text voices \
+QUICK := $(addprefix tests/, audio batch client core narration scheduler text voices \
 	acoustic/test_model.py engine/health engine/rendering engine/request engine/test_synthesizer.py \
 	lm/test_interleaver.py lm/test_paged.py lm/test_sampling.py lm/test_torch_backend.py \
-	proofreading/test_comparison.py server/access server/grpc server/http)
+	proofreading/test_comparison.py server/http)
 
 test: $(INSTALLED)
 	$(PYTEST)
