@@ -122,7 +122,8 @@ def _family_of(path: Path) -> Family:
         )
     _log.warning(
         "%s holds CosyVoice2 as it was before April 2025. Today's %s begins to speak sooner",
-        *(path, COSYVOICE2.repository),
+        path,
+        COSYVOICE2.repository,
     )
     return COSYVOICE2
 
