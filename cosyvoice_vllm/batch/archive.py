@@ -6,12 +6,11 @@ import json
 import logging
 import shutil
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import closing
 from pathlib import Path
 
 from cosyvoice_vllm.batch import results
-from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.manifest import TAKES, Entry, Manifest
+from cosyvoice_vllm.batch.rows import Rows
 
 _log = logging.getLogger(__name__)
 
@@ -63,14 +62,11 @@ class Archive:
         """Delete the takes of these names, and return how many there were."""
         return _delete_rows(self._manifest, names, in_use)
 
-    def close(self) -> None:
-        self._manifest.close()
-
 
 def prune(manifest: Manifest, rows: Rows, in_use: Collection[Path]) -> int:
     """Delete every take that no row has, except for the resolved paths `in_use`. Count them."""
-    with closing(Archive(manifest)) as archive:
-        count = archive.delete([entry["id"] for entry in archive], in_use)
+    archive = Archive(manifest)
+    count = archive.delete([entry["id"] for entry in archive], in_use)
     unused = [entry["id"] for entry in manifest if rows.find(entry["id"]) is None]
     return count + _delete_rows(manifest, unused, in_use)
 

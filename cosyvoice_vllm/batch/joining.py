@@ -8,10 +8,10 @@ import numpy as np
 from cosyvoice_vllm.audio import Encoder, Samples, complete_file, default_rate, from_pcm
 from cosyvoice_vllm.audio.output.headers import wav_header
 from cosyvoice_vllm.audio.output.marking import content_id_of, mark_wav
-from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.manifest import Entry, Manifest
 from cosyvoice_vllm.batch.outputs import Place
 from cosyvoice_vllm.batch.results import is_silent, read_pcm
+from cosyvoice_vllm.batch.rows import Rows
 from cosyvoice_vllm.batch.subtitle_files import open_subtitles, shown
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import NothingToSpeakError

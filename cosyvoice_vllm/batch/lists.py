@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from cosyvoice_vllm.batch.json_lists import read_json
-from cosyvoice_vllm.batch.rows import Record, Row, make_row
+from cosyvoice_vllm.batch.rows import Record, Row, Rows, make_row
 from cosyvoice_vllm.batch.tables import find_header, read_table
 from cosyvoice_vllm.batch.wrapping import looks_wrapped
 from cosyvoice_vllm.core.errors import InvalidRequestError
@@ -30,9 +30,21 @@ _NARRATED_SUFFIXES = (".epub", ".html", ".htm", ".xhtml", ".srt", ".vtt", ".ass"
 _JUDGED_LINES = 200
 
 
-def read_rows(
-    path: Path, input_format: str | None = None, encoding: str | None = None
-) -> Iterator[Row]:
+def read_list(path: Path, input_format: str | None = None, encoding: str | None = None) -> Rows:
+    rows = Rows(path)
+    for row in _read_rows(path, input_format, encoding):
+        if earlier := rows.find(row.id):
+            raise InvalidRequestError(
+                f"{path}, {row.place}: The id {row.id!r} names the same file as "
+                f"{earlier.id!r} on {earlier.place}."
+            )
+        rows.add(row)
+    if not rows:
+        raise InvalidRequestError(f"{path} holds no rows.")
+    return rows
+
+
+def _read_rows(path: Path, input_format: str | None, encoding: str | None) -> Iterator[Row]:
     """A bad row carries its error. One that leaves the rest in doubt raises instead."""
     chosen = input_format or _BY_SUFFIX.get(path.suffix.lower())
     if chosen is None and path.suffix.lower() in _NARRATED_SUFFIXES:

@@ -7,13 +7,13 @@ after its line is written, so a killed run leaves no file that the manifest does
 import json
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from cosyvoice_vllm.batch.checked_list import scratch_database
+from cosyvoice_vllm.batch.rows import ScratchDatabase
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.files import open_atomically, remove_unfinished
 
@@ -44,8 +44,8 @@ class Manifest:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._path = folder / NAME
-        self._index = scratch_database("entries (id TEXT UNIQUE, line BLOB, position INTEGER)")
-        self._journal: BinaryIO | None = None
+        self._index = ScratchDatabase("CREATE TABLE entries (id TEXT UNIQUE, line, position)")
+        self._is_mended = False
         if self._path.exists():
             self._load()
 
@@ -65,12 +65,12 @@ class Manifest:
     def add(self, entry: Entry) -> None:
         line = json.dumps({"format": FORMAT, **entry}, ensure_ascii=False)
         data = line.encode(errors="replace") + b"\n"
-        if self._journal is None:
+        if not self._is_mended:
             self.folder.mkdir(exist_ok=True)
             self._rewrite()  # drops half a line, to which the next would be glued
-            self._journal = self._path.open("ab")
-        self._journal.write(data)
-        self._journal.flush()
+            self._is_mended = True
+        with self._path.open("ab") as journal:
+            journal.write(data)
         self._remember(entry["id"], data)
 
     def forget(self, row_id: str) -> None:
@@ -79,19 +79,8 @@ class Manifest:
 
     def finish(self, ids: Iterable[str]) -> None:
         """Leave one line for each id: these in order, then any from earlier lists."""
-        self._close_journal()
         self._index.executemany("UPDATE entries SET position = ? WHERE id = ?", enumerate(ids))
         self._rewrite()
-
-    def close(self) -> None:
-        self._index.close()
-        self._close_journal()
-
-    def _close_journal(self) -> None:
-        journal = self._journal
-        self._journal = None
-        if journal:
-            journal.close()
 
     def _remember(self, row_id: str, line: bytes) -> None:
         self._index.execute("REPLACE INTO entries (id, line) VALUES (?, ?)", (row_id, line))
@@ -164,4 +153,4 @@ def open_manifest(folder: Path) -> Iterator[Manifest]:
         for own in (folder, folder / TAKES, folder / OUTPUTS):
             remove_unfinished(own)
         resources.callback(remove_unfinished, folder)
-        yield resources.enter_context(closing(Manifest(folder)))
+        yield Manifest(folder)

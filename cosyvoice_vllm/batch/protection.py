@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from pathlib import Path
 
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.archive import Archive
-from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.jobs import Recipe
 from cosyvoice_vllm.batch.manifest import Manifest
+from cosyvoice_vllm.batch.rows import Rows
 from cosyvoice_vllm.core.errors import InvalidRequestError
 
 
@@ -54,8 +53,7 @@ def check_row_files(
             if name not in known and os.path.lexists(manifest.folder / name):
                 unknown.append(manifest.folder / name)
     if not may_overwrite:
-        with closing(Archive(manifest)) as archive:
-            refuse_unknown(archive.lacking(unknown))
+        refuse_unknown(Archive(manifest).lacking(unknown))
 
 
 def finished_namesakes(paths: Iterable[Path], manifest: Manifest) -> list[Path]:

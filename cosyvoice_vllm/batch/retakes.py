@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.manifest import Manifest
 from cosyvoice_vllm.batch.outputs import Outputs, Place
-from cosyvoice_vllm.batch.rows import Row
+from cosyvoice_vllm.batch.rows import Row, Rows
 from cosyvoice_vllm.batch.takes import Span
 from cosyvoice_vllm.core.errors import InvalidRequestError
 

@@ -9,15 +9,18 @@ from dataclasses import dataclass, replace
 
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.archive import Archive, name_of, row_of
-from cosyvoice_vllm.batch.checked_list import scratch_database
 from cosyvoice_vllm.batch.jobs import Recipe
 from cosyvoice_vllm.batch.manifest import Entry
+from cosyvoice_vllm.batch.rows import ScratchDatabase
 from cosyvoice_vllm.batch.sentences import Sentence, split_sentences, stretches_of
 from cosyvoice_vllm.batch.takes import Recording, Studio
 
 _MAX_CANDIDATES = 64  # takes of one text that are compared with a row
 _MAX_SENTENCES = 30  # short ones that the engine may have put into one segment
 _WHOLE = -1  # stands for all of a take's stretches
+_SCHEMA = """CREATE TABLE takes (name TEXT UNIQUE, row, made_at, entry);
+    CREATE TABLE texts (text, name, stretch, UNIQUE(name, stretch));
+    CREATE INDEX by_text ON texts (text)"""
 
 
 @dataclass(frozen=True)
@@ -36,9 +39,7 @@ class UnusedSpeech:
     def __init__(self, entries: Iterable[Entry], archive: Archive, recipe: Recipe) -> None:
         self._archive = archive
         self._recipe = recipe
-        self._index = scratch_database("takes (name TEXT UNIQUE, row, made_at, entry)")
-        self._index.execute("CREATE TABLE texts (text, name, stretch, UNIQUE(name, stretch))")
-        self._index.execute("CREATE INDEX by_text ON texts (text)")
+        self._index = ScratchDatabase(_SCHEMA)
         self._is_empty = True
         for entry in entries:
             if not results.is_silent(entry) and results.is_whole(*archive.locate(entry)):
@@ -61,9 +62,6 @@ class UnusedSpeech:
                 piece = replace(pieces.pop(), end=piece.end)
             pieces.append(piece)
         return pieces if any(piece.recording for piece in pieces) else [Piece(0, len(text))]
-
-    def close(self) -> None:
-        self._index.close()
 
     def _add(self, entry: Entry) -> None:
         name = name_of(entry)

@@ -62,11 +62,7 @@ class RowMaker:
 
     def close(self) -> None:
         """Drop the archive's copies of the takes that have gone back to a row."""
-        try:
-            self._archive.delete(self._restored)
-        finally:
-            self._unused.close()
-            self._archive.close()
+        self._archive.delete(self._restored)
 
     async def _restore(self, studio: Studio, source: Entry) -> Entry:
         """Give the row a copy of an earlier take, and let the judge hear it there."""

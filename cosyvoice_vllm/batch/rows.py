@@ -1,9 +1,11 @@
-"""One row of a list, from the named values that every input format comes down to."""
+"""A list's rows: each is made from the values that a reader found, and all are kept on disk."""
 
 import os
+import pickle
 import re
+import sqlite3
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -38,6 +40,8 @@ class Record:
 
 @dataclass(frozen=True)
 class Row:
+    """One text to speak. A row with an `error` fails alone."""
+
     place: str  # for messages, such as "line 3"
     id: str
     text: str
@@ -46,13 +50,65 @@ class Row:
     pause: float | None = None  # seconds after it, where rows are joined
 
 
+class ScratchDatabase(sqlite3.Connection):
+    """A temporary database, which vanishes with its owner. Only 2 MB of it are held in memory."""
+
+    def __init__(self, schema: str) -> None:
+        super().__init__("", check_same_thread=False)  # any thread may collect it
+        self.executescript(f"PRAGMA journal_mode = OFF; {schema}")
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class Rows:
+    """The rows of the file `path` in a scratch database, so editing it changes no running job."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._database = ScratchDatabase("CREATE TABLE rows (name UNIQUE, row, is_done DEFAULT 0)")
+        self._size = 0
+
+    def add(self, row: Row) -> None:
+        values = _file_name(row.id), pickle.dumps(row)
+        self._database.execute("INSERT INTO rows (name, row) VALUES (?, ?)", values)
+        self._size += 1
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __iter__(self) -> Iterator[Row]:
+        return self._select("true")
+
+    def find(self, row_id: str) -> Row | None:
+        return next(self._select("name = ?", _file_name(row_id)), None)
+
+    def mark_done(self, row: Row) -> None:
+        self._database.execute("UPDATE rows SET is_done = 1 WHERE name = ?", [_file_name(row.id)])
+
+    def is_done(self, row_id: str) -> bool:
+        return any(self._select("is_done AND name = ?", _file_name(row_id)))
+
+    def remaining(self) -> Iterator[Row]:
+        return self._select("NOT is_done")
+
+    def _select(self, condition: str, *values: str) -> Iterator[Row]:
+        query = f"SELECT row FROM rows WHERE {condition} ORDER BY rowid"
+        return (pickle.loads(row) for (row,) in self._database.execute(query, values))
+
+
+def _file_name(row_id: str) -> str:
+    """Return an id in the form in which the file systems of Windows and macOS compare names."""
+    return unicodedata.normalize("NFC", row_id).casefold()
+
+
 def column_of(name: str) -> str | None:
-    """Case, spaces and punctuation do not count, so `Reference Audio` names a column."""
+    """Return the column that a header or key names. Case, spaces and punctuation do not count."""
     return _BY_LETTERS.get(re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).casefold())
 
 
 def make_row(record: Record, number: int, folder: Path) -> Row:
-    """`number` counts the rows from 1. Relative paths start from `folder`."""
+    """Check a record, and return it as row `number`, from 1. Paths start from `folder`."""
     values = {
         name: value.strip().replace("\xa0", " ")
         for name, value in record.values.items()
@@ -104,7 +160,7 @@ def _decimal(name: str, written: str) -> float:
 
 
 def _seed(written: str) -> int:
-    """A seed is whole, so `1.234` has a thousands mark. Only `1.000` could be either."""
+    """Read a seed. It is whole, so `1.234` has a thousands mark. Only `1.000` could be either."""
     if re.fullmatch(r"\d{1,3}(?:[,.' ]\d{3}){1,6}", written) and not re.fullmatch(
         r"\d+[,.]000", written
     ):

@@ -1,4 +1,4 @@
-"""Puts a run's rows to a server, a model in this process or Ray, as the flags say."""
+"""What cosyvoice-batch and cosyvoice-narrate share: the flags of a run, and the run itself."""
 
 import argparse
 import asyncio
@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.batch.archive import prune
-from cosyvoice_vllm.batch.checked_list import Rows
 from cosyvoice_vllm.batch.jobs import Recipe
 from cosyvoice_vllm.batch.last_run import PAGE_NAME, LastRun
 from cosyvoice_vllm.batch.manifest import Manifest
 from cosyvoice_vllm.batch.protection import clips_of
 from cosyvoice_vllm.batch.retakes import find_retake
-from cosyvoice_vllm.batch.rows import Row
+from cosyvoice_vllm.batch.rows import Row, Rows
 from cosyvoice_vllm.batch.runner import Runner
 from cosyvoice_vllm.batch.takes import Span
 from cosyvoice_vllm.cli import access_flags, common, proofread
@@ -34,6 +33,50 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _ROWS_PER_ENGINE = 256
+
+
+def add_run_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that choose the engine, and say what a run checks, retakes and deletes."""
+    add = parser.add_argument
+    add("--server", metavar="HOST:PORT", help=f"(default: {DEFAULT_ADDRESS})")
+    add("--model-dir", metavar="D", help="load this folder or Hugging Face id instead")
+    add("--voice-dir", type=Path, metavar="V", help="stored voices, with --model-dir")
+    add("--ray", metavar="ADDRESS", help="load --model-dir on this running Ray cluster")
+    add("--actors", type=int, metavar="N", help="engines on Ray (default: one for each GPU)")
+    add("--concurrency", type=int, metavar="N", help="texts in flight (default: 256 an engine)")
+    add("--retries", type=int, default=2, metavar="N", help="of a suspect segment (default: 2)")
+    add("--proofread", action="store_true", help="hear each segment, and retry it if words differ")
+    proofread.add_model_flag(parser)
+    parser.set_defaults(prog=parser.prog)
+    add(
+        "--retake",
+        action="append",
+        default=[],
+        metavar="WHERE",
+        help="speak a sentence again: its time in the finished file, such as 12:40, or some of "
+        "its words. May be repeated",
+    )
+    add("--prune", action="store_true", help="then delete the speech that this run does not use")
+    add("--overwrite", action="store_true", help="replace files that an earlier run did not make")
+
+
+def check_flags(
+    parser: argparse.ArgumentParser, args: argparse.Namespace, own_problems: dict[str, object]
+) -> None:
+    """Exit with the first problem. `own_problems` gives, for each message, whether it applies."""
+    problems = {
+        "give either --server or --model-dir": args.server and args.model_dir,
+        "--voice-dir needs --model-dir": args.voice_dir and not args.model_dir,
+        "--ray needs an address and --model-dir": args.ray == ""
+        or (args.ray and not args.model_dir),
+        "--actors needs --ray": args.actors is not None and not args.ray,
+        "--concurrency must be 1 or more": args.concurrency is not None and args.concurrency < 1,
+        "--retries must be 0 or more": args.retries < 0,
+        "--asr-model needs --proofread": args.asr_model is not None and not args.proofread,
+    }
+    for message, applies in (problems | own_problems).items():
+        if applies:
+            parser.error(message)
 
 
 @contextmanager
@@ -63,8 +106,8 @@ def run_rows(
     files: Sequence[Path],
     unit: str = "row",
     samples: Sequence[Row] = (),
-) -> Runner:
-    """Bring the folder up to date. `files` are the finished recordings, for --retake's times."""
+) -> int:
+    """Bring the folder up to date, and count the failed rows. `files` are the finished ones."""
     retakes: dict[str, list[Span]] = {}
     for request in args.retake:
         row, (start, end) = find_retake(request, rows, manifest, files)
@@ -84,7 +127,7 @@ def run_rows(
     elif args.prune:
         in_use = {path.resolve() for path in (*named_paths(args), *clips_of(rows))}
         print(f"Unused takes deleted: {prune(manifest, rows, in_use)}.")
-    return runner
+    return runner.tally.num_failed
 
 
 def report_doubts(args: argparse.Namespace, rows: Rows, manifest: Manifest) -> None:

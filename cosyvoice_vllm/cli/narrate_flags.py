@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from cosyvoice_vllm.cli import access_flags, batch_flags, common, request_flags
+from cosyvoice_vllm.cli import access_flags, batch_run, common, request_flags
 
 SUBTITLE_FORMATS = ("srt", "vtt", "ass")
 _INPUT_FORMATS = {
@@ -41,12 +41,12 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     )
     seed_help = "each paragraph's seed follows from this and its text"
     request_flags.add_flags(voice, seed_help, has_sound_flags=False)
-    batch_flags.add_run_flags(parser)
+    batch_run.add_run_flags(parser)
     access_flags.add_client_flags(parser)
     common.add_engine_flags(parser)
     args = parser.parse_args()
     _settle(args)
-    batch_flags.refuse_first(parser, batch_flags.run_problems(args) | _problems(args))
+    batch_run.check_flags(parser, args, _problems(args))
     return args
 
 

@@ -4,7 +4,7 @@ import argparse
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -103,11 +103,12 @@ def recorded(
     files: Sequence[Path],
 ) -> Iterator[Recordings | None]:
     """Speaks the passages that the work folder lacks. None means that some have failed."""
-    with closing(rows_of(passages, args.input)) as rows, open_manifest(args.work_dir) as manifest:
+    rows = rows_of(passages, args.input)
+    with open_manifest(args.work_dir) as manifest:
         voices = {row.options.get("voice") for row in rows}
         samples = [Passage(_SAMPLE.text, "", voice).as_row() for voice in voices]
-        runner = batch_run.run_rows(args, rows, recipe, manifest, files, unit, samples)
-        if runner.tally.num_failed:
+        num_failed = batch_run.run_rows(args, rows, recipe, manifest, files, unit, samples)
+        if num_failed:
             print(
                 f"{args.output} was not written, since {unit}s are missing. All others are kept "
                 "for the next run.",

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cosyvoice_vllm.batch.checked_list import Rows
-from cosyvoice_vllm.batch.rows import Row
+from cosyvoice_vllm.batch.rows import Row, Rows
 
 _NAME_LENGTH = 32
 _EXCERPT_LENGTH = 40

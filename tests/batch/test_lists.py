@@ -5,8 +5,8 @@ import tracemalloc
 import pytest
 
 from cosyvoice_vllm import CosyVoiceError
-from cosyvoice_vllm.batch.checked_list import CheckedList
 from cosyvoice_vllm.batch.jobs import Recipe
+from cosyvoice_vllm.batch.lists import read_list
 from cosyvoice_vllm.batch.manifest import open_manifest
 from cosyvoice_vllm.batch.runner import Runner
 
@@ -22,7 +22,7 @@ def read(tmp_path):
     def read(name, content, input_format=None):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return list(CheckedList(path, input_format))
+        return list(read_list(path, input_format))
 
     return read
 
@@ -193,7 +193,7 @@ def test_memory_does_not_grow_with_the_list(tmp_path):
         path.write_text(f"{'Some words. ' * 100}\n" * count)
         tracemalloc.start()
         with open_manifest(tmp_path / str(count)) as manifest:
-            rows = CheckedList(path)
+            rows = read_list(path)
             assert Runner(rows, Recipe(), manifest).num_remaining == count
             for row in rows.remaining():
                 manifest.add({"id": row.id, "status": "failed", "text": row.text})

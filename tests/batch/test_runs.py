@@ -11,8 +11,8 @@ import pytest
 
 from cosyvoice_vllm import ConfigurationError, Encoding, Output
 from cosyvoice_vllm.audio import read_clip
-from cosyvoice_vllm.batch.checked_list import CheckedList
 from cosyvoice_vllm.batch.jobs import Recipe
+from cosyvoice_vllm.batch.lists import read_list
 from cosyvoice_vllm.batch.manifest import open_manifest
 from cosyvoice_vllm.batch.runner import Runner
 from cosyvoice_vllm.batch.suspects import fault_of
@@ -44,7 +44,7 @@ def run(synthesizer, tmp_path, out):
 
         speaker = SimpleNamespace(synthesize=synthesize, fingerprint=fingerprint)
         (tmp_path / "list.csv").write_text(table)
-        rows = CheckedList(tmp_path / "list.csv")
+        rows = read_list(tmp_path / "list.csv")
         with open_manifest(out) as manifest:
             asyncio.run(Runner(rows, Recipe(**recipe), manifest).run(speaker, 4))
             manifest.finish(row.id for row in rows)
