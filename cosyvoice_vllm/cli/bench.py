@@ -13,10 +13,11 @@ from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
-from cosyvoice_vllm.cli import access_flags, common, limit_flags
+from cosyvoice_vllm.cli import access_flags, common
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.options import Interleaving
+from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.tools.bench import report
 from cosyvoice_vllm.tools.bench.bench import Bench, Target, open_bench
 from cosyvoice_vllm.tools.bench.callers import default_processes
@@ -59,9 +60,7 @@ def main() -> None:
             from cosyvoice_vllm.tools.bench.own_server import own_server
         common.resolve_seeded(args)
         is_seeded = args.seeded is not None
-        limits = {"--max-streams": args.max_streams, "--max-queue": args.max_queue}
         flags = common.engine_flags(args)
-        flags += [f"{flag}={value}" for flag, value in limits.items() if value is not None]
         if args.report:
             headline = Headline(args.report, args.seconds, args.client_processes)
             headline.run(common.engine_settings(args), flags, is_seeded)
@@ -147,7 +146,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE.json",
         help="verify the server, and run the manual's loads for a GPU; FILE.md gets the tables",
     )
-    limit_flags.add_capacity_flags(parser.add_argument_group("limits"))
+    common.add_field_flags(parser.add_argument_group("limits"), Limits, common.CAPACITY_FLAGS)
     access_flags.add_client_flags(parser)
     common.add_engine_flags(parser)
     return parser

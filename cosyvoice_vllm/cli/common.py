@@ -6,33 +6,49 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from cosyvoice_vllm.core.environment import hide_library_warnings, keep_private
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.settings import (
-    ARRANGEMENTS,
-    BACKENDS,
-    DEFAULT_FLOW_STEPS,
-    DEFAULT_LLM_FILE,
+    CHOICES,
     DEFAULT_MODEL,
-    DEVICES,
-    DTYPES,
-    LM_WORKERS,
-    QUANTIZATIONS,
+    LEAST_GPU_QUEUE,
+    LEAST_QUEUE,
+    QUEUE_PER_STREAM,
     Settings,
 )
 from cosyvoice_vllm.core.version import VERSION
 
-# The flags whose values go into `Settings` as they are.
-_PLAIN_FLAGS = (
-    *("model_dir", "llm_file", "backend", "device", "lm_worker", "arrangement"),
-    *("dtype", "vocoder_dtype", "quantization", "flow_steps", "memory_gib"),
-)
+# This and the tables like it give the help of flags that set a field of `Settings` or `Limits`.
+_ENGINE_FLAGS = {
+    "--backend": "what runs the LM (default: auto)",
+    "--device": "(default: auto)",
+    "--lm-worker": "inside vLLM: ours, which makes tokens in bursts and aligns words, or vLLM's "
+    "own (default: auto, which is bursts on a CPU and vllm on a GPU)",
+    "--arrangement": "one-context runs the flow and the vocoder in vLLM's process, so that a GPU "
+    "overlaps them with the LM (default: auto, which is two-contexts)",
+    "--dtype": "on a CPU, auto is float32 with the LM's weights stored in float16; on a GPU, "
+    "bfloat16 for the LM and float16 for the rest (default: %(default)s)",
+    "--vocoder-dtype": "the vocoder's own precision (default: auto, which is the flow's)",
+    "--llm-file NAME": "the LM's weights in the model folder, such as CosyVoice3's llm.rl.pt "
+    "(default: %(default)s)",
+    "--quantization": "quantised LM weights, which change the speech: int8 on a CPU, fp8 on a GPU, "
+    "or awq from the model's llm-awq folder (default: none)",
+    "--flow-steps N": "steps of the flow's solver; fewer are faster and take less memory, but "
+    "change the sound (default: %(default)s, as upstream)",
+    "--memory-gib N": "memory for LM and flow together (default: up to 20 on a GPU and 8 on a CPU)",
+}
+CAPACITY_FLAGS = {
+    "--max-streams N": "speak at most N live streams at once "
+    "(default: what memory and measured speed allow)",
+    "--max-queue N": f"N more may wait, and the rest are refused (default: {QUEUE_PER_STREAM} "
+    f"times as many, and at least {LEAST_QUEUE} on a CPU or {LEAST_GPU_QUEUE} on a GPU)",
+}
 _SEEDED = ("cosyvoice2", "cosyvoice3")
 
 # On import, since that is all that vLLM's process runs of a command before it loads vLLM.
@@ -46,65 +62,33 @@ def new_parser(prog: str, description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def add_engine_flags(parser: argparse.ArgumentParser, dtype: str = "auto") -> None:
-    add = parser.add_argument_group("engine").add_argument
-    add("--backend", choices=BACKENDS, default="auto", help="what runs the LM (default: auto)")
-    add("--device", choices=DEVICES, default="auto", help="(default: auto)")
-    add(
-        "--lm-worker",
-        choices=LM_WORKERS,
-        default="auto",
-        help="inside vLLM: ours, which makes tokens in bursts and aligns words, or vLLM's own "
-        "(default: auto, which is bursts on a CPU and vllm on a GPU)",
-    )
-    add(
-        "--arrangement",
-        choices=ARRANGEMENTS,
-        default="auto",
-        help="one-context runs the flow and the vocoder in vLLM's process, so that a GPU overlaps "
-        "them with the LM (default: auto, which is two-contexts)",
-    )
-    add(
-        "--dtype",
-        choices=DTYPES,
-        default=dtype,
-        help="on a CPU, auto is float32 with the LM's weights stored in float16; on a GPU, "
-        "bfloat16 for the LM and float16 for the rest (default: %(default)s)",
-    )
-    add(
-        "--vocoder-dtype",
-        choices=DTYPES,
-        default="auto",
-        help="the vocoder's own precision (default: auto, which is the flow's)",
-    )
-    add(
-        "--llm-file",
-        default=DEFAULT_LLM_FILE,
-        metavar="NAME",
-        help="the LM's weights in the model folder, such as CosyVoice3's llm.rl.pt "
-        "(default: %(default)s)",
-    )
-    add(
-        "--quantization",
-        choices=QUANTIZATIONS,
-        help="quantised LM weights, which change the speech: int8 on a CPU, fp8 on a GPU, or awq "
-        "from the model's llm-awq folder (default: none)",
-    )
-    add(
-        "--flow-steps",
-        type=int,
-        default=DEFAULT_FLOW_STEPS,
-        metavar="N",
-        help="steps of the flow's solver; fewer are faster and take less memory, but change the "
-        "sound (default: %(default)s, as upstream)",
-    )
-    add(
-        "--memory-gib",
-        type=float,
-        metavar="N",
-        help="memory for LM and flow together (default: up to 20 on a GPU and 8 on a CPU)",
-    )
-    add(
+def add_field_flags(
+    group: argparse._ActionsContainer, record: type, table: Mapping[str, str]
+) -> None:
+    """Add a table's flags. Each takes its type and its default from that field of `record`."""
+    for usage, text in table.items():
+        flag, _, metavar = usage.partition(" ")
+        name = _field_name(usage)
+        hint = get_type_hints(record)[name]
+        group.add_argument(
+            flag,
+            type=get_args(hint)[0] if get_args(hint) else hint,  # int, for `int | None`
+            choices=CHOICES.get(name),
+            default=getattr(record, name),
+            metavar=metavar or None,
+            help=text,
+        )
+
+
+def field_values(args: argparse.Namespace, table: Iterable[str]) -> dict[str, Any]:
+    """Return the values of a table's flags, by the names of their fields."""
+    return {name: getattr(args, name) for name in map(_field_name, table)}
+
+
+def add_engine_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("engine")
+    add_field_flags(group, Settings, _ENGINE_FLAGS)
+    group.add_argument(
         "--engine-arg",
         type=_key_and_value,
         action="append",
@@ -142,21 +126,22 @@ def resolve_seeded(args: argparse.Namespace) -> None:
 
 
 def engine_flags(args: argparse.Namespace) -> list[str]:
-    """The model and engine flags again, for a server that this command starts."""
-    given = {name: value for name in _PLAIN_FLAGS if (value := getattr(args, name)) is not None}
+    """Spell the model, engine and capacity flags again, for a server that this command starts."""
+    values = field_values(args, ["--model-dir", *_ENGINE_FLAGS, *CAPACITY_FLAGS])
     return [
-        *(f"--{name.replace('_', '-')}={value}" for name, value in given.items()),
+        *(f"--{name.replace('_', '-')}={v}" for name, v in values.items() if v is not None),
         *(f"--engine-arg={key}={json.dumps(value)}" for key, value in args.engine_arg),
     ]
 
 
 def engine_settings(args: argparse.Namespace, **others: Any) -> Settings:
-    plain = {name: getattr(args, name) for name in _PLAIN_FLAGS}
-    return Settings(**plain, engine_args=dict(args.engine_arg), **others)
+    """Return the settings that the model and engine flags give, with the fields in `others`."""
+    values = field_values(args, ["--model-dir", *_ENGINE_FLAGS])
+    return Settings(**values, engine_args=dict(args.engine_arg), **others)
 
 
 def read_file(path: Path, limit: int | None = None) -> bytes:
-    """`limit` counts bytes. The file may be a pipe."""
+    """Read a file or a pipe, and refuse one of more than `limit` bytes."""
     try:
         with path.open("rb") as file:
             data = file.read(None if limit is None else limit + 1)
@@ -208,6 +193,10 @@ def print_lines(lines: Iterable[str]) -> None:
     with printing():
         for line in lines:
             print(line)
+
+
+def _field_name(usage: str) -> str:
+    return usage.split()[0].removeprefix("--").replace("-", "_")
 
 
 def _key_and_value(argument: str) -> tuple[str, Any]:

@@ -31,7 +31,8 @@ def main() -> None:
     what.add_argument("--golden", type=Path, metavar="G", help="a folder of golden files")
     what.add_argument("--text", help="a sentence on which to compare the two backends")
     _add_text_flags(parser)
-    common.add_engine_flags(parser, dtype="float32")
+    common.add_engine_flags(parser)
+    parser.set_defaults(dtype="float32")
     args = parser.parse_args()
     if args.golden and any(getattr(args, name) is not None for name in _TEXT_FLAGS):
         parser.error(f"only --text takes --{', --'.join(_TEXT_FLAGS).replace('_', '-')}")

@@ -11,10 +11,10 @@ from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
-from cosyvoice_vllm.cli import access_flags, common, environment, limit_flags
+from cosyvoice_vllm.cli import access_flags, common, environment
 from cosyvoice_vllm.core.errors import ConfigurationError, EngineError
 from cosyvoice_vllm.core.extras import needs_server
-from cosyvoice_vllm.core.settings import ADAPTER_RANKS, DEFAULT_ADAPTER_RANK, Settings
+from cosyvoice_vllm.core.settings import Limits, Settings
 
 _GRACE_SECONDS = 5
 _EXIT_SECONDS = 30
@@ -25,6 +25,17 @@ _MODELS = (
 )
 # A thread that wants the interpreter waits this long for it. Python's 5 ms would add up.
 _SWITCH_SECONDS = 0.0005
+_LIMIT_FLAGS = {
+    **common.CAPACITY_FLAGS,
+    "--idle-timeout SECONDS": "give up on a caller who stops reading or writing for this long "
+    "(default: %(default)g)",
+    "--stall-timeout SECONDS": "exit if a stage is stuck or keeps failing for this long "
+    "(default: %(default)g)",
+}
+_ADAPTER_FLAGS = {
+    "--max-adapters N": "how many LoRA adapters may be loaded (default: %(default)s)",
+    "--max-adapter-rank": "(default: %(default)s)",
+}
 
 
 def main() -> None:
@@ -79,29 +90,27 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--no-request-log", action="store_true", help="log only the requests that fail")
     access_flags.add_server_flags(parser)
-    limit_flags.add_flags(parser)
+    limits = parser.add_argument_group("limits")
+    common.add_field_flags(limits, Limits, _LIMIT_FLAGS)
+    limits.add_argument(
+        "--drain-timeout",
+        type=float,
+        default=20.0,
+        metavar="SECONDS",
+        help="let open requests go on after SIGTERM for this long (default: %(default)g)",
+    )
+    limits.add_argument(
+        "--hand-over",
+        action="store_true",
+        help="on SIGTERM, make clients connect anew, so that a balancer can send them elsewhere",
+    )
     common.add_engine_flags(parser)
-    _add_training_flags(parser)
+    training = parser.add_argument_group("training")
+    training.add_argument(
+        "--tokens-only", action="store_true", help="load neither the flow nor the vocoder"
+    )
+    common.add_field_flags(training, Settings, _ADAPTER_FLAGS)
     return parser
-
-
-def _add_training_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("training").add_argument
-    add("--tokens-only", action="store_true", help="load neither the flow nor the vocoder")
-    add(
-        "--max-adapters",
-        type=int,
-        default=0,
-        metavar="N",
-        help="how many LoRA adapters may be loaded (default: %(default)s)",
-    )
-    add(
-        "--max-adapter-rank",
-        type=int,
-        choices=ADAPTER_RANKS,
-        default=DEFAULT_ADAPTER_RANK,
-        help="(default: %(default)s)",
-    )
 
 
 def _settings(args: argparse.Namespace) -> Settings:
@@ -111,14 +120,13 @@ def _settings(args: argparse.Namespace) -> Settings:
         pronunciations=common.read_pronunciations(args.pronunciations, args.input_encoding),
         trim_silence=args.trim_silence,
         tokens_only=args.tokens_only,
-        max_adapters=args.max_adapters,
-        max_adapter_rank=args.max_adapter_rank,
+        **common.field_values(args, _ADAPTER_FLAGS),
     )
 
 
 def _check(args: argparse.Namespace) -> None:
     settings = _settings(args)
-    limit_flags.limits(args)
+    Limits(**common.field_values(args, _LIMIT_FLAGS))
     with needs_server():
         from cosyvoice_vllm.engine.health.diagnosis import diagnose
     access_flags.server_access(args)
@@ -148,7 +156,7 @@ def _serve(args: argparse.Namespace) -> None:
     if args.no_request_log:
         logging.getLogger("cosyvoice_vllm.requests").setLevel(logging.WARNING)
     settings = _settings(args)
-    limits = limit_flags.limits(args)
+    limits = Limits(**common.field_values(args, _LIMIT_FLAGS))
     with needs_server():
         from cosyvoice_vllm.engine import heap
         from cosyvoice_vllm.engine.engine import Engine

@@ -13,26 +13,24 @@ from cosyvoice_vllm.core.errors import ConfigurationError
 DEFAULT_MODEL = "FunAudioLLM/CosyVoice2-0.5B"
 DEFAULT_LLM_FILE = "llm.pt"
 DEFAULT_MEMORY_GIB = 20.0
-BACKENDS = ("auto", "vllm", "torch")
 DEVICES = ("auto", "cuda", "cpu")
 DTYPES = ("auto", "float32", "float16", "bfloat16")
-LM_WORKERS = ("auto", "bursts", "vllm")
-ARRANGEMENTS = ("auto", "one-context", "two-contexts")
-QUANTIZATIONS = ("awq", "fp8", "int8")
 DEFAULT_FLOW_STEPS = 10  # as in upstream's code
 MAX_FLOW_STEPS = 30
-ADAPTER_RANKS = (8, 16, 32, 64, 128, 256)
 DEFAULT_ADAPTER_RANK = 64
 # The default queue: so many places for each stream of capacity, and at least so many in all.
 QUEUE_PER_STREAM, LEAST_QUEUE, LEAST_GPU_QUEUE = 4, 32, 256
 
-_CHOICES = {
-    "backend": BACKENDS,
+# The values that a setting may have, beside its default.
+CHOICES: dict[str, tuple[object, ...]] = {
+    "backend": ("auto", "vllm", "torch"),
     "device": DEVICES,
     "dtype": DTYPES,
     "vocoder_dtype": DTYPES,
-    "lm_worker": LM_WORKERS,
-    "arrangement": ARRANGEMENTS,
+    "lm_worker": ("auto", "bursts", "vllm"),
+    "arrangement": ("auto", "one-context", "two-contexts"),
+    "quantization": ("awq", "fp8", "int8"),
+    "max_adapter_rank": (8, 16, 32, 64, 128, 256),
 }
 
 
@@ -79,11 +77,11 @@ class Settings:
     flow_steps: int = DEFAULT_FLOW_STEPS  # of the flow's solver
 
     def __post_init__(self) -> None:
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise ConfigurationError(
-                    f"{name} must be one of {', '.join(choices)}, not {value!r}."
-                )
+        for name, choices in CHOICES.items():
+            value = getattr(self, name)
+            if value not in choices and value != getattr(Settings, name):
+                listed = ", ".join(map(str, choices))
+                raise ConfigurationError(f"{name} must be one of {listed}, not {value!r}.")
         if not re.fullmatch(r"\w[\w. +-]*", self.llm_file):
             raise ConfigurationError(
                 "llm_file must be the name of a file in the model folder, such as llm.rl.pt, "
@@ -91,18 +89,9 @@ class Settings:
             )
         if self.memory_gib is not None and not 0 < self.memory_gib < 2**20:
             raise ConfigurationError(f"The memory budget must be positive, not {self.memory_gib}.")
-        if self.quantization not in (None, *QUANTIZATIONS):
-            raise ConfigurationError(
-                f"quantization must be one of {', '.join(QUANTIZATIONS)}, "
-                f"not {self.quantization!r}."
-            )
         if type(self.flow_steps) is not int or not 1 <= self.flow_steps <= MAX_FLOW_STEPS:
             raise ConfigurationError(
                 f"flow_steps must be from 1 to {MAX_FLOW_STEPS}, not {self.flow_steps!r}."
             )
         if not isinstance(self.max_adapters, int) or self.max_adapters < 0:
             raise ConfigurationError(f"max_adapters must be 0 or more, not {self.max_adapters!r}.")
-        if self.max_adapter_rank not in ADAPTER_RANKS:
-            raise ConfigurationError(
-                f"max_adapter_rank must be one of {ADAPTER_RANKS}, not {self.max_adapter_rank!r}."
-            )
