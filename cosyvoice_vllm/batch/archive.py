@@ -5,7 +5,7 @@ import hashlib
 import json
 import logging
 import shutil
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from cosyvoice_vllm.batch import results
@@ -13,6 +13,7 @@ from cosyvoice_vllm.batch.manifest import TAKES, Entry, Manifest
 from cosyvoice_vllm.batch.rows import Rows
 
 _log = logging.getLogger(__name__)
+_Test = Callable[[Entry, Path], bool]  # of an entry's files in a folder
 
 
 class Archive:
@@ -58,17 +59,16 @@ class Archive:
                     del lacking[old]
         return list(lacking.values())
 
-    def delete(self, names: Iterable[str], in_use: Collection[Path] = ()) -> int:
-        """Delete the takes of these names, and return how many there were."""
-        return _delete_rows(self._manifest, names, in_use)
+    def drop_copies(self, names: Iterable[str]) -> None:
+        """Delete the takes of these names, which have been copied whole to a row."""
+        _delete_rows(self._manifest, names, (), results.is_whole)
 
-
-def prune(manifest: Manifest, rows: Rows, in_use: Collection[Path]) -> int:
-    """Delete every take that no row has, except for the resolved paths `in_use`. Count them."""
-    archive = Archive(manifest)
-    count = archive.delete([entry["id"] for entry in archive], in_use)
-    unused = [entry["id"] for entry in manifest if rows.find(entry["id"]) is None]
-    return count + _delete_rows(manifest, unused, in_use)
+    def prune(self, rows: Rows, in_use: Collection[Path]) -> int:
+        """Delete every take that no row has, except for the resolved paths `in_use`. Count them."""
+        archived = [entry["id"] for entry in self]
+        unused = [entry["id"] for entry in self._main if rows.find(entry["id"]) is None]
+        count = _delete_rows(self._manifest, archived, in_use, results.is_untouched)
+        return count + _delete_rows(self._main, unused, in_use, results.is_untouched)
 
 
 def name_of(entry: Entry) -> str:
@@ -84,7 +84,9 @@ def row_of(entry: Entry) -> str:
     return entry.get("row") or entry["id"]
 
 
-def _delete_rows(manifest: Manifest, ids: Iterable[str], in_use: Collection[Path]) -> int:
+def _delete_rows(
+    manifest: Manifest, ids: Iterable[str], in_use: Collection[Path], is_ours: _Test
+) -> int:
     """Delete the rows' files and lines, and count them. A file that was edited is the user's."""
     count = 0
     for row_id in filter(manifest.get, ids):
@@ -92,7 +94,7 @@ def _delete_rows(manifest: Manifest, ids: Iterable[str], in_use: Collection[Path
         paths = [manifest.folder / name for name in results.file_names(entry)] if entry else []
         if any(path.resolve() in in_use for path in paths):
             continue
-        if entry and any(map(Path.exists, paths)) and not results.is_whole(entry, manifest.folder):
+        if entry and any(map(Path.exists, paths)) and not is_ours(entry, manifest.folder):
             _log.warning("%s has changed since it was made, so it is not deleted.", paths[0])
             continue
         for path in paths:

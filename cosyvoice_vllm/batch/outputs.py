@@ -49,11 +49,17 @@ class FinishedFile:
     chapter: int | None = None  # its number, if each chapter has a file
     num_bytes: int | None = None  # None while it is being written
     places: list[Place] = field(default_factory=list)
+    digest: str | None = None  # of its content. None also in records of earlier releases
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the file is there at the size at which it was written, so its times hold."""
+        return self.path.is_file() and self.num_bytes in (None, self.path.stat().st_size)
 
     @property
     def is_untouched(self) -> bool:
-        """Whether the file is there, at the size at which it was written."""
-        return self.path.is_file() and self.num_bytes in (None, self.path.stat().st_size)
+        """Whether the file's content is as it was written, so that it may be replaced."""
+        return self.is_whole and (self.digest is None or self.digest == _digest_of(self.path))
 
 
 class Outputs:
@@ -88,7 +94,7 @@ class Outputs:
         remove_unfinished(path.parent)
         output = FinishedFile(path, source, chapter)
         earlier = self.get(path)
-        self.add(replace(earlier or output, num_bytes=None))
+        self.add(replace(earlier or output, num_bytes=None, digest=None))
         try:
             yield output.places
         except BaseException:  # without its size, any later file of this name would pass for ours
@@ -97,7 +103,7 @@ class Outputs:
             else:
                 self._record_of(path).unlink()
             raise
-        self.add(replace(output, num_bytes=path.stat().st_size))
+        self.add(replace(output, num_bytes=path.stat().st_size, digest=_digest_of(path)))
 
     def _record_of(self, path: Path) -> Path:
         digest = hashlib.sha256(os.fsencode(relative_path(path, self.folder.parent)))
@@ -109,6 +115,11 @@ class Outputs:
             return FinishedFile(whole, places=[Place(*place) for place in places], **others)
 
         return read_record(file, build)
+
+
+def _digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def write_record(file: Path, fields: dict[str, Any]) -> None:

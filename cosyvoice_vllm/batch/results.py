@@ -52,6 +52,7 @@ def encode(job: Job, recording: Recording, encoding: Encoding) -> tuple[Entry, l
         "warnings": recording.warnings,
         "segments": _describe_segments(job, takes, starts, rate),
         "num_bytes": sum(map(len, files)),
+        "digest": content_id_of(b"".join(files)),
     }
     if job.options.get("word_times"):
         placed = zip(takes, starts, strict=True)
@@ -134,6 +135,13 @@ def is_whole(entry: Entry, folder: Path) -> bool:
     except FileNotFoundError:
         return False
     return sum(sizes) == entry["num_bytes"]
+
+
+def is_untouched(entry: Entry, folder: Path) -> bool:
+    """Whether the files' content is as it was written. Earlier releases recorded only the size."""
+    if not is_whole(entry, folder):
+        return False
+    return entry.get("digest") in (None, content_id_of(b"".join(read_files(entry, folder))))
 
 
 def is_same_reading(entry: Entry, job: Job, reading: str | None) -> bool:

@@ -62,7 +62,7 @@ class RowMaker:
 
     def close(self) -> None:
         """Drop the archive's copies of the takes that have gone back to a row."""
-        self._archive.delete(self._restored)
+        self._archive.drop_copies(self._restored)
 
     async def _restore(self, studio: Studio, source: Entry) -> Entry:
         """Give the row a copy of an earlier take, and let the judge hear it there."""

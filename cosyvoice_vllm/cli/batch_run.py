@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cosyvoice_vllm.api.speech import Speech
-from cosyvoice_vllm.batch.archive import prune
+from cosyvoice_vllm.batch.archive import Archive
 from cosyvoice_vllm.batch.jobs import Recipe
 from cosyvoice_vllm.batch.last_run import PAGE_NAME, LastRun
 from cosyvoice_vllm.batch.manifest import Manifest
@@ -126,7 +126,7 @@ def run_rows(
         print(f"Nothing was pruned, since {unit}s have failed.", file=sys.stderr)
     elif args.prune:
         in_use = {path.resolve() for path in (*named_paths(args), *clips_of(rows))}
-        print(f"Unused takes deleted: {prune(manifest, rows, in_use)}.")
+        print(f"Unused takes deleted: {Archive(manifest).prune(rows, in_use)}.")
     return runner.tally.num_failed
 
 

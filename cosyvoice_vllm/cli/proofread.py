@@ -38,7 +38,7 @@ def main() -> None:
         open_manifest(_find(args.folder)) as manifest,
     ):
         run = LastRun.read(manifest.folder)
-        outputs = [output for output in Outputs(manifest.folder) if output.is_untouched]
+        outputs = [output for output in Outputs(manifest.folder) if output.is_whole]
         if not outputs:  # there is nothing for the page to lie beside
             run = replace(run, page=PAGE_NAME)
         placed = {place.row_id for output in outputs for place in output.places}
@@ -76,7 +76,7 @@ def write_report(manifest: Manifest, run: LastRun, entries: Iterable[Entry]) -> 
     folder = manifest.folder
     times: dict[str, list[tuple[int, str]]] = {}
     for output in Outputs(folder):
-        for place in output.places if output.is_untouched else ():
+        for place in output.places if output.is_whole else ():
             time = f"{timestamp(place.start)[:-2]} in {output.path.name}"
             times.setdefault(place.row_id, []).append((place.text_start, time))
     problems: dict[str, list[str]] = {}

@@ -97,3 +97,42 @@ def test_joining_does_not_replace_the_speech_of_an_earlier_list(command):
     assert command("batch", "a.csv", "--out-dir", "out", "--join", "out/intro.wav")[0] == 2
     assert Path("out/intro.wav").read_bytes() == before
     assert command("batch", "a.csv", "--out-dir", "out", "--join", "intro.wav")[0] == 0
+
+
+def edit_in_place(name):
+    """Changes one byte, as a new gain or a corrected letter would, and returns the content."""
+    data = bytearray(Path(name).read_bytes())
+    data[len(data) // 2] ^= 1
+    Path(name).write_bytes(data)
+    return data
+
+
+@pytest.mark.parametrize("name", ["01 Rain.wav", "01 Rain.srt"])
+def test_an_edit_that_keeps_a_chapters_size_is_noticed_and_a_copy_is_no_edit(command, name):
+    Path("book.md").write_text("# Rain\n\nIt fell.\n\n# Sun\n\nIt rose.")
+    arguments = ["narrate", "book.md", "--format", "wav", "--subtitles", "a.srt", "-o"]
+    command(*arguments, "first/")
+    shutil.copytree("first", "out", copy_function=shutil.copyfile)
+    assert command(*arguments, "out/")[0] == 0
+    edited = edit_in_place(f"out/{name}")
+    status, _, errors = command(*arguments, "out/")
+    assert (status, f"{name} would be overwritten" in errors) == (2, True)
+    Path("book.md").write_text("# Fog\n\nIt hid.\n\n" + Path("book.md").read_text())
+    assert command(*arguments, "out/")[0] == 0
+    assert (Path("out", name).read_bytes(), Path("out/02 Sun.wav").exists()) == (edited, False)
+
+
+def test_an_edit_that_keeps_a_rows_size_stays_with_the_row_and_is_not_pruned(command, engine):
+    def run(text, *flags):
+        Path("a.txt").write_text(text)
+        assert command("batch", "a.txt", "--out-dir", "out", *flags)[0] == 0
+        return engine.take_texts()
+
+    run("One.\nTwo.")
+    one = edit_in_place("out/000001.wav")
+    two = edit_in_place("out/000002.wav")
+    assert run("Zero.\nOne.\nTwo.") == ["Zero."]
+    assert (Path("out/000002.wav").read_bytes(), list(Path("out/.takes").glob("0*"))) == (one, [])
+    assert run("Zero.\nNew.", "--prune") == ["New."]
+    assert [path.read_bytes() for path in Path("out/.takes").glob("0*")] == [one]
+    assert Path("out/000003.wav").read_bytes() == two
