@@ -9,7 +9,6 @@ import asyncio
 import importlib.util
 import json
 import math
-from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
@@ -18,12 +17,10 @@ from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.core.settings import Limits
-from cosyvoice_vllm.tools.bench import report
 from cosyvoice_vllm.tools.bench.bench import Bench, Target, open_bench
 from cosyvoice_vllm.tools.bench.callers import default_processes
-from cosyvoice_vllm.tools.bench.result import Result, most_listeners
-from cosyvoice_vllm.tools.bench.scenarios import ALONE, Scenarios, Workload, search_listeners
-from cosyvoice_vllm.tools.bench.voices import stored_voices
+from cosyvoice_vllm.tools.bench.result import Result, most_listeners, plot
+from cosyvoice_vllm.tools.bench.scenarios import ALONE, Workload, search_listeners, stored_voices
 
 _SCENARIOS = (
     "alone",
@@ -153,66 +150,55 @@ def _parser() -> argparse.ArgumentParser:
 
 
 async def _run(args: argparse.Namespace, target: Target) -> None:
-    summary: dict[str, object] = {"version": 1, "mps": args.mps}
-
-    def save() -> None:
+    def save(**summary: int) -> None:
         if args.json:
-            args.json.write_text(json.dumps({**summary, **bench.as_json()}, indent=1))
+            content = {"version": 1, "mps": args.mps, **summary, **bench.as_json()}
+            args.json.write_text(json.dumps(content, indent=1))
 
     async with (
-        open_bench(target, args.client_processes) as bench,
+        open_bench(target, args.client_processes, save) as bench,
         stored_voices(bench.client, args.voices) as voices,
     ):
-        title = bench.title + (", CUDA MPS" if args.mps else "")
-        print(f"{title}, {bench.info.num_pages} pages\n{report.HEADER}", flush=True)
-        workload = Workload(
-            voices or [args.voice], args.text_rate, args.trim_silence, args.word_times
-        )
-        async for _ in _results(args, bench, await bench.scenarios(workload)):
-            save()  # now, so that a later crash does not lose it
+        options = {name: True for name in ("trim_silence", "word_times") if getattr(args, name)}
+        await _measure(args, bench, Workload(voices or [args.voice], args.text_rate, options))
     if args.listeners is not None:
-        summary["most_listeners"] = most = most_listeners(bench.results, args.listener_seconds)
+        most = most_listeners(bench.results, args.listener_seconds)
         print(
             f"Most listeners with no underrun or refusal, and first audio p95 under 500 ms: {most}"
         )
-        save()
+        save(most_listeners=most)
     if args.plot:
-        report.plot(bench.results, title, args.plot)
+        plot(bench.results, bench.title, args.plot)
     if bench.failure:
         raise EngineError(bench.failure)
 
 
-async def _results(
-    args: argparse.Namespace, bench: Bench, scenarios: Scenarios
-) -> AsyncIterator[Result]:
+async def _measure(args: argparse.Namespace, bench: Bench, workload: Workload) -> None:
+    scenarios = await bench.scenarios(workload)
     for kind in ALONE if args.alone else ():
-        yield await bench.measure(scenarios.alone(kind, args.alone))
-    peak = 1.0
-    for count in args.streams:
-        yield (result := await bench.measure(scenarios.streams(count, args.seconds)))
-        peak = max(peak, result.throughput)
+        await bench.measure(scenarios.alone(kind, args.alone))
+    streams = [await bench.measure(scenarios.streams(n, args.seconds)) for n in args.streams]
     for rate in args.rate:
-        yield await bench.measure(scenarios.arrivals(rate, args.seconds))
+        await bench.measure(scenarios.arrivals(rate, args.seconds))
     for count in args.batch:
-        yield await bench.measure(scenarios.batch(count, args.seconds))
+        await bench.measure(scenarios.batch(count, args.seconds))
     if args.decode:
-        yield await bench.measure(scenarios.decode(args.seconds))
-    if args.long_text:
-        for repeats in (1, 10):
-            yield await bench.measure(scenarios.long_text(repeats))
+        await bench.measure(scenarios.decode(args.seconds))
+    for repeats in (1, 10) if args.long_text else ():
+        await bench.measure(scenarios.long_text(repeats))
     if args.streamed_text is not None:
         for voice in args.streamed_text or [voice.name for voice in await bench.client.voices()]:
             for mode in Interleaving:
-                yield await bench.measure(scenarios.streamed_text(voice, mode))
+                await bench.measure(scenarios.streamed_text(voice, mode))
 
     async def listen(count: int, seconds: float) -> Result:
         return await bench.measure(scenarios.listeners(count, seconds))
 
     for count in args.listeners or ():
-        yield await listen(count, args.listener_seconds)
+        await listen(count, args.listener_seconds)
     if args.listeners == []:
-        async for result in search_listeners(listen, int(0.8 * peak), args.listener_seconds):
-            yield result
+        peak = max((result.throughput for result in streams), default=0)
+        await search_listeners(listen, int(0.8 * peak), args.listener_seconds)
 
 
 def _rate(text: str) -> float:

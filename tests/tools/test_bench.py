@@ -3,7 +3,6 @@
 import asyncio
 import random
 from contextlib import nullcontext
-from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
@@ -16,7 +15,7 @@ from cosyvoice_vllm.engine.loading import load_voices
 from cosyvoice_vllm.text import Tokenizer, split_text
 from cosyvoice_vllm.tools.bench import headline
 from cosyvoice_vllm.tools.bench.headline import Headline, tables
-from cosyvoice_vllm.tools.bench.result import summarise
+from cosyvoice_vllm.tools.bench.result import Result
 from cosyvoice_vllm.tools.bench.scenarios import Scenarios, Workload, search_listeners
 from cosyvoice_vllm.tools.bench.trial import Trial, standard_words
 from cosyvoice_vllm.tools.seeded.folder import seeded_folder
@@ -38,7 +37,7 @@ def result_of(arrivals, num_clients=1, seconds=4):
     trial = Trial(sent_at=10, finished=FINISHED)
     for arrival in arrivals:
         trial.record_audio(*arrival)
-    return summarise("listeners", num_clients, [trial], 10, 10 + seconds)
+    return Result("listeners", num_clients, [trial], 10, 10 + seconds)
 
 
 def test_a_listener_has_no_buffer_but_what_has_arrived():
@@ -53,14 +52,15 @@ def test_a_listener_has_no_buffer_but_what_has_arrived():
 
 @pytest.mark.parametrize("guess", [1, 90, 900])
 def test_the_search_trusts_only_a_full_run(guess):
+    results = []
+
     async def measure(count, seconds):
         most = 100 if seconds == 60 else 130
-        return result_of([(10.1 if count <= most else 11, 8)], count, seconds)
+        results.append(result_of([(10.1 if count <= most else 11, 8)], count, seconds))
+        return results[-1]
 
-    async def search():
-        return [result async for result in search_listeners(measure, guess, 60)]
-
-    last = asyncio.run(search())[-1]
+    asyncio.run(search_listeners(measure, guess, 60))
+    last = results[-1]
     assert (last.keeps_up, last.seconds) == (True, 60)
     assert 89 <= last.num_clients <= 100
 
@@ -111,23 +111,27 @@ def test_a_report_on_a_small_card_verifies_skips_what_cannot_fit_and_compares(
     def diagnose(settings):
         yield Finding("Engine", "the GPU has 7.5 GiB free", (settings.memory_gib or 0) > 7.5)
 
-    async def against(self, target, loads):
+    async def on_defaults(self, target):
         info = Mock(backend="vllm", lm_worker="vllm", arrangement="two-contexts")
         self._benches.append(Mock(info=info, failure=None, as_json=dict))
-        started.append((loads.__name__, *target))
+        started.append(("defaults", *target))
+
+    async def streams(self, target, counts, seconds, flags):
+        started.append((counts, *target))
 
     verified = Mock(stdout="ok    Waveform\n", returncode=0)
     monkeypatch.setattr(headline, "diagnose", diagnose)
     monkeypatch.setattr(headline, "verify_server", lambda flags: verified)
     monkeypatch.setattr(headline, "own_server", lambda flags, is_seeded: nullcontext(flags))
-    monkeypatch.setattr(Headline, "against", against)
+    monkeypatch.setattr(Headline, "_on_defaults", on_defaults)
+    monkeypatch.setattr(Headline, "_streams", streams)
     Headline(tmp_path / "report.json", 1, 1).run(Settings(), [], is_seeded=True)
     assert started == [
-        ("on_defaults",),
-        ("in_7_gib", "--memory-gib=7"),
-        ("for_comparison", "--lm-worker=vllm", "--arrangement=one-context"),
-        ("for_comparison", "--lm-worker=bursts", "--arrangement=two-contexts"),
-        ("for_comparison", "--lm-worker=bursts", "--arrangement=one-context"),
+        ("defaults",),
+        ([8], "--memory-gib=7"),
+        ([1, 64], "--lm-worker=vllm", "--arrangement=one-context"),
+        ([1, 64], "--lm-worker=bursts", "--arrangement=two-contexts"),
+        ([1, 64], "--lm-worker=bursts", "--arrangement=one-context"),
     ]
     written = (tmp_path / "report.md").read_text()
     assert "ok    Waveform" in written
@@ -135,7 +139,8 @@ def test_a_report_on_a_small_card_verifies_skips_what_cannot_fit_and_compares(
 
 
 def test_the_reports_tables():
-    result = replace(result_of([(10.1, 8)]), gpu_gib=9.66)
+    result = result_of([(10.1, 8)])
+    result.gpu_gib = 9.66
     loads, stages = (table.splitlines() for table in tables({"1 stream": result}).split("\n\n"))
     assert loads[2] == "| 1 stream | 100 / 100 ms | 2× | 1 in 4 s | 0 | 0 | 0 | 9.7 GiB |"
     assert stages[2] == "| 1 stream | 0.0 | 0.0 | 30.0 | 0.0 | 20.0 | 0.0 |"

@@ -8,7 +8,7 @@ import pytest
 
 from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
-from cosyvoice_vllm.tools.bench.result import summarise
+from cosyvoice_vllm.tools.bench.result import Result
 from cosyvoice_vllm.tools.bench.trial import run_trial
 from tests.commands import run
 from tests.rig import held_flow
@@ -24,7 +24,7 @@ def test_the_benchmark_counts_refusals(rig):
                 refused = await run_trial(lambda: client.stream(SHORT))
             return [await served, refused]
 
-    result = summarise("listeners", 2, asyncio.run(attempt()), 0, 1)
+    result = Result("listeners", 2, asyncio.run(attempt()), 0, 1)
     assert (result.num_requests, result.num_refused, result.keeps_up) == (1, 1, False)
 
 

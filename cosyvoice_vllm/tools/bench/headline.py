@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -11,12 +11,10 @@ from typing import Any
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.health.diagnosis import diagnose
-from cosyvoice_vllm.tools.bench import report
 from cosyvoice_vllm.tools.bench.bench import Bench, Target, open_bench
 from cosyvoice_vllm.tools.bench.own_server import own_server
 from cosyvoice_vllm.tools.bench.result import Result
-from cosyvoice_vllm.tools.bench.scenarios import Workload
-from cosyvoice_vllm.tools.bench.voices import stored_voices
+from cosyvoice_vllm.tools.bench.scenarios import Workload, stored_voices
 from cosyvoice_vllm.tools.launch import verify_server
 
 _RATE = 20
@@ -41,24 +39,26 @@ class Headline:
     def run(self, settings: Settings, flags: Sequence[str], is_seeded: bool) -> None:
         """Start one server after another. `flags` spell the same as `settings`."""
 
-        def serve(loads: Callable[[Bench], Awaitable[None]], **changes: Any) -> None:
+        def vary(counts: Sequence[int], seconds: float, **changes: Any) -> None:
             added = [f"--{name.replace('_', '-')}={value}" for name, value in changes.items()]
             faults = [own.text for own in diagnose(replace(settings, **changes)) if own.is_fault]
-            if changes and faults:  # such as a budget that this card cannot give
+            if faults:  # such as a budget that this card cannot give
                 self._note(f"Not measured with `{' '.join(added)}`: {faults[0]}")
                 return
             with own_server([*flags, *added], is_seeded) as target:
-                asyncio.run(self.against(target, loads))
+                asyncio.run(self._streams(target, counts, seconds, " ".join(added)))
 
         verified = verify_server(flags)
         self._note(f"```\n{verified.stdout}```")
-        serve(self.on_defaults)
-        serve(self.in_10_gib, memory_gib=10)
-        serve(self.in_7_gib, memory_gib=7)
+        with own_server(flags, is_seeded) as target:
+            asyncio.run(self._on_defaults(target))
+        vary([16], self._seconds, memory_gib=10)
+        vary([8], self._seconds / 2, memory_gib=7)
         usual = self._benches[0].info
         for worker, arrangement in _PAIRS if usual.backend == "vllm" else ():
             if (worker, arrangement) != (usual.lm_worker, usual.arrangement):
-                serve(self.for_comparison, lm_worker=worker, arrangement=arrangement)
+                counts = [1, _PEAK_STREAMS]
+                vary(counts, self._seconds / 2, lm_worker=worker, arrangement=arrangement)
         print(tables(self._rows))
         failures = [bench.failure for bench in self._benches if bench.failure]
         if verified.returncode:
@@ -66,41 +66,33 @@ class Headline:
         if failures:
             raise EngineError(failures[0])
 
-    async def against(self, target: Target, loads: Callable[[Bench], Awaitable[None]]) -> None:
+    async def _on_defaults(self, target: Target) -> None:
         async with open_bench(target, self._num_processes) as bench:
             self._benches.append(bench)
-            print(f"{bench.title}, {bench.info.num_pages} pages\n{report.HEADER}", flush=True)
-            await loads(bench)
+            seconds = self._seconds
+            scenarios = await bench.scenarios(Workload())
+            await self._measure("1 stream", scenarios.streams(1, seconds))
+            async with stored_voices(bench.client, _NUM_VOICES) as voices:
+                arrivals = (await bench.scenarios(Workload(voices))).arrivals(_RATE, seconds)
+                name = f"{_RATE} requests a second over {_NUM_VOICES} voices"
+                await self._measure(name, arrivals)
+            streams = scenarios.streams(_PEAK_STREAMS, seconds)
+            peak = await self._measure(f"{_PEAK_STREAMS} streams", streams)
+            count = max(1, int(round(peak.throughput * _LISTENER_SHARE, -1)))
+            await self._measure(f"{count} listeners", scenarios.listeners(count, seconds))
 
-    async def on_defaults(self, bench: Bench) -> None:
-        seconds = self._seconds
-        scenarios = await bench.scenarios(Workload())
-        await self._measure("1 stream", bench, scenarios.streams(1, seconds))
-        async with stored_voices(bench.client, _NUM_VOICES) as voices:
-            arrivals = (await bench.scenarios(Workload(voices))).arrivals(_RATE, seconds)
-            name = f"{_RATE} requests a second over {_NUM_VOICES} voices"
-            await self._measure(name, bench, arrivals)
-        streams = scenarios.streams(_PEAK_STREAMS, seconds)
-        peak = await self._measure(f"{_PEAK_STREAMS} streams", bench, streams)
-        count = max(1, int(round(peak.throughput * _LISTENER_SHARE, -1)))
-        await self._measure(f"{count} listeners", bench, scenarios.listeners(count, seconds))
+    async def _streams(
+        self, target: Target, counts: Sequence[int], seconds: float, flags: str
+    ) -> None:
+        async with open_bench(target, self._num_processes) as bench:
+            self._benches.append(bench)
+            scenarios = await bench.scenarios(Workload())
+            for count in counts:
+                name = f"{count} stream{'s' if count > 1 else ''}, `{flags.replace('=', ' ')}`"
+                await self._measure(name, scenarios.streams(count, seconds))
 
-    async def in_10_gib(self, bench: Bench) -> None:
-        streams = (await bench.scenarios(Workload())).streams(16, self._seconds)
-        await self._measure("16 streams, `--memory-gib 10`", bench, streams)
-
-    async def in_7_gib(self, bench: Bench) -> None:
-        streams = (await bench.scenarios(Workload())).streams(8, self._seconds / 2)
-        await self._measure("8 streams, `--memory-gib 7`", bench, streams)
-
-    async def for_comparison(self, bench: Bench) -> None:
-        scenarios = await bench.scenarios(Workload())
-        pair = f"`--lm-worker {bench.info.lm_worker} --arrangement {bench.info.arrangement}`"
-        for name, count in (("1 stream", 1), (f"{_PEAK_STREAMS} streams", _PEAK_STREAMS)):
-            streams = scenarios.streams(count, self._seconds / 2)
-            await self._measure(f"{name}, {pair}", bench, streams)
-
-    async def _measure(self, name: str, bench: Bench, scenario: Awaitable[Result]) -> Result:
+    async def _measure(self, name: str, scenario: Awaitable[Result]) -> Result:
+        bench = self._benches[-1]
         result = await bench.measure(scenario)
         self._rows[f"{name}, with a fallback" if bench.info.fallbacks else name] = result
         self._save()

@@ -30,7 +30,7 @@ def own_server(flags: Sequence[str], is_seeded: bool, under_mps: bool = False) -
         if mps:
             mps.check_in_use()
         watch = partial(_watch_memory, server.process.pid, gpu_before)
-        yield Target(server.address, watch=watch, is_seeded=is_seeded)
+        yield Target(server.address, watch=watch, is_seeded=is_seeded, is_under_mps=under_mps)
 
 
 async def _watch_memory(pid: int, gpu_before: int, scenario: Awaitable[Result]) -> Result:

@@ -1,16 +1,22 @@
 """The loads that the benchmark can put on a server."""
 
 import asyncio
+import io
 import random
+import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
+from cosyvoice_vllm.client import AsyncClient
+from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.tools.bench.callers import Callers
-from cosyvoice_vllm.tools.bench.result import Result, summarise
+from cosyvoice_vllm.tools.bench.result import Result
 from cosyvoice_vllm.tools.bench.trial import SPEECH_TOKENS, STANDARD, Request, Trial, standard_words
 
 ALONE: dict[str, dict[str, Any]] = {
@@ -27,6 +33,9 @@ _PARAGRAPH = (
     "The morning train was late, so we walked along the river to the old bridge. "
     "Nobody knew why the lights had gone out, but the baker was already at work. "
 )
+# In tokens: 3.5 to 9.6 s. Like a clip that the server has prepared, each has a short first chunk.
+_VOICE_LENGTHS = [25 * seconds + rest for rest in (12, 15, 13, 14) for seconds in range(3, 10)]
+_TOKENS_PER_TEXT_TOKEN = 6
 
 
 @dataclass(frozen=True)
@@ -35,11 +44,37 @@ class Workload:
 
     voices: Sequence[str | None] = (None,)  # each request draws one
     text_rate: float | None = None  # text tokens a second; None sends the text whole
-    trim_silence: bool = False
-    word_times: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@asynccontextmanager
+async def stored_voices(client: AsyncClient, count: int) -> AsyncIterator[list[str]]:
+    """Keep synthetic voices on the server for a while. They cost what real ones do."""
+    if not count:
+        yield []
+        return
+    with needs_server():
+        import torch
+
+        from cosyvoice_vllm.tools.seeded.folder import synthetic_voice
+    prefix = f"bench-{secrets.token_hex(4)}"
+    voices = {
+        f"{prefix}-{index}": synthetic_voice(str(index), length, length // _TOKENS_PER_TEXT_TOKEN)
+        for index, length in enumerate(islice(cycle(_VOICE_LENGTHS), count))
+    }
+    spk2info = io.BytesIO()
+    torch.save(voices, spk2info)
+    await client.import_voices(spk2info.getvalue())
+    try:
+        yield list(voices)
+    finally:
+        for name in voices:
+            await client.remove_voice(name)
 
 
 class Scenarios:
+    """Runs each kind of load with the requests of one workload, and returns its figures."""
+
     def __init__(self, callers: Callers, workload: Workload) -> None:
         self._callers, self._workload, self._rng = callers, workload, random.Random()
 
@@ -73,7 +108,7 @@ class Scenarios:
             offset += self._rng.expovariate(rate)
         trials = await asyncio.gather(*calls)
         num_playing = max(1, round(rate * _REQUEST_SECONDS))
-        return summarise(f"{rate:g} requests a second", num_playing, trials, start, start + seconds)
+        return Result(f"{rate:g} requests a second", num_playing, trials, start, start + seconds)
 
     async def listeners(self, count: int, seconds: float) -> Result:
         """Each sends its next request when playback ends. Their starts are staggered."""
@@ -89,7 +124,7 @@ class Scenarios:
                 await asyncio.sleep(ends_at - time.perf_counter())
 
         await asyncio.gather(*(listen(_REQUEST_SECONDS * index / count) for index in range(count)))
-        return summarise("listeners", count, trials, start, start + seconds)
+        return Result("listeners", count, trials, start, start + seconds)
 
     async def streamed_text(self, voice: str | None, mode: Interleaving) -> Result:
         rate = self._workload.text_rate or _TEXT_TOKENS_PER_SECOND
@@ -98,7 +133,7 @@ class Scenarios:
             request = replace(self._standard(voice=voice, interleaving=mode), text_rate=rate)
             trials.append(await self._callers.run(request))
         name = f"text: {mode}, {voice or 'default'} voice"
-        return summarise(name, 1, trials, start, time.perf_counter())
+        return Result(name, 1, trials, start, time.perf_counter())
 
     async def long_text(self, repeats: int) -> Result:
         """Speak plain English at the length that the model chooses. It needs trained weights."""
@@ -115,13 +150,12 @@ class Scenarios:
         runs = []
         for request in requests:
             trial = await self._callers.run(request)
-            runs.append(summarise(name, 1, [trial], trial.sent_at, time.perf_counter()))
+            runs.append(Result(name, 1, [trial], trial.sent_at, time.perf_counter()))
         return sorted(runs, key=lambda run: run.seconds)[len(runs) // 2]
 
     def _options(self, **others: Any) -> dict[str, Any]:
-        workload = self._workload
-        asked = {name: True for name in ("trim_silence", "word_times") if getattr(workload, name)}
-        return {"voice": self._rng.choice(workload.voices), **asked, **others}
+        voice = self._rng.choice(self._workload.voices)
+        return {"voice": voice, **self._workload.options, **others}
 
     def _standard(self, **options: Any) -> Request:
         options = self._options(**{**STANDARD, **options})
@@ -146,20 +180,20 @@ class Scenarios:
         await asyncio.gather(*(repeat() for _ in range(count)))
         # A lone client's window ends with its last request, however long that took.
         end = time.perf_counter() if count == 1 else start + seconds
-        return summarise(name, count, trials, start, end)
+        return Result(name, count, trials, start, end)
 
 
 async def search_listeners(
     measure: Callable[[int, float], Awaitable[Result]], guess: int, seconds: float
-) -> AsyncIterator[Result]:
-    """Short probes close in to 10%. Full runs then step down until one keeps up, or none can."""
+) -> None:
+    """Measure more and fewer listeners, until the most that the server keeps up with is known.
+
+    Short probes close in to 10%. Full runs then step down until one keeps up, or none can.
+    """
     good, bad, count = 0, None, max(1, guess)
     while bad is None or bad - good > max(1, good // 10):
-        yield (result := await measure(count, min(seconds, _PROBE_SECONDS)))
+        result = await measure(count, min(seconds, _PROBE_SECONDS))
         good, bad = (count, bad) if result.keeps_up else (good, count)
         count = max(good + 1, good * 3 // 2) if bad is None else (good + bad) // 2
-    while good and seconds > _PROBE_SECONDS:
-        yield (result := await measure(good, seconds))
-        if result.keeps_up:
-            return
+    while good and seconds > _PROBE_SECONDS and not (await measure(good, seconds)).keeps_up:
         good = min(good - 1, good * 9 // 10)
