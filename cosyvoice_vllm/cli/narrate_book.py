@@ -42,7 +42,7 @@ def narrate(args: argparse.Namespace) -> bool:
     recipe = narrate_run.recipe_of(args, word_times=True, **_language_of(book))
     files = _files(args, book, scripts) if args.output else []
     targets = [path for file in files for path in (file.path, file.subtitles) if path]
-    narrate_run.check_output(args, audiobook.labels_of(book.details, args.bit_rate), targets)
+    narrate_run.check_output(args, audiobook.labels_of(book, args.bit_rate), targets)
     folder = _chapter_folder(args, book, targets) if args.is_folder else None
     narrate_run.report_left_out(args, recipe, book.record, chain(*scripts))
     if book.matter:
@@ -70,7 +70,7 @@ def narrate(args: argparse.Namespace) -> bool:
 
 def _chapter_folder(args: argparse.Namespace, book: Book, targets: list[Path]) -> ChapterFolder:
     """The user named only the folder, so no file of theirs in it may be replaced."""
-    folder = ChapterFolder(args.output, Outputs(args.work_dir), args.input.name, book.details.title)
+    folder = ChapterFolder(args.output, Outputs(args.work_dir), args.input.name, book.title)
     if not args.overwrite:
         refuse_unknown(folder.unknown(targets))
     return folder
@@ -99,16 +99,15 @@ def _read(args: argparse.Namespace) -> Book:
         keeps_matter=bool(args.keep_matter),
         voices=dict(args.speaker or []),
     )
-    details = book.details
-    details.title = args.title or details.title
-    details.author = args.author or details.author
+    book.title = args.title or book.title
+    book.author = args.author or book.author
     if args.cover:
-        details.cover = common.read_file(args.cover, MAX_COVER_BYTES)
-        if not is_picture(details.cover):
+        book.cover = common.read_file(args.cover, MAX_COVER_BYTES)
+        if not is_picture(book.cover):
             raise InvalidRequestError(f"{args.cover} is not a JPEG or PNG picture.")
-    elif details.cover and not is_picture(details.cover):
+    elif book.cover and not is_picture(book.cover):
         _log.warning("The book's cover is not JPEG or PNG, and is left out. Give one with --cover.")
-        details.cover = b""
+        book.cover = b""
     return book
 
 
@@ -131,20 +130,20 @@ def _scripts(args: argparse.Namespace, book: Book) -> list[Script]:
 def _language_of(book: Book) -> dict[str, str]:
     """English and Chinese are left to detection: it finds them, and tools write them by default."""
     with suppress(InvalidRequestError):
-        if (language := parse_language(book.details.language)) and language not in ("en", "zh"):
+        if (language := parse_language(book.language)) and language not in ("en", "zh"):
             return {"language": language}
     return {}
 
 
 def _files(args: argparse.Namespace, book: Book, scripts: list[Script]) -> list[_File]:
     if not args.is_folder:
-        labels = audiobook.labels_of(book.details, args.bit_rate)
+        labels = audiobook.labels_of(book, args.bit_rate)
         return [_File(scripts, labels, args.output, args.subtitles)]
     files = []
     for script in scripts:
         stem = audiobook.file_name(script.number, script.title, len(book.chapters))
         path = args.output / f"{stem}.{args.ending}"
         subtitles = args.subtitles and path.with_suffix(args.subtitles.suffix)
-        labels = audiobook.labels_of(book.details, args.bit_rate, script)
+        labels = audiobook.labels_of(book, args.bit_rate, script)
         files.append(_File([script], labels, path, subtitles))
     return files

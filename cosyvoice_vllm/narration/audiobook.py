@@ -13,7 +13,7 @@ from cosyvoice_vllm.batch.runner import progress_bar
 from cosyvoice_vllm.batch.subtitle_files import open_subtitles, shown
 from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.narration.audio_files import Labels, open_audio
-from cosyvoice_vllm.narration.books.parts import Details
+from cosyvoice_vllm.narration.books.parts import Book
 from cosyvoice_vllm.narration.captions import Captions, words_by_segment
 from cosyvoice_vllm.narration.mixer import Mixer
 from cosyvoice_vllm.narration.passages import Passage
@@ -26,12 +26,12 @@ _MAX_NAME_LENGTH = 60
 _NOT_IN_FILE_NAMES = re.compile(r'[/\\:*?"<>|\x00-\x1f\x7f]')
 
 
-def labels_of(details: Details, bit_rate: int | None, chapter: Script | None = None) -> Labels:
-    tags = {"title": details.title, "album": details.title, "genre": "Audiobook"}
-    tags |= {"artist": details.author, "album_artist": details.author, "media_type": "2"}
+def labels_of(book: Book, bit_rate: int | None, chapter: Script | None = None) -> Labels:
+    tags = {"title": book.title, "album": book.title, "genre": "Audiobook"}
+    tags |= {"artist": book.author, "album_artist": book.author, "media_type": "2"}
     if chapter:
         tags |= {"title": chapter.title, "track": str(chapter.number)}
-    return Labels({name: shown(text) for name, text in tags.items()}, details.cover, bit_rate)
+    return Labels({name: shown(text) for name, text in tags.items()}, book.cover, bit_rate)
 
 
 def file_name(number: int, title: str, num_chapters: int) -> str:

@@ -11,7 +11,7 @@ from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.narration import languages
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.reading import read_text
+from cosyvoice_vllm.narration.books.parts import read_text
 from cosyvoice_vllm.narration.cue_files import Event, read_events
 from cosyvoice_vllm.narration.passages import Passage
 from cosyvoice_vllm.narration.record import Record

@@ -31,9 +31,9 @@ def book_lines(book: Book, scripts: Sequence[Script], split: Split, speed: float
             seconds += sum(map(expected_seconds, segments)) / speed
         yield ""
         lengths.append(seconds)
-    yield f"Title: {book.details.title}"
-    yield f"Author: {book.details.author or 'none'}"
-    yield f"Cover: {'yes' if book.details.cover else 'none'}"
+    yield f"Title: {book.title}"
+    yield f"Author: {book.author or 'none'}"
+    yield f"Cover: {'yes' if book.cover else 'none'}"
     if book.matter:
         yield f"Left out: {'; '.join(book.matter)}"
     yield from book.speakers

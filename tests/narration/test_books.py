@@ -115,8 +115,8 @@ def outline(book):
 def test_every_format_gives_the_same_book(tmp_path, kind, content):
     book = read(tmp_path, kind, content)
     assert outline(book) == EXPECTED
-    assert (book.details.title, book.details.author) == ("Rain & Café", "The Author")
-    assert book.details.cover == (picture() if kind == "epub" else b"")
+    assert (book.title, book.author) == ("Rain & Café", "The Author")
+    assert book.cover == (picture() if kind == "epub" else b"")
 
 
 def test_what_is_left_out_is_named_and_can_be_kept(tmp_path):

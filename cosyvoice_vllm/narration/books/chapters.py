@@ -2,32 +2,32 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence
 from cosyvoice_vllm.narration.books import signs
 from cosyvoice_vllm.narration.books.headings import with_chapter_marks
 from cosyvoice_vllm.narration.books.parts import Block, Book, Chapter, Kind
-from cosyvoice_vllm.narration.record import Record, excerpt
+from cosyvoice_vllm.narration.record import excerpt
 
 _MAX_TITLE_COLUMNS = 160
 _TITLE_PAGE_BLOCKS = 12  # within which the author's line is looked for
 
 
-def add_chapters(book: Book, blocks: list[Block], *, keeps_matter: bool) -> None:
+def add_chapters(book: Book, *, keeps_matter: bool) -> None:
     """Fill `book` with its chapters. Front and back matter goes on its record."""
-    blocks = [_as_paragraph_if_long(block) for block in _without_menus(blocks, book.record)]
-    _find_details(book, blocks)
-    if sum(block.kind == Kind.CHAPTER for block in blocks) < 2:
-        unmarked = [block for block in blocks if block.kind != Kind.CHAPTER]
-        blocks = with_chapter_marks(book.details, unmarked, book.record)
-    sections = list(_sections(blocks))
+    book.leave_out(_menu_entries(book.blocks), "contents")
+    for block in book.blocks:
+        if block.kind == Kind.HEADING and columns(block.text) > _MAX_TITLE_COLUMNS:
+            block.kind = Kind.PARAGRAPH
+    _find_details(book)
+    is_marked = sum(block.kind == Kind.CHAPTER for block in book.blocks) > 1
+    sections = list(_sections(book.blocks if is_marked else with_chapter_marks(book)))
     waiting: list[Block] = []  # a part's heading is read at the start of its first chapter
     is_in_front = True
     for section in sections:
         # A file's only section is its text, whatever it looks like.
         if len(sections) > 1:
-            section.blocks = _with_matter_named(section, book, is_in_front=is_in_front)
+            _name_matter(section, book, is_in_front=is_in_front)
         kept = section.blocks if keeps_matter else _without_matter(section.blocks, book)
         if any(block.kind == Kind.PARAGRAPH for block in kept):
             while kept[-1].kind == Kind.SCENE_BREAK:
@@ -41,36 +41,26 @@ def add_chapters(book: Book, blocks: list[Block], *, keeps_matter: bool) -> None
         book.chapters.append(Chapter(_title(Chapter("", waiting), book), waiting))
 
 
-def _as_paragraph_if_long(block: Block) -> Block:
-    is_too_long = block.kind == Kind.HEADING and columns(block.text) > _MAX_TITLE_COLUMNS
-    return replace(block, kind=Kind.PARAGRAPH) if is_too_long else block
-
-
-def _without_menus(blocks: list[Block], record: Record) -> Iterator[Block]:
-    """Drop the paragraphs that only link to a heading or the next page. Other links are text."""
+def _menu_entries(blocks: list[Block]) -> Iterator[Block]:
+    """Yield the paragraphs that only link to a heading or the next page. Other links are text."""
     titles = {_letters(own.text) for own in blocks if own.kind in (Kind.HEADING, Kind.CHAPTER)}
-    for block in blocks:
-        if block.is_link and _is_menu_entry(block.text, titles):
-            record.add(block.place, "contents", block.text)
-        else:
-            yield block
+    for link in (block for block in blocks if block.is_link):
+        text = link.text
+        number = "" if ends_sentence(text) else signs.opening_number(text)
+        names = {_letters(text), _letters(number), _letters(text.removeprefix(number))} - {""}
+        is_chapter = signs.chapter_label(text) and not ends_sentence(text)
+        if is_chapter or names & titles or signs.NAVIGATION.fullmatch(_letters(text)):
+            yield link
 
 
-def _is_menu_entry(text: str, titles: set[str]) -> bool:
-    number = "" if ends_sentence(text) else signs.opening_number(text)
-    names = {_letters(text), _letters(number), _letters(text.removeprefix(number))} - {""}
-    is_chapter = signs.chapter_label(text) and not ends_sentence(text)
-    return bool(is_chapter or names & titles or signs.NAVIGATION.fullmatch(_letters(text)))
-
-
-def _find_details(book: Book, blocks: list[Block]) -> None:
+def _find_details(book: Book) -> None:
     """Take a missing author or title from lines such as "作者：…" before the first chapter."""
-    for block in blocks[:_TITLE_PAGE_BLOCKS]:
+    for block in book.blocks[:_TITLE_PAGE_BLOCKS]:
         if signs.chapter_label(block.text):
             return
         if line := signs.DETAIL.fullmatch(block.text):
-            book.details.author = book.details.author or line["author"] or line["writer"] or ""
-            book.details.title = book.details.title or line["title"] or line["work"] or ""
+            book.author = book.author or line["author"] or line["writer"] or ""
+            book.title = book.title or line["title"] or line["work"] or ""
 
 
 def _sections(blocks: list[Block]) -> Iterator[Chapter]:
@@ -93,21 +83,21 @@ def _is_text(block: Block) -> bool:
     return is_running and bool(block.speaker or signs.is_prose(block.text))
 
 
-def _with_matter_named(section: Chapter, book: Book, *, is_in_front: bool) -> list[Block]:
+def _name_matter(section: Chapter, book: Book, *, is_in_front: bool) -> None:
     """Set `matter` on the blocks that their words, or the section's title, show to be matter."""
     name = section.title.rstrip(".:： ")
     paragraphs = [block.text for block in section.blocks if block.kind == Kind.PARAGRAPH]
     is_listing = not (paragraphs and signs.is_prose(paragraphs[0]) and paragraphs[0][0].isalpha())
     is_back = name.lower() in ("notes", "index") and book.chapters and is_listing
+    is_title = _letters(name) == _letters(book.title) or signs.is_imprint(name)
     if is_back or signs.is_matter_title(name, is_before_text=is_in_front):
-        return [replace(block, matter=excerpt(section.title)) for block in section.blocks]
-    is_title = _letters(name) == _letters(book.details.title) or signs.is_imprint(name)
-    if not is_in_front or signs.heading_label(name) or (name and paragraphs and not is_title):
-        return section.blocks
-    return list(_with_title_page_named(section.blocks, book.details.title))
+        for block in section.blocks:
+            block.matter = excerpt(section.title)
+    elif is_in_front and not signs.heading_label(name) and (is_title or not (name and paragraphs)):
+        _name_title_page(section.blocks, book.title)
 
 
-def _with_title_page_named(blocks: list[Block], title: str) -> Iterator[Block]:
+def _name_title_page(blocks: list[Block], title: str) -> None:
     """Set `matter` on imprint lines and, where the page has no prose, on the book's title."""
     is_imprint = [signs.is_imprint(block.text) for block in blocks]
     has_prose = any(map(_is_text, blocks))
@@ -115,11 +105,9 @@ def _with_title_page_named(blocks: list[Block], title: str) -> Iterator[Block]:
         is_display = (block.text.isupper() or index == 0) and not ends_sentence(block.text)
         is_title = block.kind == Kind.HEADING or _letters(block.text) == _letters(title)
         is_title |= is_display and any(is_imprint[index : index + 3])
-        is_matter = (
-            is_imprint[index] or signs.is_contents(block.text) or (is_title and not has_prose)
-        )
-        is_kept = block.matter or block.speaker or not is_matter
-        yield block if is_kept else replace(block, matter="title page")
+        is_matter = is_imprint[index] or signs.is_contents(block.text)
+        if (is_matter or (is_title and not has_prose)) and not block.speaker:
+            block.matter = block.matter or "title page"
 
 
 def _without_matter(blocks: list[Block], book: Book) -> list[Block]:
@@ -132,7 +120,7 @@ def _without_matter(blocks: list[Block], book: Book) -> list[Block]:
 
 def _title(section: Chapter, book: Book) -> str:
     heading = next((block.text for block in section.blocks if block.kind == Kind.HEADING), "")
-    unnamed = f"Section {len(book.chapters) + 1}" if book.chapters else book.details.title
+    unnamed = f"Section {len(book.chapters) + 1}" if book.chapters else book.title
     return section.title or heading or unnamed
 
 

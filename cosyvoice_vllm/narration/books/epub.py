@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
@@ -13,8 +12,8 @@ from cosyvoice_vllm.narration.books import signs
 from cosyvoice_vllm.narration.books.archive import Archive
 from cosyvoice_vllm.narration.books.html_source import Element, apply_styles, is_style_sheet
 from cosyvoice_vllm.narration.books.html_text import HtmlReader, Target, text_of, types_of
-from cosyvoice_vllm.narration.books.parts import MAX_COVER_BYTES, Block, Details, Kind
-from cosyvoice_vllm.narration.record import Place, Record
+from cosyvoice_vllm.narration.books.parts import MAX_COVER_BYTES, Block, Book, Kind
+from cosyvoice_vllm.narration.record import Place
 
 _log = logging.getLogger(__name__)
 _CHAPTER_DEPTH = 2  # deeper entries of the contents count only if they are plainly chapters
@@ -33,9 +32,10 @@ class _Link(NamedTuple):
     depth: int = 1
 
 
-def read_epub(path: Path, encoding: str | None, record: Record) -> tuple[Details, list[Block]]:
-    with closing(Archive(path, encoding)) as archive:
-        package = _Package(archive, record)
+def read_epub(book: Book) -> None:
+    """Give the book the blocks, the chapter marks and the details of its EPUB file."""
+    with closing(Archive(book.path, book.encoding)) as archive:
+        package = _Package(archive, book)
         is_linear = package.spine()
         archive.check_text_size([name for name in is_linear if name in archive])
         contents, landmarks = package.navigation()
@@ -45,24 +45,24 @@ def read_epub(path: Path, encoding: str | None, record: Record) -> tuple[Details
         aside = {name for name in is_linear if not is_linear[name]}
         aside -= {link.document for link in contents}
         matter = dict.fromkeys(aside, "outside the reading order") | _matter(contents, landmarks)
-        reader = HtmlReader(record, "{name}, line {line}", _chapters(contents))
+        reader = HtmlReader(book, "{name}, line {line}", _chapters(contents))
         style_sheet = cache(archive.style_sheet)
         for name in spine:
             root = archive.html(name)
             links = filter(is_style_sheet, root.iter("link"))
             sheets = (archive.locate(link.get("href", ""), name)[0] for link in links)
             apply_styles(root, map(style_sheet, sheets))
-            reader.blocks.append(Block(Kind.DOCUMENT))
+            book.blocks.append(Block(Kind.DOCUMENT))
             reader.read(root, name, matter.get(name, ""))
-        return package.details(), reader.blocks
+        package.read_details()
 
 
 class _Package:
     """The OPF file, which lists the book's files and says what the book is."""
 
-    def __init__(self, archive: Archive, record: Record) -> None:
+    def __init__(self, archive: Archive, book: Book) -> None:
         self._archive = archive
-        self._record = record
+        self._book = book
         self._name = _package_name(archive)
         self._root = archive.xml(self._name)
         self._items = {item.get("id"): item for item in self._root.iter("{*}item")}
@@ -139,9 +139,10 @@ class _Package:
         return _Link(name, fragment, title, depth)
 
     def _leave_out(self, name: str, rule: str) -> None:
-        self._record.add(Place(name=self._name), rule, name)
+        self._book.record.add(Place(name=self._name), rule, name)
 
-    def details(self) -> Details:
+    def read_details(self) -> None:
+        """Give the book its title, authors, language and cover."""
         roles = {
             meta.get("refines", "")[1:]: text_of(meta)
             for meta in self._root.iterfind(".//{*}meta[@property='role']")
@@ -150,12 +151,10 @@ class _Package:
         authors = [
             own for own in creators if own.get(_ROLE, roles.get(own.get("id", "-"), "aut")) == "aut"
         ]
-        return Details(
-            title=text_of(self._root.find(".//{*}title")),
-            author=", ".join(map(text_of, authors or creators)),
-            language=text_of(self._root.find(".//{*}language")),
-            cover=self._cover(),
-        )
+        self._book.title = text_of(self._root.find(".//{*}title"))
+        self._book.author = ", ".join(map(text_of, authors or creators))
+        self._book.language = text_of(self._root.find(".//{*}language"))
+        self._book.cover = self._cover()
 
     def _cover(self) -> bytes:
         name = self._find("properties", "cover-image")

@@ -3,34 +3,32 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.parts import Block, Details, Kind
-from cosyvoice_vllm.narration.record import Record
+from cosyvoice_vllm.narration.books.parts import Block, Book, Kind
 
 _MAX_SUBTITLE_COLUMNS = 60
 _FIRST = re.compile(r"[(（]?[1I一]\b")
 
 
-def with_headings(blocks: list[Block]) -> list[Block]:
+def find_headings(blocks: list[Block]) -> None:
     """Make headings of the paragraphs that are written as headings."""
     texts = [
         "" if own.speaker or own.is_link or own.kind != Kind.PARAGRAPH else own.text
         for own in blocks
     ]
     chosen = {index for index, text in enumerate(texts) if signs.looks_like_heading(text)}
-    blocks = _promoted(blocks, chosen - _sentences(texts, chosen))
-    return blocks if _has_chapters(blocks) else _promoted(blocks, _unnamed_headings(blocks, texts))
+    _promote(blocks, chosen - _sentences(texts, chosen))
+    if not _has_chapters(blocks):
+        _promote(blocks, _unnamed_headings(blocks, texts))
 
 
-def _promoted(blocks: list[Block], chosen: set[int]) -> list[Block]:
-    return [
-        replace(block, kind=Kind.HEADING, level=2) if index in chosen else block
-        for index, block in enumerate(blocks)
-    ]
+def _promote(blocks: list[Block], chosen: set[int]) -> None:
+    for index in chosen:
+        blocks[index].kind = Kind.HEADING
+        blocks[index].level = 2
 
 
 def _sentences(texts: list[str], candidates: set[int]) -> set[int]:
@@ -123,9 +121,11 @@ def _is_in_capitals(text: str) -> bool:
     return is_title and text.isupper() and columns(text) == len(text) and signs.is_short(text)
 
 
-def with_chapter_marks(details: Details, blocks: list[Block], record: Record) -> list[Block]:
+def with_chapter_marks(book: Book) -> list[Block]:
     """Begin chapters at the highest level that has several headings, or else at each document."""
-    blocks = _without_listed_headings(blocks, record)
+    book.blocks = [block for block in book.blocks if block.kind != Kind.CHAPTER]
+    book.leave_out(_listed_headings(book.blocks), "contents")
+    blocks = book.blocks
     headings = [block for block in blocks if block.kind == Kind.HEADING]
     if not headings:
         return [Block(Kind.CHAPTER) if block.kind == Kind.DOCUMENT else block for block in blocks]
@@ -134,13 +134,12 @@ def with_chapter_marks(details: Details, blocks: list[Block], record: Record) ->
     level = min(repeated, default=max(counts))
     first = headings[0]
     if first.level == 1 and counts[1] == 1 and not signs.chapter_label(first.text):
-        details.title = details.title or first.text
+        book.title = book.title or first.text
     numbered = _numbered_chapters(blocks, level)
     marked: list[Block] = []
-    for index, block in enumerate(blocks):
-        below = blocks[index + 1] if index + 1 < len(blocks) else Block(Kind.DOCUMENT)
+    for block, below in pairwise([*blocks, Block(Kind.DOCUMENT)]):
         is_subtitle = bool(marked) and _is_subtitle(block, marked[-1])
-        is_start = block.level <= level or signs.chapter_label(block.text) or index in numbered
+        is_start = block.level <= level or signs.chapter_label(block.text) or block in numbered
         if block.kind == Kind.HEADING and is_start and not is_subtitle:
             title = f"{block.text} {below.text}" if _is_subtitle(below, block) else block.text
             marked.append(Block(Kind.CHAPTER, title))
@@ -148,7 +147,7 @@ def with_chapter_marks(details: Details, blocks: list[Block], record: Record) ->
     return marked
 
 
-def _numbered_chapters(blocks: list[Block], level: int) -> set[int]:
+def _numbered_chapters(blocks: list[Block], level: int) -> set[Block]:
     """Find numbered headings below `level` that are chapters, since much of the text is theirs.
 
     Those within a chapter or a numbered story are only its sections.
@@ -157,18 +156,18 @@ def _numbered_chapters(blocks: list[Block], level: int) -> set[int]:
     prose = Counter[bool | None]()  # by whether it is below such a heading; a preface has None
     may_begin = True
     is_below: bool | None = False
-    for index, block in enumerate(blocks):
+    for block in blocks:
         if block.kind == Kind.HEADING and block.level <= level:
             label = signs.heading_label(block.text)
             may_begin = not label or bool(signs.PART.match(label) or signs.OWN_PART.search(label))
             is_below = None if signs.OWN_PART.search(label) else False
         elif block.kind == Kind.HEADING and may_begin and signs.opening_number(block.text):
-            found.add(index)
+            found.add(block)
             is_below = True
         elif block.kind == Kind.PARAGRAPH:
             prose[is_below] += len(block.text)
-    top = min((blocks[index].level for index in found), default=0)
-    found = {index for index in found if blocks[index].level == top}
+    top = min((block.level for block in found), default=0)
+    found = {block for block in found if block.level == top}
     return found if len(found) > 1 and 3 * prose[True] >= prose[False] else set()
 
 
@@ -197,12 +196,11 @@ def _is_subtitle(block: Block, above: Block) -> bool:
     return above.kind == Kind.HEADING and is_bare and is_name and is_short
 
 
-def _without_listed_headings(blocks: list[Block], record: Record) -> list[Block]:
-    """A heading that has no text below it, and comes again later, is a line of the contents.
+def _listed_headings(blocks: list[Block]) -> Iterator[Block]:
+    """Yield the lines of the contents: headings that have no text below them, and come again later.
 
-    So are the headings between the two that have nothing below them.
+    The headings between the two that have nothing below them are such lines too.
     """
-    listed: set[int] = set()
     later: set[str] = set()
     run: dict[str, int] = {}  # the headings between here and the next text, the nearest last
     for index, block in reversed(list(enumerate(blocks))):
@@ -213,11 +211,8 @@ def _without_listed_headings(blocks: list[Block], record: Record) -> list[Block]
             while label in run and next(reversed(run)) != label:
                 between = run.popitem()[1]
                 if blocks[between + 1].kind != Kind.PARAGRAPH:
-                    listed.add(between)
+                    yield blocks[between]
             if label in later and run:
-                listed.add(index)
+                yield block
             run.setdefault(label, index)
             later.add(label)
-    for index in sorted(listed):
-        record.add(blocks[index].place, "contents", blocks[index].text)
-    return [block for index, block in enumerate(blocks) if index not in listed]

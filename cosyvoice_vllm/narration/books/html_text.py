@@ -5,16 +5,15 @@ import posixpath
 import re
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from urllib.parse import unquote
 
 from lxml import etree
 
 from cosyvoice_vllm.narration.books import html_source, signs
 from cosyvoice_vllm.narration.books.html_source import Element, is_hidden, is_raised
-from cosyvoice_vllm.narration.books.parts import Block, Details, Kind
+from cosyvoice_vllm.narration.books.parts import Block, Book, Kind
 from cosyvoice_vllm.narration.books.plain_text import read_preformatted
-from cosyvoice_vllm.narration.record import Place, Record
+from cosyvoice_vllm.narration.record import Place
 
 Target = tuple[str, str]  # of a link: a document's name, and an id in it or ""
 
@@ -110,28 +109,27 @@ def resolve(href: str, document: str) -> Target:
 
 
 def read_html(
-    text: str, path: Path, record: Record, naming: str = "line {line}", *, is_rendered: bool = False
-) -> tuple[Details, list[Block]]:
+    book: Book, text: str, naming: str = "line {line}", *, is_rendered: bool = False
+) -> None:
     """Read a book that is one document. The options are those of `HtmlReader`."""
-    root = html_source.parse_html(text, str(path))
+    root = html_source.parse_html(text, str(book.path))
     html_source.apply_styles(root)
-    reader = HtmlReader(record, naming, {}, is_rendered=is_rendered)
-    reader.read(root, path.name)
+    HtmlReader(book, naming, {}, is_rendered=is_rendered).read(root, book.path.name)
     meta = {tag.get("name", "").lower(): tag.get("content", "") for tag in root.iter("meta")}
-    title = signs.tidy(meta.get("dc.title", "")) or text_of(root.find("head/title"))
-    author = signs.tidy(meta.get("author") or meta.get("dc.creator", ""))
-    return Details(title, author, root.get("lang", "")), reader.blocks
+    book.title = signs.tidy(meta.get("dc.title", "")) or text_of(root.find("head/title"))
+    book.author = signs.tidy(meta.get("author") or meta.get("dc.creator", ""))
+    book.language = root.get("lang", "")
 
 
 class HtmlReader:
     """Reads a book's documents in order, since a note may lie in a later one than its mark."""
 
     def __init__(
-        self, record: Record, naming: str, chapters: dict[Target, str], *, is_rendered: bool = False
+        self, book: Book, naming: str, chapters: dict[Target, str], *, is_rendered: bool = False
     ) -> None:
         """`naming` is a place's pattern. Rendered HTML has its source's lines in `data-line`."""
-        self.blocks: list[Block] = []
-        self._record = record
+        self._blocks = book.blocks
+        self._record = book.record
         self._naming = naming
         self._is_rendered = is_rendered
         self._chapters = chapters
@@ -210,7 +208,7 @@ class HtmlReader:
         self._open.append(context)
         self._arrive_at(element)
         if element.tag == "hr" or _classes(element) & _SCENE_BREAKS:
-            self.blocks.append(Block(Kind.SCENE_BREAK))
+            self._blocks.append(Block(Kind.SCENE_BREAK))
         elif element.tag == "br":
             self._break_line()
         elif element.tag in ("td", "th") and self._text_before.strip():
@@ -299,7 +297,7 @@ class HtmlReader:
     def _arrive(self, fragment: str) -> None:
         place = self._name, fragment
         if place in self._chapters:
-            self.blocks.append(Block(Kind.CHAPTER, self._chapters.pop(place)))
+            self._blocks.append(Block(Kind.CHAPTER, self._chapters.pop(place)))
         elif fragment and place in self._notes:
             self._is_note |= not any(map(str.isalpha, "".join(self._pieces[:9])))
 
@@ -337,13 +335,13 @@ class HtmlReader:
         if self._is_note and self._has_words and not context.heading_level:
             self._record.add(block.place, "note", text)
         elif text and context.heading_level:
-            self.blocks.append(replace(block, kind=Kind.HEADING, level=context.heading_level))
+            self._blocks.append(replace(block, kind=Kind.HEADING, level=context.heading_level))
         elif text and context.is_preformatted:
-            self.blocks += (replace(block, text=own) for own in read_preformatted(text))
+            self._blocks += (replace(block, text=own) for own in read_preformatted(text))
         elif text:
             is_link = self._is_only_links and any(map(str.isalpha, text))
             is_item = is_link or any(own.element.tag in _ITEMS for own in self._open[-2:])
-            self.blocks.append(replace(block, is_item=is_item, is_link=is_link))
+            self._blocks.append(replace(block, is_item=is_item, is_link=is_link))
         self._is_note &= not self._has_words
         self._pieces.clear()
         self._is_only_links = True

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 
 import yaml
 from markdown_it import MarkdownIt
@@ -12,10 +11,11 @@ from mdit_py_plugins.footnote import footnote_plugin
 from mdit_py_plugins.front_matter import front_matter_plugin
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.narration.books.asides import without_long_asides
 from cosyvoice_vllm.narration.books.html_source import without_stray_tags
 from cosyvoice_vllm.narration.books.html_text import read_html
-from cosyvoice_vllm.narration.books.parts import Block, Details
-from cosyvoice_vllm.narration.record import Place, Record, at_line
+from cosyvoice_vllm.narration.books.parts import Book
+from cosyvoice_vllm.narration.record import Place, at_line
 
 _MAX_NESTING = 64  # the parser drops what lies deeper. Each level of a list takes two
 _INLINE_OPTIONS = {"maxNesting": 8}  # deeper brackets stay text, and each level costs a pass
@@ -29,7 +29,8 @@ _NO_DEFINITION = re.compile(
 )
 
 
-def read_markdown(text: str, path: Path, record: Record) -> tuple[Details, list[Block]]:
+def read_markdown(book: Book, text: str) -> None:
+    """Give the book the blocks of a Markdown text, and the details in its front matter."""
     parser = MarkdownIt("commonmark", {"maxNesting": _MAX_NESTING})
     parser.core.ruler.before("inline", "shallow", lambda _: parser.options.update(_INLINE_OPTIONS))
     parser.enable(["table", "strikethrough"])
@@ -37,24 +38,22 @@ def read_markdown(text: str, path: Path, record: Record) -> tuple[Details, list[
     # People indent their paragraphs, and do not mean code by it.
     parser.disable("code")
     parser.add_render_rule("footnote_ref", lambda *_: "")
-    text = _OBSIDIAN_COMMENT.sub(r"<!--\1-->", _PANDOC_ATTRIBUTES.sub("", text))
+    text = _PANDOC_ATTRIBUTES.sub("", without_long_asides(text, book.record))
+    text = _OBSIDIAN_COMMENT.sub(r"<!--\1-->", text)
     source = _NO_DEFINITION.sub(r"\1\\", without_stray_tags(text, is_html=False)).lstrip()
     first_line = 1 + text[: len(text) - len(text.lstrip())].count("\n")
     environment: dict = {}
     tokens = parser.parse(source, environment)
-    _keep_all_words(tokens, source.split("\n"), first_line, path, record)
+    _keep_all_words(tokens, source.split("\n"), first_line, book)
     for note in environment.get("footnotes", {}).get("list", {}).values():
-        record.add(Place(name="an inline note"), "note", note.get("content", ""))
-    rendered = parser.renderer.render(tokens, parser.options, environment)
-    _, blocks = read_html(rendered, path, record, is_rendered=True)
+        book.record.add(Place(name="an inline note"), "note", note.get("content", ""))
+    read_html(book, parser.renderer.render(tokens, parser.options, environment), is_rendered=True)
     header = tokens[0].content if tokens and tokens[0].type == "front_matter" else ""
-    record.add(at_line(first_line), "YAML front matter", header)
-    return _details(header[:_MAX_HEADER_LENGTH], path), blocks
+    book.record.add(at_line(first_line), "YAML front matter", header)
+    _read_details(book, header[:_MAX_HEADER_LENGTH])
 
 
-def _keep_all_words(
-    tokens: Sequence[Token], lines: list[str], first_line: int, path: Path, record: Record
-) -> None:
+def _keep_all_words(tokens: Sequence[Token], lines: list[str], first_line: int, book: Book) -> None:
     """Note each element's line, and save the words that rendering would lose."""
     num_columns = 0
     is_counting = False
@@ -62,7 +61,9 @@ def _keep_all_words(
     for index, token in enumerate(tokens):
         line = first_line + token.map[0] if token.map else line
         if token.level >= _MAX_NESTING - 2:
-            raise InvalidRequestError(f"{path}, line {line}: Lists or quotations nest too deeply.")
+            raise InvalidRequestError(
+                f"{book.path}, line {line}: Lists or quotations nest too deeply."
+            )
         if token.type.startswith("footnote_reference"):
             token.type = "note"  # which has no render rule, and so is written as its tag
             token.tag = "div"
@@ -81,10 +82,10 @@ def _keep_all_words(
             cells = escapedSplit(lines[line - first_line].strip(" >").removeprefix("|"))
             if tokens[index - 1].type == "thead_open":
                 num_columns = len(cells) - (not cells[-1])
-            record.add(at_line(line), "cell outside its table", " ".join(cells[num_columns:]))
+            book.record.add(at_line(line), "cell outside its table", " ".join(cells[num_columns:]))
 
 
-def _details(header: str, path: Path) -> Details:
+def _read_details(book: Book, header: str) -> None:
     """Read the book's details from its YAML front matter."""
     try:
         fields = yaml.load(header, yaml.BaseLoader) or {}
@@ -93,15 +94,13 @@ def _details(header: str, path: Path) -> Details:
         fields = dict(re.findall(r"^(\w+): *(.*)", header, re.MULTILINE))
     if not isinstance(fields, dict):
         raise InvalidRequestError(
-            f"{path}, line 1: `---` opens front matter, but no `key: value` follows. "
+            f"{book.path}, line 1: `---` opens front matter, but no `key: value` follows. "
             "For a scene break there, write `***`."
         )
     fields = {key.lower(): _plain(value) for key, value in fields.items()}
-    return Details(
-        title=fields.get("title", ""),
-        author=fields.get("author") or fields.get("authors", ""),
-        language=fields.get("lang") or fields.get("language", ""),
-    )
+    book.title = fields.get("title", "")
+    book.author = fields.get("author") or fields.get("authors", "")
+    book.language = fields.get("lang") or fields.get("language", "")
 
 
 def _plain(value: object) -> str:

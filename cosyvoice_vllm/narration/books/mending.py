@@ -1,26 +1,24 @@
 """Makes paragraphs whole that a page's end, double spacing or a converter has cut."""
 
 import re
-from dataclasses import replace
 
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.parts import Block, Kind
-from cosyvoice_vllm.narration.record import Record
+from cosyvoice_vllm.narration.books.parts import Block, Book, Kind
 
 _LEAST_LINE_COLUMNS = 25
 _LEAST_PAGE_COLUMNS = 60
 _BARE_PAGE = re.compile(r"\[? ?(\d{1,3}) ?\]?")
 
 
-def mended(blocks: list[Block], record: Record) -> list[Block]:
-    """Return the blocks with cut paragraphs joined, and without the page numbers between them."""
+def mend_paragraphs(book: Book) -> None:
+    """Join the paragraphs that were cut, and take out the page numbers between them."""
     runs: list[list[Block]] = []
     is_after_page = False
-    pages = _page_numbers(blocks)
-    for index, block in enumerate(blocks):
+    pages = _page_numbers(book.blocks)
+    for index, block in enumerate(book.blocks):
         if index in pages:
-            record.add(block.place, "page number", block.text)
+            book.record.add(block.place, "page number", block.text)
             is_after_page = True
             continue
         may_go_on = _is_running(block) and (is_after_page or block.text[:1].islower())
@@ -29,7 +27,9 @@ def mended(blocks: list[Block], record: Record) -> list[Block]:
         else:
             runs.append([block])
         is_after_page = False
-    return [replace(run[0], text=signs.tidy("\n".join(own.text for own in run))) for run in runs]
+    for run in runs:
+        run[0].text = signs.tidy("\n".join(block.text for block in run))
+    book.blocks = [run[0] for run in runs]
 
 
 def _page_numbers(blocks: list[Block]) -> set[int]:

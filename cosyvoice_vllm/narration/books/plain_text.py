@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import pairwise
 
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence, full_width, looks_wrapped
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.parts import Block, Kind
+from cosyvoice_vllm.narration.books.asides import without_long_asides
+from cosyvoice_vllm.narration.books.parts import Block, Book, Kind
 from cosyvoice_vllm.narration.record import Place, at_line
 
 _UNDERLINE = re.compile(r"={3,}|-{3,}")
@@ -15,12 +15,12 @@ _HASHES = re.compile(r"(#{1,6}) +(?=\S)")
 _ITALICS = re.compile(r"(?<![^\W_])_+|_+(?![^\W_])")
 
 
-def read_plain_text(text: str) -> list[Block]:
-    blocks = [_block(lines, at_line(number)) for number, lines in _paragraphs(text)]
-    for index, (above, block) in enumerate(pairwise(blocks), 1):
-        if signs.is_contents(above.text) and not ends_sentence(block.text):
-            blocks[index] = replace(block, is_item=True)
-    return blocks
+def read_plain_text(book: Book, text: str) -> None:
+    """Give the book the paragraphs and the marked headings of plain text."""
+    paragraphs = _paragraphs(without_long_asides(text, book.record))
+    book.blocks = [_block(lines, at_line(number)) for number, lines in paragraphs]
+    for above, block in pairwise(book.blocks):
+        block.is_item = signs.is_contents(above.text) and not ends_sentence(block.text)
 
 
 def read_preformatted(text: str) -> list[str]:

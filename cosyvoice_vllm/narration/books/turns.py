@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 from cosyvoice_vllm.batch.tables import HEADER_WITHIN_LINES, find_header, read_table
 from cosyvoice_vllm.core.errors import InvalidRequestError
@@ -16,26 +15,25 @@ from cosyvoice_vllm.narration.speakers import Cast, without_directions
 _log = logging.getLogger(__name__)
 
 
-def read_turn_table(text: str, path: Path, record: Record) -> list[Block]:
+def read_turn_table(book: Book, text: str) -> None:
     """Read CSV or TSV with the columns `speaker` and `text`. A row with no speaker is narration."""
-    blocks: list[Block] = []
     lines = text.split("\n")
     try:
         for row in read_table(iter(lines), _column_of):
             if row.error:
                 raise InvalidRequestError(f"line {row.line}: {row.error}")
-            if "speaker" not in row.values and not blocks:
+            if "speaker" not in row.values and not book.blocks:
                 raise InvalidRequestError(f"line {row.line}: There is no column `speaker`.")
             speaker = " ".join(row.values.get("speaker", "").split())
             words = row.values.get("text", "")
-            blocks.append(Block(Kind.PARAGRAPH, words, place=at_line(row.line), speaker=speaker))
-            record.add(at_line(row.line), "other column", row.unused)
+            place = at_line(row.line)
+            book.blocks.append(Block(Kind.PARAGRAPH, words, place=place, speaker=speaker))
+            book.record.add(place, "other column", row.unused)
     except InvalidRequestError as error:
-        raise InvalidRequestError(f"{path}, {error}") from error
+        raise InvalidRequestError(f"{book.path}, {error}") from error
     header = find_header(lines[:HEADER_WITHIN_LINES], _column_of)
     for number in range(1, header.line if header else 0):
-        record.add(at_line(number), "text above the header", lines[number - 1])
-    return blocks
+        book.record.add(at_line(number), "text above the header", lines[number - 1])
 
 
 def _column_of(name: str) -> str | None:
@@ -44,33 +42,29 @@ def _column_of(name: str) -> str | None:
     return next((column for column, names in columns.items() if word in names.split("|")), None)
 
 
-def with_turns(
-    book: Book, blocks: list[Block], voices: Mapping[str, str], *, is_table: bool
-) -> list[Block]:
+def find_turns(book: Book, voices: Mapping[str, str], *, is_table: bool) -> None:
     """Give each turn its speaker and voice, if speakers were named or the text is a dialogue."""
-    paragraphs = [block.text for block in blocks if block.kind == Kind.PARAGRAPH]
+    paragraphs = [block.text for block in book.blocks if block.kind == Kind.PARAGRAPH]
     cast = Cast(voices, (line for own in paragraphs for line in own.split("\n")), len(paragraphs))
     if not (voices or is_table or cast.is_dialogue):
-        return blocks
-    turns = []
-    for block in blocks if is_table else _split_at_labels(blocks, cast, book.record):
+        return
+    blocks = book.blocks if is_table else _split_at_labels(book.blocks, cast, book.record)
+    book.blocks = []
+    for block in blocks:
         if block.kind == Kind.PARAGRAPH:
-            text = without_directions(block.text, block.place, book.record, is_script=True)
-            voice = cast.take_turn(block.speaker) if signs.has_words(text) else None
-            block = replace(block, text=text, voice=voice)
-        turns.append(block)
-    if voices and not any(block.voice for block in turns):
+            block.text = without_directions(block.text, block.place, book.record, is_script=True)
+            block.voice = cast.take_turn(block.speaker) if signs.has_words(block.text) else None
+        book.blocks.append(block)
+    if voices and not any(block.voice for block in book.blocks):
         raise InvalidRequestError(
             f"The script has no turn of {' or '.join(voices)}. A turn begins as in "
             f"`{next(iter(voices))}: Hello.`, and a dry run without --speaker lists those found."
         )
     cast.warn_of_unused()
-    if others := sorted(
-        {own.speaker for own in turns if not own.voice and own.text.strip()} - {""}
-    ):
+    unvoiced = {block.speaker for block in book.blocks if not block.voice and block.text.strip()}
+    if others := sorted(unvoiced - {""}):
         _log.warning("The narrator reads %s. Give voices with --speaker.", ", ".join(others[:20]))
     book.speakers = cast.listing()
-    return turns
 
 
 def _split_at_labels(blocks: list[Block], cast: Cast, record: Record) -> Iterator[Block]:

@@ -2,14 +2,13 @@
 
 import re
 from contextlib import closing
-from pathlib import Path
 
 import mammoth
 
 from cosyvoice_vllm.narration.books.archive import Archive
 from cosyvoice_vllm.narration.books.html_text import read_html, text_of
-from cosyvoice_vllm.narration.books.parts import Block, Details
-from cosyvoice_vllm.narration.record import Place, Record
+from cosyvoice_vllm.narration.books.parts import Book
+from cosyvoice_vllm.narration.record import Place
 
 _STYLES = "p[style-name='Title'] => h1:fresh"
 # What mammoth passes over: the member, the element and the rule.
@@ -20,8 +19,9 @@ _UNCONVERTED = [
 ]
 
 
-def read_word(path: Path, record: Record) -> tuple[Details, list[Block]]:
-    with closing(Archive(path, None, "DOCX")) as archive, path.open("rb") as file:
+def read_word(book: Book) -> None:
+    """Give the book the text, the title and the author of its DOCX file."""
+    with closing(Archive(book.path, None, "DOCX")) as archive, book.path.open("rb") as file:
         archive.check_text_size([own for own in archive.members if own.endswith((".xml", ".rels"))])
         try:
             html = mammoth.convert_to_html(
@@ -34,12 +34,10 @@ def read_word(path: Path, record: Record) -> tuple[Details, list[Block]]:
             raise archive.damaged(error) from error
         for name, tag, rule in _UNCONVERTED:
             for element in archive.xml(name).iter(f"{{*}}{tag}") if name in archive else ():
-                record.add(Place(name=name), rule, text_of(element))
-        details = Details()
+                book.record.add(Place(name=name), rule, text_of(element))
+        html = re.sub('<li (?=id="(?:foot|end)note-)', '<li role="doc-footnote" ', html)
+        read_html(book, re.sub(r"</(?:p|h\d|li)>", "\\g<0>\n", html), "paragraph {line}")
         if "docProps/core.xml" in archive:
             properties = archive.xml("docProps/core.xml")
-            details.title = text_of(properties.find("{*}title"))
-            details.author = text_of(properties.find("{*}creator"))
-    html = re.sub('<li (?=id="(?:foot|end)note-)', '<li role="doc-footnote" ', html)
-    html = re.sub(r"</(?:p|h\d|li)>", "\\g<0>\n", html)
-    return details, read_html(html, path, record, "paragraph {line}")[1]
+            book.title = text_of(properties.find("{*}title"))
+            book.author = text_of(properties.find("{*}creator"))
