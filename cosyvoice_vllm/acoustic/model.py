@@ -11,12 +11,11 @@ from torch import Tensor
 
 from cosyvoice_vllm.acoustic.batching import AcousticSpec, Batcher
 from cosyvoice_vllm.acoustic.flow import Flow, MakeEncoder, MakeEstimator
-from cosyvoice_vllm.acoustic.hift.vocoder import Design, Vocoder
+from cosyvoice_vllm.acoustic.hift.vocoder import Vocoder
 from cosyvoice_vllm.acoustic.layers import Placement
 from cosyvoice_vllm.acoustic.onednn import cpu_ops
 from cosyvoice_vllm.acoustic.ops import Ops
 from cosyvoice_vllm.acoustic.runners import Arrays, Chain, ChainResult, GraphRunner, Runner
-from cosyvoice_vllm.acoustic.stream import Geometry
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.checkpoint.weights import Weights
 from cosyvoice_vllm.core.errors import ConfigurationError, CosyVoiceError
@@ -35,7 +34,7 @@ class Networks(NamedTuple):
 
     make_encoder: MakeEncoder
     make_estimator: MakeEstimator
-    vocoder_design: type[Design]
+    vocoder_type: type[Vocoder]
 
 
 class AcousticModel(Batcher):
@@ -68,8 +67,8 @@ class AcousticModel(Batcher):
         networks: Networks = pkgutil.resolve_name(folder.family.networks)
         _, flow_file, hift_file = folder.weight_files
         with _reading(hift_file) as weights:
-            design = networks.vocoder_design(Placement(device, vocoder_dtype or dtype))
-            self.vocoder = Vocoder(weights, self.config.vocoder, design, ops)
+            at = Placement(device, vocoder_dtype or dtype)
+            self.vocoder = networks.vocoder_type(weights, self.config.vocoder, at, ops)
         with _reading(flow_file) as weights:
             self.flow = Flow(
                 weights,
@@ -81,17 +80,10 @@ class AcousticModel(Batcher):
                 networks.make_estimator,
             )
         self._pages = self.flow.setup.pages
-        geometry = Geometry(
-            gap=self.vocoder.gap,
-            **design.context(self.vocoder)._asdict(),
-            pitch_reach=self.vocoder.source.pitch_behind,
-            frame_samples=self.config.vocoder.frame_samples,
-            num_mels=self.config.flow.num_mels,
-        )
         weight_bytes = flow_file.stat().st_size + hift_file.stat().st_size
         block_counts = [*(n for n in _BLOCK_COUNTS if n < max_blocks), max_blocks]
         self.spec = AcousticSpec(
-            geometry=geometry,
+            geometry=self.vocoder.geometry,
             page_bytes=self._pages.page_bytes,
             weight_bytes=torch.cuda.memory_reserved(device) - reserved if is_gpu else weight_bytes,
             max_blocks=max_blocks,

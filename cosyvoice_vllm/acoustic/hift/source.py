@@ -1,8 +1,6 @@
 """The vocoder's excitation: pitch from the mel, then harmonics and noise, in float32 or better."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -18,16 +16,21 @@ _CYCLE = 1 << 40
 _NOISE_FRAMES = 2048
 
 
-class Source(ABC):
-    """The pitch predictor, and the harmonic-plus-noise source (NSF) that its pitch drives."""
+class Source:
+    """The source predicts the pitch, and makes harmonics and noise from it, as in NSF vocoders.
 
-    def __init__(
-        self, weights: Weights, config: VocoderConfig, at: Placement, convs: Sequence[Linear]
-    ) -> None:
-        """Build the source. `convs` are the pitch predictor's, in the precision it is to have."""
+    This is CosyVoice2's, with centred convolutions and sines that glide from frame to frame.
+    """
+
+    spread = 0.5  # how far past its own frame a pitch reaches, in frames
+
+    def __init__(self, weights: Weights, config: VocoderConfig, at: Placement) -> None:
         self._config = config
-        self._convs = convs
-        pitch_at = Placement(at.device, convs[0].weight.dtype)
+        self._convs = self._pitch_convs((weights / "f0_predictor.condnet").children(), at)
+        # How many earlier and later frames a frame's pitch depends on.
+        self.pitch_behind = sum(conv.behind for conv in self._convs)
+        self.pitch_ahead = sum(conv.ahead for conv in self._convs)
+        pitch_at = Placement(at.device, self._convs[0].weight.dtype)
         self._classifier = pitch_at.linear(weights / "f0_predictor.classifier")
         self._mix = at.exact.linear(weights / "m_source.l_linear")
         num_harmonics = self._mix.num_inputs
@@ -36,28 +39,12 @@ class Source(ABC):
         self._noise = at.exact.put(torch.zeros(_NOISE_FRAMES, samples))
         self.set_noise(self.draw_noise(_NOISE_FRAMES * samples, num_harmonics))
         self._harmonics = torch.arange(1, num_harmonics + 1, device=at.device)
+        self._offsets = at.exact.put((torch.arange(samples) + 0.5) / samples - 0.5)[:, None]
 
     @staticmethod
-    @abstractmethod
     def draw_noise(num_samples: int, num_harmonics: int) -> Tensor:
-        """Draw the source's noise, with the same values at every call."""
-
-    @abstractmethod
-    def _cycles(self, middle: Tensor, per_sample: Tensor, timeline: Timeline) -> Tensor:
-        """Compute the phases, as [frames, samples or 1, harmonics].
-
-        `middle` has those in the middle of each frame, and `per_sample` the frames' pitch.
-        """
-
-    @property
-    def pitch_behind(self) -> int:
-        """How many earlier frames a frame's pitch depends on."""
-        return sum(conv.behind for conv in self._convs)
-
-    @property
-    def pitch_ahead(self) -> int:
-        """How many later frames a frame's pitch depends on."""
-        return sum(conv.ahead for conv in self._convs)
+        """Draw the source's Gaussian noise, with the same values at every call."""
+        return torch.randn(num_samples, num_harmonics, generator=torch.Generator().manual_seed(0))
 
     def set_noise(self, noise: Tensor) -> None:
         """Replace the noise with [samples, harmonics], counted from a segment's start."""
@@ -94,3 +81,18 @@ class Source(ABC):
         unvoiced = config.sine_amplitude / 3 * noise
         mixed = voiced.where(pitch[:, None] > config.voiced_threshold, unvoiced)
         return torch.tanh(mixed + self._mix.bias).flatten(), phase
+
+    def _pitch_convs(self, layers: list[Weights], at: Placement) -> list[Linear]:
+        """Build the pitch predictor's convolutions, in the precision that it is to have."""
+        return [at.exact.conv(conv) for conv in layers]
+
+    def _cycles(self, middle: Tensor, per_sample: Tensor, timeline: Timeline) -> Tensor:
+        """Compute the phases, as [frames, samples or 1, harmonics], linear between frames' middles.
+
+        `middle` has those in the middle of each frame, and `per_sample` the frames' pitch.
+        """
+        samples = self._config.frame_samples
+        slope = ((per_sample[:, None] * self._harmonics).frac() * samples).float()
+        slope_before = slope.where(timeline.is_inside.roll(1)[:, None], 0)
+        slopes = slope_before[:, None].where(self._offsets < 0, slope.roll(-1, 0)[:, None])
+        return torch.addcmul(middle, slopes, self._offsets)

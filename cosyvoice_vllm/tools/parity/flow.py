@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from cosyvoice_vllm.acoustic.batching import Mel
 from cosyvoice_vllm.acoustic.blocks import Blocks, Run
-from cosyvoice_vllm.acoustic.cosyvoice2.flow import Encoder
+from cosyvoice_vllm.acoustic.cosyvoice2 import Encoder
 from cosyvoice_vllm.acoustic.flow import NUM_BRANCHES, solver_times, start_noise
 from cosyvoice_vllm.acoustic.pages import PageStore
 from cosyvoice_vllm.checkpoint.weights import Weights

@@ -12,6 +12,8 @@ from torch import Tensor
 
 from cosyvoice_vllm.acoustic.blocks import Blocks
 from cosyvoice_vllm.acoustic.flow import FlowSetup, Lookahead
+from cosyvoice_vllm.acoustic.hift.vocoder import Vocoder
+from cosyvoice_vllm.acoustic.model import Networks
 from cosyvoice_vllm.acoustic.ops import NORM_EPS, TAIL, Ops, RelativePositions
 from cosyvoice_vllm.checkpoint.weights import Weights
 
@@ -203,3 +205,6 @@ class _Stage:
         for layer in self._layers:
             h = layer(ops, h, step, blocks)
         return h
+
+
+NETWORKS = Networks(Encoder, Estimator, Vocoder)

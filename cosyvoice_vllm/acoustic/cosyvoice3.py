@@ -1,6 +1,6 @@
-"""CosyVoice3's flow: a token embedding as the encoder, and a diffusion transformer (DiT).
+"""CosyVoice3's networks are a token embedding, a diffusion transformer (DiT) and a causal HiFT.
 
-The trained model's activations are reported to reach 1,400, whose square overflows float16. So the
+The trained DiT's activations are reported to reach 1,400, whose square overflows float16. So the
 running sum and its norms stay in float32, and only the products' inputs are in half precision.
 """
 
@@ -12,9 +12,16 @@ from torch import Tensor
 
 from cosyvoice_vllm.acoustic.blocks import Blocks
 from cosyvoice_vllm.acoustic.flow import NUM_BRANCHES, FlowSetup, Lookahead
-from cosyvoice_vllm.acoustic.layers import Norm, Placement
+from cosyvoice_vllm.acoustic.hift.source import Source
+from cosyvoice_vllm.acoustic.hift.vocoder import Vocoder
+from cosyvoice_vllm.acoustic.layers import Linear, Norm, Placement
+from cosyvoice_vllm.acoustic.model import Networks
 from cosyvoice_vllm.acoustic.ops import Ops
+from cosyvoice_vllm.acoustic.timeline import Timeline
 from cosyvoice_vllm.checkpoint.weights import Weights
+
+# Upstream draws the vocoder's noise while it loads, after so many values for the layers before.
+_DRAWN_BEFORE_NOISE = 5_052_970
 
 
 class Encoder:
@@ -131,3 +138,53 @@ class _Layer:
         ops.add_gated(h, x, self._out, self._attention_gates[step])
         x = ops.modulate(h, self._forward_norms[step], self._dtype)
         ops.add_gated(h, ops.gelu_linear(x, self._widen), self._narrow, self._forward_gates[step])
+
+
+class _CausalSource(Source):
+    """This source has a causal pitch predictor, and sines that hold still within a frame."""
+
+    spread = 0.0
+
+    @staticmethod
+    def draw_noise(num_samples: int, num_harmonics: int) -> Tensor:
+        """Draw the same uniform noise that upstream draws while it loads."""
+        generator = torch.Generator().manual_seed(0)
+        torch.rand(_DRAWN_BEFORE_NOISE, generator=generator)
+        return torch.rand(num_samples, num_harmonics, generator=generator)
+
+    def _pitch_convs(self, layers: list[Weights], at: Placement) -> list[Linear]:
+        at = Placement(at.device, torch.float64)  # so the pitch does not depend on the chunks
+        first, *others = layers
+        return [_looking_ahead(first, at), *(at.conv(conv, taps_ahead=0) for conv in others)]
+
+    def _cycles(self, middle: Tensor, per_sample: Tensor, timeline: Timeline) -> Tensor:
+        return middle
+
+
+class CausalVocoder(Vocoder):
+    """This is HiFT made causal: only the two convolutions that read the mel look ahead."""
+
+    source_type = _CausalSource
+    taps_ahead = 0
+
+    def upsampling(self, weights: Weights, stride: int) -> Linear:
+        """Build nearest-neighbour upsampling and a causal convolution, as one layer."""
+        return self.at.repeating(weights.weight(), weights.bias(), stride)
+
+    def down_padding(self, stride: int) -> int:
+        """Count the zeros that make a strided convolution of the source's spectrum causal."""
+        return stride - 1
+
+    def _conv_pre(self, weights: Weights) -> Linear:
+        return _looking_ahead(weights, self.at)
+
+    def _frames_ahead(self, is_eager: bool) -> int:
+        # The Fourier transforms read a few samples ahead, which takes one more frame.
+        return max(self._pre.ahead, self.source.pitch_ahead) + 1
+
+
+def _looking_ahead(weights: Weights, at: Placement) -> Linear:
+    return at.conv(weights, taps_ahead=weights.weight().shape[2] - 1)
+
+
+NETWORKS = Networks(Encoder, Estimator, CausalVocoder)
