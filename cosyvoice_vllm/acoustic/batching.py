@@ -85,8 +85,8 @@ class Batcher(ABC):
             start = end
         num_rows = padded_size(start // config.block_frames, self.spec.block_counts)
         result = self._decode(windows, self.pack_runs(num_rows, runs))
-        frames = result.first[0].reshape(-1, config.num_mels)
-        return Rendered([frames[span.start : span.stop] for span in spans], result.first_seconds)
+        frames = result.flow[0].reshape(-1, config.num_mels)
+        return Rendered([frames[span.start : span.stop] for span in spans], result.flow_seconds)
 
     def vocode(self, streams: Sequence[VocoderStream]) -> Iterator[tuple[int, Samples]]:
         """Decode all the mel that the streams have ready, and yield (stream index, samples)."""
@@ -131,7 +131,7 @@ class Batcher(ABC):
             sources = timeline.sources(own, num_frames, gap)
             batches.append((self.pack_windows(num_frames, own), sources))
         result = self.run(Chain(flow, batches))
-        for group, (samples, phases) in zip(groups, result.second, strict=True):
+        for group, (samples, phases) in zip(groups, result.vocoder, strict=True):
             start = 0
             for stream, window in group.items():
                 end = start + len(window.mel)

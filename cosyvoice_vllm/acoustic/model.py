@@ -1,13 +1,14 @@
 """The flow and the vocoder, loaded on a device of this process."""
 
 import pkgutil
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
 from cosyvoice_vllm.acoustic.batching import AcousticSpec, Batcher
 from cosyvoice_vllm.acoustic.flow import Flow, MakeEncoder, MakeEstimator
@@ -15,7 +16,7 @@ from cosyvoice_vllm.acoustic.hift.vocoder import Vocoder
 from cosyvoice_vllm.acoustic.layers import Placement
 from cosyvoice_vllm.acoustic.onednn import cpu_ops
 from cosyvoice_vllm.acoustic.ops import Ops
-from cosyvoice_vllm.acoustic.runners import Arrays, Chain, ChainResult, GraphRunner, Runner
+from cosyvoice_vllm.acoustic.runners import Arrays, Chain, ChainResult, GraphRunner, Network
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.checkpoint.weights import Weights
 from cosyvoice_vllm.core.errors import ConfigurationError, CosyVoiceError
@@ -49,13 +50,11 @@ class AcousticModel(Batcher):
         vocoder_dtype: torch.dtype | None = None,
         *,
         plain: bool = False,
-        pad: bool = False,
     ) -> None:
         """Load the weights. The vocoder has the flow's `dtype` unless it is given one.
 
         `max_blocks` bounds a segment, prompt included, and a batch. `plain` runs PyTorch's own
-        operations eagerly, with none of our kernels or graphs. `pad` gives a CPU the padded flow
-        batches and long timelines that graphs always have.
+        operations eagerly, with none of our kernels or graphs.
         """
         self.config = folder.config
         is_gpu = device.type == "cuda"
@@ -79,46 +78,57 @@ class AcousticModel(Batcher):
                 networks.make_encoder,
                 networks.make_estimator,
             )
-        self._pages = self.flow.setup.pages
         weight_bytes = flow_file.stat().st_size + hift_file.stat().st_size
         block_counts = [*(n for n in _BLOCK_COUNTS if n < max_blocks), max_blocks]
         self.spec = AcousticSpec(
             geometry=self.vocoder.geometry,
-            page_bytes=self._pages.page_bytes,
+            page_bytes=self.flow.setup.pages.page_bytes,
             weight_bytes=torch.cuda.memory_reserved(device) - reserved if is_gpu else weight_bytes,
             max_blocks=max_blocks,
-            max_frames=_FRAME_COUNTS[-1] if pad or has_graphs else _CPU_FRAMES,
-            block_counts=block_counts if pad or has_graphs else [],
+            max_frames=_FRAME_COUNTS[-1] if has_graphs else _CPU_FRAMES,
+            block_counts=block_counts if has_graphs else [],
             # Padded on a CPU too, where PyTorch compiles and keeps a convolution for each length.
             frame_counts=_FRAME_COUNTS,
         )
 
     def start(self, num_pages: int) -> None:
-        self._pages.allocate(num_pages)
-        block_counts = self.spec.block_counts
-        frame_counts = self.spec.frame_counts
-        self._run_flow = self._runner(lambda *a: [self.flow(*a)], block_counts, self.pack_runs)
-        self._run_vocoder = self._runner(self.vocoder, frame_counts, self.pack_windows)
+        """Allocate the flow cache, and on a GPU compile and capture every batch size."""
+        spec = self.spec
+        self.flow.setup.pages.allocate(num_pages)
+        self._run_flow = self._runner(lambda *a: [self.flow(*a)], spec.block_counts, self.pack_runs)
+        self._run_vocoder = self._runner(self.vocoder, spec.frame_counts, self.pack_windows)
 
     def run(self, chain: Chain) -> ChainResult:
-        return self._run_flow.then(self._run_vocoder, chain)
+        """Run the flow, copy its frames into the vocoder's inputs on the host, and run those."""
+        started_at = time.monotonic()
+        flow = self._run_flow(chain.flow) if chain.flow else ()
+        seconds = time.monotonic() - started_at
+        for (mel, _), sources in chain.vocoder if flow else ():
+            is_fresh = sources >= 0
+            mel[is_fresh] = flow[0].reshape(-1, mel.shape[1])[sources[is_fresh]]
+        vocoded = [self._run_vocoder(arrays) for arrays, _ in chain.vocoder]
+        return ChainResult(flow, vocoded, seconds)
 
     def run_queued(self, chain: Chain) -> ChainResult:
-        """Do as `run`, with no wait between the networks, to spare a shared interpreter."""
-        return self._run_flow.queue(self._run_vocoder, chain)
+        """Run a batch with no wait between a GPU's networks, to spare a shared interpreter."""
+        if isinstance(self._run_flow, GraphRunner) and isinstance(self._run_vocoder, GraphRunner):
+            return self._run_flow.queue(self._run_vocoder, chain)
+        return self.run(chain)
 
     def close(self) -> None:
         """Do nothing: the memory goes with the last reference to the model."""
 
     def _runner(
-        self,
-        function: Callable[..., Sequence[Tensor]],
-        sizes: Sequence[int],
-        make_empty_batch: Callable[[int], Arrays],
-    ) -> Runner:
+        self, network: Network, sizes: Sequence[int], make_empty_batch: Callable[[int], Arrays]
+    ) -> Callable[[Arrays], Arrays]:
         if self._graph_pool is not None:
-            return GraphRunner(function, self._graph_pool, sizes, make_empty_batch)
-        return Runner(function, self.placement.device)
+            return GraphRunner(network, self._graph_pool, sizes, make_empty_batch)
+        return partial(self._run_eagerly, network)
+
+    @torch.inference_mode()
+    def _run_eagerly(self, network: Network, arrays: Arrays) -> Arrays:
+        inputs = [torch.from_numpy(array).to(self.placement.device) for array in arrays]
+        return [output.cpu().numpy() for output in network(*inputs)]
 
 
 @contextmanager

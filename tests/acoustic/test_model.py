@@ -7,14 +7,23 @@ import pytest
 import torch
 
 from cosyvoice_vllm.acoustic.blocks import Run
-from cosyvoice_vllm.acoustic.model import AcousticModel
+from cosyvoice_vllm.acoustic.model import _BLOCK_COUNTS, AcousticModel
 from cosyvoice_vllm.acoustic.stream import Sink
 from cosyvoice_vllm.acoustic.stretch import Stretcher
 from cosyvoice_vllm.engine.loading import load_voices
 
 
+def pad_as_a_gpu(model):
+    """Give a CPU the padded flow batches and long timelines that CUDA graphs have."""
+    most = model.spec.max_blocks
+    counts = [*(count for count in _BLOCK_COUNTS if count < most), most]
+    model.spec = replace(model.spec, block_counts=counts, max_frames=model.spec.frame_counts[-1])
+
+
 def start(demo, device="cpu", pad=False):
-    model = AcousticModel(demo, torch.device(device), torch.float32, 16, pad=pad)
+    model = AcousticModel(demo, torch.device(device), torch.float32, 16)
+    if pad:
+        pad_as_a_gpu(model)
     model.start(8)
     return model
 
