@@ -1,4 +1,4 @@
-"""The host's side of the flow and the vocoder: it packs batches, and unpacks their results."""
+"""Packs the flow's and the vocoder's batches on the host, and unpacks their results."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -53,7 +53,7 @@ class Batcher(ABC):
 
     @abstractmethod
     def start(self, num_pages: int) -> None:
-        """Allocate the flow cache, and on a GPU compile and capture every batch size."""
+        """Prepare the networks to run, with a flow cache of `num_pages` pages."""
 
     @abstractmethod
     def run(self, chain: Chain) -> ChainResult:

@@ -1,4 +1,4 @@
-"""How a flow batch is laid out: one row for each block, whichever stream it belongs to."""
+"""Lays out a flow batch, with one row for each block, whichever segment it belongs to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ NO_PAGE = NO_TOKEN = -1
 
 @dataclass(frozen=True)
 class Run:
-    """Consecutive blocks of one segment. Blocks count from the start of the voice's prompt."""
+    """Asks the flow for consecutive blocks of one segment, counted from its prompt's start."""
 
     voice: Voice
     tokens: Sequence[int]  # those after the prompt, with the look-ahead unless the segment ends
@@ -45,7 +45,7 @@ class Run:
 
 @dataclass(frozen=True)
 class Span:
-    """One run's rows and pages, as read back from the block table."""
+    """Says which rows of the batch one run has, and which pages it reads and writes."""
 
     rows: range
     past_pages: list[int]
@@ -71,7 +71,7 @@ class Blocks:
 
     @cached_property
     def spans(self) -> list[Span]:
-        """The table's runs. Reading them waits for the device, so no kernel does."""
+        """The batch's runs. Reading them waits for the device, so the kernels do not use them."""
         spans = []
         for first, group in groupby(self.table.tolist(), key=lambda row: row[FIRST_ROW]):
             rows = list(group)

@@ -1,7 +1,7 @@
-"""CosyVoice2's flow: a transformer as the encoder, and a U-Net as the estimator.
+"""CosyVoice2's flow has a transformer as its encoder, and a U-Net as its estimator.
 
-The encoder makes two frames of mu from each speech token. The estimator gives the velocity of the
-mel at one solver step, for both guidance branches.
+The encoder makes two frames of mu, the flow's condition, from each speech token. The estimator
+gives the velocity of the mel at one solver step, for both guidance branches.
 """
 
 import math
@@ -21,7 +21,7 @@ _LAYER_EPS = 1e-12
 
 
 class Encoder:
-    """A transformer over the tokens, an upsampling by two, and a transformer over the frames."""
+    """Runs a transformer over the tokens, upsamples by two, and runs another over the frames."""
 
     def __init__(self, flow: Weights, setup: FlowSetup) -> None:
         at = setup.at
@@ -73,7 +73,7 @@ class Encoder:
 
 
 class _EncoderLayer:
-    """A pre-norm transformer layer with relative positions."""
+    """Applies one pre-norm transformer layer, whose attention has relative positions."""
 
     def __init__(self, weights: Weights, length: int, setup: FlowSetup) -> None:
         at = setup.at
@@ -115,7 +115,7 @@ def _sinusoids(farthest: int, width: int) -> Tensor:
 
 
 class Estimator:
-    """Matcha-TTS's U-Net, made causal: stages of a ResNet unit and transformer layers."""
+    """Predicts the mel's velocity with Matcha-TTS's U-Net, made causal."""
 
     def __init__(self, weights: Weights, setup: FlowSetup) -> None:
         embedded = _embed_times(weights / "time_mlp", setup.times)  # [steps, width]
@@ -152,6 +152,8 @@ def _embed_times(weights: Weights, times: Tensor) -> Tensor:
 
 
 class _CausalConv:
+    """Applies a causal convolution, whose last inputs are cached for each solver step."""
+
     def __init__(self, weights: Weights, setup: FlowSetup) -> None:
         self._layer = setup.at.linear(weights)
         self._slots = setup.step_slots(TAIL, self._layer.weight.shape[1] // (TAIL + 1))
@@ -161,6 +163,8 @@ class _CausalConv:
 
 
 class _Unit:
+    """Applies a causal convolution, LayerNorm and Mish, which is half of a ResNet unit."""
+
     def __init__(self, weights: Weights, setup: FlowSetup) -> None:
         self._conv = _CausalConv(weights / "block.0", setup)
         self._norm = setup.at.norm(weights / "block.2")
@@ -172,6 +176,8 @@ class _Unit:
 
 
 class _EstimatorLayer:
+    """Applies one pre-norm transformer layer, with a KV cache for each solver step."""
+
     def __init__(self, weights: Weights, setup: FlowSetup) -> None:
         at = setup.at
         heads = setup.config.estimator_heads
@@ -190,6 +196,8 @@ class _EstimatorLayer:
 
 
 class _Stage:
+    """Runs one stage of the U-Net: a time-conditioned ResNet unit, then transformer layers."""
+
     def __init__(self, weights: Weights, embedded: Tensor, setup: FlowSetup) -> None:
         residual = weights / 0
         time = weights / "0.mlp.1"

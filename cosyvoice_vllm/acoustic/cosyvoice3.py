@@ -98,6 +98,8 @@ def _norms(scales: Tensor, shifts: Tensor) -> list[Norm]:
 
 
 class _PositionConv:
+    """Applies one grouped causal convolution of the DiT's convolutional position embedding."""
+
     def __init__(self, weights: Weights, setup: FlowSetup) -> None:
         self._layer = setup.at.conv(weights, taps_ahead=0)
         if self._layer.behind > setup.config.block_frames:
@@ -109,7 +111,7 @@ class _PositionConv:
 
 
 class _Layer:
-    """A DiT layer: attention and an MLP, each with adaptive LayerNorm and a gate."""
+    """Applies one DiT layer: attention and an MLP, each with adaptive LayerNorm and a gate."""
 
     def __init__(self, weights: Weights, embedded: Tensor, setup: FlowSetup) -> None:
         at = setup.at
@@ -141,7 +143,7 @@ class _Layer:
 
 
 class _CausalSource(Source):
-    """This source has a causal pitch predictor, and sines that hold still within a frame."""
+    """Makes the excitation with a causal pitch predictor, and sines that are held for a frame."""
 
     spread = 0.0
 
@@ -162,7 +164,7 @@ class _CausalSource(Source):
 
 
 class CausalVocoder(Vocoder):
-    """This is HiFT made causal: only the two convolutions that read the mel look ahead."""
+    """Runs HiFT causally: only the two convolutions that read the mel look ahead."""
 
     source_type = _CausalSource
     taps_ahead = 0

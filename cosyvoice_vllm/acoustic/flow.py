@@ -1,4 +1,4 @@
-"""Conditional flow matching, which turns a batch of token blocks into mel blocks."""
+"""Turns a batch of speech-token blocks into mel frames, by conditional flow matching."""
 
 import math
 from collections.abc import Callable
@@ -23,7 +23,7 @@ _LOOKAHEAD_SLOPE = 0.01
 
 @dataclass(frozen=True)
 class FlowSetup:
-    """What every layer of the flow is built from, besides its own weights."""
+    """Holds what every layer of the flow is built from, besides its own weights."""
 
     config: FlowConfig
     max_blocks: int  # in a segment
@@ -55,9 +55,9 @@ MakeEstimator = Callable[[Weights, FlowSetup], Estimator]
 
 
 class Lookahead:
-    """The flow's first layer, and the only one that reads tokens after its own.
+    """Embeds the tokens, and convolves each with the next three and then the two before.
 
-    It embeds the tokens, and convolves each with the next three and then the two before.
+    It is the flow's first layer, and the only one that reads tokens after its own.
     """
 
     def __init__(self, weights: Weights, table: Tensor, setup: FlowSetup) -> None:
@@ -90,7 +90,7 @@ def solver_times(num_steps: int) -> Tensor:
 
 
 class Flow:
-    """The encoder, and an Euler solver over the estimator with classifier-free guidance."""
+    """Runs the encoder, then an Euler solver over the estimator, with classifier-free guidance."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Weights in the shapes that the operations take. Every convolution becomes a matrix product."""
+"""Folds weights into the shapes that `Ops` takes. Every convolution becomes a matrix product."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -56,7 +56,7 @@ class Norm:
 
 @dataclass(frozen=True)
 class Placement:
-    """Builds layers on one device. All folding is done in float32, before the cast."""
+    """Builds layers on one device and in one precision. Folding is done before the cast."""
 
     device: torch.device
     dtype: torch.dtype
@@ -68,7 +68,7 @@ class Placement:
 
     @property
     def exact(self) -> "Placement":
-        """The same device in float32."""
+        """The placement on the same device in float32, for what half precision would spoil."""
         return Placement(self.device, torch.float32)
 
     def layer(self, weight: Tensor, bias: Tensor, taps: int = 1, dilation: int = 1) -> Linear:

@@ -1,4 +1,4 @@
-"""The flow and the vocoder, loaded on a device of this process."""
+"""Loads the flow and the vocoder on a device of this process, and runs them."""
 
 import pkgutil
 import time
@@ -28,7 +28,7 @@ _CPU_FRAMES = 512  # longer timelines fall out of a CPU's caches and take more m
 
 
 class Networks(NamedTuple):
-    """The parts in which a model family's flow and vocoder differ from another's.
+    """Names the classes of one model family's flow and vocoder.
 
     All are written against `ops.Ops`, with launches that depend on shapes alone.
     """

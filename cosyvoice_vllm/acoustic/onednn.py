@@ -1,4 +1,4 @@
-"""The flow's float32 matrix products on x86, through oneDNN.
+"""Runs the flow's float32 matrix products through oneDNN, on x86.
 
 PyTorch would take MKL, which packs the weights again at each call and is slow on AMD.
 """
@@ -17,9 +17,10 @@ _USUAL_ROWS = 100  # one block's, for which the weights' layout is chosen
 
 
 class OneDnnOps(Ops):
-    """The plain operations, with packed weights and with GELU fused into the products."""
+    """Runs the plain operations with prepacked weights, and with GELU fused into the products."""
 
     def pack(self, weight: Tensor) -> Tensor:
+        """Reorder a weight into oneDNN's own layout, unless it is too small to gain from that."""
         if weight.numel() < _LEAST_WEIGHTS:
             return weight
         return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
@@ -27,11 +28,13 @@ class OneDnnOps(Ops):
     def norm_linear(
         self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
     ) -> Tensor:
+        """Apply LayerNorm, the layer and the activation, with GELU fused into the product."""
         if activation != "gelu":
             return super().norm_linear(x, layer, activation, eps)
         return self._product(F.layer_norm(x, x.shape[1:], eps=eps), layer, gelu="none")
 
     def gelu_linear(self, x: Tensor, layer: Linear) -> Tensor:
+        """Apply the layer, with GELU's tanh form fused into the product."""
         return self._product(x, layer, gelu="tanh")
 
     def _product(self, x: Tensor, layer: Linear, gelu: str | None = None) -> Tensor:

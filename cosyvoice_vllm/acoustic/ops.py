@@ -1,6 +1,6 @@
-"""The few operations that the flow and the vocoder are made of, in plain PyTorch.
+"""Defines the few operations that the flow and the vocoder are made of, in plain PyTorch.
 
-This class defines what each computes. `kernels.TritonOps` and `onednn.OneDnnOps` are faster.
+`kernels.TritonOps` and `onednn.OneDnnOps` compute the same, faster.
 """
 
 from collections.abc import Iterator

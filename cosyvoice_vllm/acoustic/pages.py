@@ -1,4 +1,4 @@
-"""The flow cache. A page holds all that later blocks need from one finished block."""
+"""Allocates the flow's cache. A page holds all that later blocks need from one finished block."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from cosyvoice_vllm.acoustic.layers import Placement
 
 
 class Slot:
-    """One layer's part of every page."""
+    """Holds one layer's part of every page: its keys and values, or a convolution's last inputs."""
 
     pages: Tensor  # [pages, *shape], once the store is allocated
 

@@ -1,4 +1,4 @@
-"""The flow and the vocoder in another process of ours, behind a private socket.
+"""Runs the flow and the vocoder in another process of ours, behind a private socket.
 
 Two CUDA contexts take turns on a GPU, and two streams of one context overlap. So the networks run
 on a thread in the LM's process. All that they need is packed here, which leaves that process's
@@ -36,7 +36,7 @@ class RemoteModel(Batcher):
         start_thread: Callable[[Callable[[str], None], str], None],
         load: Callable[[], AcousticModel],
     ) -> None:
-        """Call `load` there. `start_thread` runs a function and its argument in that process."""
+        """Call `load` in the other process, in which `start_thread` runs a function for us."""
         # Only this user can enter the folder. It is not under TMPDIR, which may be too long.
         with (
             TemporaryDirectory(prefix="cosyvoice-", dir="/tmp") as private,
@@ -51,9 +51,11 @@ class RemoteModel(Batcher):
         self.config, self.spec = self._call("load", load)
 
     def start(self, num_pages: int) -> None:
+        """Have the other process allocate the flow cache and capture its graphs, and wait."""
         self._call("start", num_pages)
 
     def run(self, chain: Chain) -> ChainResult:
+        """Send a packed batch to the other process, and wait for its result."""
         return self._call("run_queued", chain)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""What one segment carries from chunk to chunk on its way through the vocoder."""
+"""Keeps a segment's vocoder state from chunk to chunk, so that its chunks join exactly."""
 
 from copy import copy
 from dataclasses import dataclass, replace
@@ -87,7 +87,7 @@ class VocoderStream:
 
 @dataclass(frozen=True)
 class Sink:
-    """The vocoder stream that takes a run's new frames, so that both can run in one pass."""
+    """Names the vocoder stream that takes a run's new frames, so one pass runs both networks."""
 
     stream: VocoderStream
     num_old: int  # frames at the run's start that the stream has had, or that are the prompt's

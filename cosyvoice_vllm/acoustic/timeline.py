@@ -1,4 +1,4 @@
-"""How a vocoder batch is laid out: windows of mel end to end, with silent gaps between them.
+"""Lays out a vocoder batch as a *timeline*: windows of mel end to end, with silent gaps between.
 
 Every layer's output is zeroed in the gaps, so each window sees the zero padding that it would see
 alone, and a batch has one size to pad: its total length.

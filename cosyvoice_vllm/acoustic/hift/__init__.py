@@ -1,1 +1,1 @@
-"""The HiFT vocoder. A model family says how its convolutions are padded and its sines drawn."""
+"""HiFT is the vocoder, which turns mel frames into samples. CosyVoice3 makes it causal."""

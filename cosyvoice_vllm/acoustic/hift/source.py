@@ -1,4 +1,4 @@
-"""The vocoder's excitation: pitch from the mel, then harmonics and noise, in float32 or better."""
+"""Makes the vocoder's excitation signal from the mel, in float32 or better."""
 
 import math
 
@@ -17,9 +17,9 @@ _NOISE_FRAMES = 2048
 
 
 class Source:
-    """The source predicts the pitch, and makes harmonics and noise from it, as in NSF vocoders.
+    """Predicts the pitch, and makes a harmonic-plus-noise source (NSF) from it.
 
-    This is CosyVoice2's, with centred convolutions and sines that glide from frame to frame.
+    This one is CosyVoice2's, with centred convolutions and sines that glide from frame to frame.
     """
 
     spread = 0.5  # how far past its own frame a pitch reaches, in frames

@@ -1,4 +1,4 @@
-"""The vocoder's short Fourier transforms over a timeline, as float32 matrix products."""
+"""Computes the vocoder's short-time Fourier transforms, as float32 matrix products."""
 
 import math
 

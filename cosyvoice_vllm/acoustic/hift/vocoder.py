@@ -1,4 +1,4 @@
-"""The HiFT vocoder: a timeline of mel windows to their waveforms."""
+"""Turns a timeline of mel windows into their waveforms, with the HiFT vocoder."""
 
 import math
 from collections.abc import Sequence
@@ -154,7 +154,7 @@ class _ResBlock:
 
 
 class _Level:
-    """One upsampling stage, which adds the source and averages several ResBlocks."""
+    """Holds one upsampling stage, which adds the source and averages several ResBlocks."""
 
     def __init__(self, weights: Weights, index: int, padding: int, vocoder: Vocoder) -> None:
         config = vocoder.config

@@ -1,6 +1,7 @@
-"""The operations as Triton kernels. Their launches depend on shapes alone, so graphs can hold them.
+"""Runs the flow's and the vocoder's operations on a GPU, as Triton kernels.
 
-Sums are kept in float32, and float32 inputs never go through TF32.
+Launches depend on shapes alone, so CUDA graphs can hold them. Sums are kept in float32, and float32
+inputs never go through TF32.
 """
 
 import math
@@ -48,6 +49,7 @@ class TritonOps(Ops):
         self._card = Card(device)
 
     def linear(self, x: Tensor, layer: Linear, residual: Tensor | None = None) -> Tensor:
+        """Apply the layer and add the residual, in one matrix-product kernel."""
         tile = choose_tile(tiles.LINEAR, len(x) / _BLOCK_ROWS)
         return self._multiply(x, layer, tile, residual=residual)
 
@@ -59,23 +61,28 @@ class TritonOps(Ops):
         residual: Tensor | None = None,
         alpha: Tensor | None = None,
     ) -> Tensor:
+        """Convolve as an implicit matrix product, with the residual, Snake and mask fused in."""
         tile = _by_outputs(tiles.CONV, x, layer)
         return self._multiply(x, layer, tile, residual=residual, alpha=alpha, mask=mask)
 
     def gelu_linear(self, x: Tensor, layer: Linear) -> Tensor:
+        """Apply the layer, with GELU's tanh form fused into the product."""
         return self._multiply(x, layer, _by_outputs(tiles.DENSE, x, layer), TANH_GELU=True)
 
     def rotated_linear(self, x: Tensor, layer: Linear, rotations: Tensor) -> Tensor:
+        """Project to queries, keys and values, with RoPE fused into the product."""
         tile = _by_outputs(tiles.DENSE, x, layer)
         return self._multiply(x, layer, tile, rotations=rotations, TURNED=2 * rotations.shape[1])
 
     def add_gated(self, total: Tensor, x: Tensor, layer: Linear, gate: Tensor) -> None:
+        """Add the layer's gated output to `total`, which the product's kernel writes in place."""
         tile = _by_outputs(tiles.DENSE, x, layer)
         self._multiply(x, layer, tile, total, gate=gate, residual=total)
 
     def norm_linear(
         self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
     ) -> Tensor:
+        """Apply LayerNorm, the layer and the activation: in half precision, as one kernel."""
         if x.itemsize == 4 and not x.is_cpu:  # whole float32 rows would spill kilobytes a thread
             return super().norm_linear(x, layer, activation, eps)
         num_rows, width = x.shape
@@ -106,13 +113,16 @@ class TritonOps(Ops):
         return out
 
     def norm_mish(self, x: Tensor, norm: Norm, shift: Tensor | None = None) -> Tensor:
+        """Apply LayerNorm and Mish, and add `shift`, in one pass over each row."""
         return self._norm(x, norm, shift, torch.empty_like(x), NORM_EPS, has_mish=True)
 
     def modulate(self, x: Tensor, norm: Norm, dtype: torch.dtype) -> Tensor:
+        """Apply adaptive LayerNorm in one pass over each row, and store the result as `dtype`."""
         out = torch.empty_like(x, dtype=dtype)
         return self._norm(x, norm, None, out, MODULATION_EPS, has_mish=False)
 
     def snake(self, x: Tensor, alpha: Tensor) -> Tensor:
+        """Apply the Snake activation in one kernel, with a short series for its sine."""
         out = torch.empty_like(x)
         rows, columns = _row_tile(x)
         snake_kernel[cdiv(len(x), rows),](
@@ -121,6 +131,7 @@ class TritonOps(Ops):
         return out
 
     def causal_taps(self, x: Tensor, tails: Tensor, blocks: Blocks) -> Tensor:
+        """Unfold a causal convolution's input, in a kernel that also reads and writes `tails`."""
         branches = tails.shape[1]
         width = x.shape[1]
         length = len(x) // branches // len(blocks)
@@ -142,6 +153,7 @@ class TritonOps(Ops):
         return out
 
     def grouped_mish(self, x: Tensor, layer: Linear, tails: Tensor, blocks: Blocks) -> Tensor:
+        """Apply a grouped causal convolution and Mish, in a kernel that also keeps `tails`."""
         _, branches, tail, width = tails.shape
         length = len(x) // branches // len(blocks)
         tile = tiles.GROUPED if self._card.has_tensor_cores(x) else tiles.SMALLEST
@@ -169,6 +181,7 @@ class TritonOps(Ops):
     def attention(
         self, qkv: Tensor, pages: Tensor, blocks: Blocks, relative: RelativePositions | None = None
     ) -> Tensor:
+        """Compute flash attention over the pages and the batch, and write the new pages."""
         _, branches, heads, _, length, size = pages.shape
         has_tensor_cores = self._card.has_tensor_cores(qkv)
         tile = choose_tile(tiles.ATTENTION, len(blocks)) if has_tensor_cores else tiles.SMALL
@@ -253,7 +266,7 @@ class TritonOps(Ops):
 
 
 class TuringOps(TritonOps):
-    """The kernels for a T4, with PyTorch's products: Triton uses no tensor cores before Ampere.
+    """Serves a T4 with PyTorch's matrix products, as Triton uses no tensor cores before Ampere.
 
     What reads the block table stays a kernel. So nothing waits for the host, and graphs still hold
     a whole batch.
@@ -273,6 +286,7 @@ class TuringOps(TritonOps):
         residual: Tensor | None = None,
         alpha: Tensor | None = None,
     ) -> Tensor:
+        """Convolve with cuDNN, and zero the rows outside `mask` without a wait for the device."""
         return self._convolve(x, layer, residual, alpha).where(mask[:, None], 0)
 
 

@@ -1,4 +1,4 @@
-"""Attention of each block over its segment's cached pages and its run's rows of the batch."""
+"""Computes each block's attention over its segment's cached pages and its run's rows."""
 
 import triton
 import triton.language as tl

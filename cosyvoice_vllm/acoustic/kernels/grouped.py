@@ -1,4 +1,4 @@
-"""A wide causal convolution within groups of channels, over a run and the page before it."""
+"""Computes a wide, grouped causal convolution, over a run and the page before it."""
 
 import triton
 import triton.language as tl

@@ -1,4 +1,4 @@
-"""Matrix products, with what comes before and after them fused in."""
+"""Computes matrix products, with the norms and activations around them fused in."""
 
 import triton
 import triton.language as tl

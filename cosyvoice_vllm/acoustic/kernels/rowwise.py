@@ -1,4 +1,4 @@
-"""Kernels that only move rows or work on one at a time."""
+"""Holds the kernels that have no matrix product: norms, Snake, and a convolution's unfolding."""
 
 import triton
 import triton.language as tl
