@@ -41,6 +41,7 @@ def main() -> None:
     if args.seeds is not None and not 2 <= args.seeds <= MAX_SAMPLES:
         parser.error(f"--seeds must be from 2 to {MAX_SAMPLES}")
     with common.command(parser.prog, failure_status=_NOTHING):
+        common.resolve_seeded(args)
         comparisons = _compare(args) if args.golden else _compare_backends(args)
     if args.golden and all(comparison.measure == "run" for comparison in comparisons):
         print(f"Nothing in {args.golden} could be compared.", file=sys.stderr)
@@ -65,17 +66,16 @@ def _add_text_flags(parser: argparse.ArgumentParser) -> None:
 
 def _compare_backends(args: argparse.Namespace) -> list[Comparison]:
     with needs_server():
-        from cosyvoice_vllm.tools.parity.backends import Question, compare_backends
+        from cosyvoice_vllm.tools.parity.backends import compare_backends
 
-    common.resolve_seeded(args)
     options = Options(
         voice=args.voice,
         reference_audio=args.reference_audio and common.read_file(args.reference_audio),
         reference_text=args.reference_text or "",
         seed=0,
     )
-    question = Question(args.text, options, args.seeds or _SEEDS, args.asr)
-    return _show(compare_backends(common.engine_settings(args), question))
+    settings = common.engine_settings(args)
+    return _show(compare_backends(settings, options, args.text, args.seeds or _SEEDS, args.asr))
 
 
 def _compare(args: argparse.Namespace) -> list[Comparison]:
@@ -83,7 +83,6 @@ def _compare(args: argparse.Namespace) -> list[Comparison]:
         from cosyvoice_vllm.tools.parity.run import check_folder
         from cosyvoice_vllm.tools.parity.subject import Subject
 
-    common.resolve_seeded(args)
     with Subject(common.engine_settings(args)) as subject:
         hardware = subject.hardware
         print(f"{hardware.backend} on {hardware.device.type}, dtype {args.dtype}")

@@ -1,69 +1,64 @@
 """Compares vLLM with the PyTorch reference on one text. It needs no golden files."""
 
 import statistics
+import unicodedata
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cache
 from itertools import zip_longest
 
+import regex
 import torch
 from safetensors import safe_open
 
+from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.checkpoint.folder import ModelFolder, open_folder
 from cosyvoice_vllm.checkpoint.lm_weights import LM_FILE, convert_for_vllm, read_lm_weights
 from cosyvoice_vllm.core.events import FinishReason
+from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.core.rollout import Rollout, Sample
+from cosyvoice_vllm.core.rollout import Rollout
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.hardware import choose_hardware
-from cosyvoice_vllm.tools.parity.gates import EXACT, LOGITS, Comparison, compare
-from cosyvoice_vllm.tools.parity.listener import Listener
+from cosyvoice_vllm.proofreading.recogniser import Recogniser
+from cosyvoice_vllm.text import SegmentEnd, TextStream
+from cosyvoice_vllm.tools.parity.gates import EXACT, Comparison, compare, logits_gate
 
 _MAX_STANDARD_ERRORS = 4.0
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+_UNIT = regex.compile(rf"[{_UNSPACED}]|[[\w']--[{_UNSPACED}]]+", regex.V1)
 
 
-@dataclass(frozen=True)
-class Question:
-    """The text and options that both backends roll out, with several seeds."""
-
-    text: str
-    options: Options
-    num_seeds: int
-    asr_model: str | None
-
-    def ask(self, engine: Engine) -> Rollout:
-        """Roll the text out on an engine."""
-        return engine.training.rollout(self.options, self.text, self.num_seeds).result()
-
-
-def compare_backends(settings: Settings, question: Question) -> Iterator[Comparison | str]:
+def compare_backends(
+    settings: Settings, options: Options, text: str, num_seeds: int, asr_model: str | None
+) -> Iterator[Comparison | str]:
     """Compare vLLM under `settings` with the unquantised PyTorch backend in float32."""
     served = replace(settings, backend="vllm", tokens_only=True)
     choose_hardware(served)  # refuses what cannot run, before anything is loaded
-    listener = None if question.asr_model is None else Listener(question.asr_model)
+    recogniser = None if asr_model is None else Recogniser(asr_model)
     exact = replace(served, backend="torch", dtype="float32", engine_args={}, quantization=None)
-    with closing(Engine(replace(exact, tokens_only=listener is None))) as reference:
-        expected = question.ask(reference)
+    with closing(Engine(replace(exact, tokens_only=recogniser is None))) as reference:
+        expected = reference.training.rollout(options, text, num_seeds).result()
         with closing(Engine(served)) as subject:
             info = subject.info()
             kind = " with ".join(filter(None, [info.lm_dtype, settings.quantization]))
             yield f"vllm in {kind} against torch in float32, on {info.device}"
             yield _conversion(open_folder(settings.model_dir, settings.llm_file))
-            yield from compare_engines(subject, reference, expected, question, listener)
+            yield from compare_engines(subject, reference, options, text, expected, recogniser)
 
 
 def compare_engines(
     subject: Engine,
     reference: Engine,
+    options: Options,
+    text: str,
     expected: Rollout,
-    question: Question,
-    listener: Listener | None,
+    recogniser: Recogniser | None,
 ) -> Iterator[Comparison | str]:
-    """Compare two loaded engines. `expected` is the reference's answer to the question."""
-    options = question.options
-    text = question.text
-    ours = question.ask(subject)
+    """Compare two loaded engines. `expected` is the reference's rollout of the text."""
+    ours = subject.training.rollout(options, text, len(expected.samples)).result()
     yield f"input: {len(ours.text_ids)} text ids, {len(ours.prompt_tokens)} prompt speech tokens"
     yield compare("input text ids", ours.text_ids, expected.text_ids, EXACT)
     yield compare("input speech tokens", ours.prompt_tokens, expected.prompt_tokens, EXACT)
@@ -75,17 +70,16 @@ def compare_engines(
     yield from _teacher_forcing(rows, expected_rows, getattr(torch, subject.info().lm_dtype))
     yield _divergence(ours, expected)
     yield from _lengths(ours, expected)
-    if listener is not None:
-        for name, rollout in (("torch", expected), ("vllm", ours)):
-            yield f"Whisper on {name}: {listener.error_rate(reference, options, text, rollout)}"
+    if recogniser is not None:
+        yield from _error_rates(recogniser, reference, options, text, torch=expected, vllm=ours)
 
 
 def _divergence(ours: Rollout, expected: Rollout) -> str:
-    steps = {
-        index: step
-        for index, pair in enumerate(zip(ours.samples, expected.samples, strict=True))
-        if (step := _first_difference(*pair)) is not None
-    }
+    steps: dict[int, int] = {}  # at which each sample first differs, if it does
+    for index, (one, other) in enumerate(zip(ours.samples, expected.samples, strict=True)):
+        is_same = [a == b for a, b in zip_longest(one.tokens, other.tokens)]
+        if not all(is_same):
+            steps[index] = is_same.index(False)
     count = len(ours.samples)
     summary = f"first divergence: {count - len(steps)} of {count} samples have the same tokens"
     if not steps:
@@ -129,7 +123,7 @@ def _teacher_forcing(
 ) -> Iterator[Comparison | str]:
     """vLLM reports log-probabilities, which are the logits up to a constant for each step."""
     logits = (values - values.mean(1, keepdim=True) for values in (rows, expected))
-    yield compare("logits under teacher forcing", next(logits), next(logits), LOGITS, dtype)
+    yield compare("logits under teacher forcing", next(logits), next(logits), logits_gate(dtype))
     divergence = (expected.exp() * (expected - rows)).sum(1).mean().clamp(min=0)
     num_same = int((rows.argmax(1) == expected.argmax(1)).sum())
     yield (
@@ -138,6 +132,35 @@ def _teacher_forcing(
     )
 
 
-def _first_difference(ours: Sample, expected: Sample) -> int | None:
-    pairs = zip_longest(ours.tokens, expected.tokens)
-    return next((step for step, (one, other) in enumerate(pairs) if one != other), None)
+def _error_rates(
+    recogniser: Recogniser, engine: Engine, options: Options, text: str, **rollouts: Rollout
+) -> Iterator[str]:
+    """Report how many words of each backend's rollout the recogniser hears wrongly.
+
+    One engine decodes the tokens of both, so only the LM differs.
+    """
+    with needs_server("[asr]"):
+        from rapidfuzz.distance import Levenshtein
+    words, language = units(text, options.language)
+
+    @cache
+    def hear(tokens: tuple[int, ...]) -> list[str]:
+        if not tokens:
+            return []
+        speech = Speech.from_events(engine.decode(replace(options, streaming=False), [tokens]))
+        (heard,) = recogniser.transcribe([speech.samples], speech.sample_rate, language)
+        return units(heard, language)[0]
+
+    for name, rollout in rollouts.items():
+        num_errors = sum(Levenshtein.distance(words, hear(own.tokens)) for own in rollout.samples)
+        count = len(words) * len(rollout.samples)
+        yield f"Whisper on {name}: error rate {num_errors / max(count, 1):.1%} over {count} words"
+
+
+def units(text: str, language: str | None) -> tuple[list[str], str]:
+    """The words as they are spoken, a Chinese or Japanese character being one, and the language."""
+    stream = TextStream(language=language)
+    ends = [end for end in (*stream.push(text), *stream.flush()) if isinstance(end, SegmentEnd)]
+    spoken = unicodedata.normalize("NFKC", " ".join(end.text for end in ends)).casefold()
+    words = _UNIT.findall(spoken.replace("’", "'"))
+    return words, ends[0].language if ends else language or "en"

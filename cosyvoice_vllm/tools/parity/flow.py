@@ -61,13 +61,11 @@ def check_flow(subject: Subject, golden: Golden) -> Iterator[Comparison]:
     if golden.has("t_steps"):
         times = solver_times(subject.hardware.flow_steps)
         yield golden.compare("t_steps", times[: len(golden["t_steps"])], CONSTANTS)
-    dtype = subject.hardware.acoustic_dtype
     for case in golden.cases():
         if (inputs := read_inputs(case)) is None:
             continue
         if case.has("offline.mel"):
-            ours = offline_mel(subject, *inputs).T
-            yield case.compare("offline.mel", ours, subject.gates.mel, dtype)
+            yield case.compare("offline.mel", offline_mel(subject, *inputs).T, subject.gates.mel)
         yield from _check_streaming(subject, case, *inputs)
         yield from _check_encoder(subject, case, whole_run(subject, *inputs, True))
         for mask, streaming in (("offline", False), ("stream_final", True)):
@@ -90,16 +88,14 @@ def _check_streaming(
     lengths["stream_final.mel"] = None
     if fields := [field for field in lengths if case.has(field)]:
         mel = incremental_mel(subject, voice, tokens)
-        dtype = subject.hardware.acoustic_dtype
         for field in fields:
-            yield case.compare(field, mel[: lengths[field]].T, subject.gates.mel, dtype)
+            yield case.compare(field, mel[: lengths[field]].T, subject.gates.mel)
 
 
 def _check_encoder(subject: Subject, case: Golden, run: Run) -> Iterator[Comparison]:
     if not (case.has("mu") or case.has("encoder_out")):
         return
     flow = subject.acoustic.flow
-    dtype = subject.hardware.acoustic_dtype
     table, tokens, *_ = map(subject.tensor, subject.acoustic.pack_runs(run.num_blocks, [run]))
     outputs: dict[str, Callable[..., torch.Tensor]] = {"mu": flow.encoder}
     if isinstance(flow.encoder, Encoder):
@@ -108,7 +104,7 @@ def _check_encoder(subject: Subject, case: Golden, run: Run) -> Iterator[Compari
         if case.has(field):
             ours = encode(flow.ops, tokens, Blocks(table, flow.config.block_tokens))
             ours = ours[: run.num_tokens * flow.config.frames_per_token].float().cpu()
-            yield case.compare(field, ours, subject.gates.mu, dtype)
+            yield case.compare(field, ours, subject.gates.mu)
 
 
 def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
@@ -141,7 +137,7 @@ def check_estimator(subject: Subject, golden: Golden) -> Iterator[Comparison]:
             for step, row in enumerate(inputs)
         ]
         result = torch.stack(ours).float().cpu()
-        yield golden.compare(mask, result, subject.gates.mel, model.placement.dtype)
+        yield golden.compare(mask, result, subject.gates.mel)
 
 
 def check_noise(subject: Subject, golden: Golden) -> Iterator[Comparison]:

@@ -41,7 +41,7 @@ def check_features(subject: Subject, golden: Golden) -> Iterator[Comparison | st
         else:
             yield f"{golden.path.name}: its mels need the clips of {_CLIPS}"
     for case in golden.cases():
-        if case.has("mel") and (clip := clips / case.case_name).has("wav_24k"):
+        if case.has("mel") and (clip := clips / case.prefix.removesuffix(".")).has("wav_24k"):
             yield case.compare("mel", prompt_mel(clip["wav_24k"], settings), FEATURES)
         if case.has("wav_16k", "whisper_log_mel"):
             yield case.compare("whisper_log_mel", tokenizer_features(case["wav_16k"]), FEATURES)

@@ -13,7 +13,7 @@ from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.lm.backend import LmRequest
 from cosyvoice_vllm.lm.interleaver import Interleaver
 from cosyvoice_vllm.lm.sampling import probabilities, recent_tokens
-from cosyvoice_vllm.tools.parity.gates import EXACT, LOGITS, PROBABILITIES, Comparison, compare
+from cosyvoice_vllm.tools.parity.gates import EXACT, PROBABILITIES, Comparison, compare
 from cosyvoice_vllm.tools.parity.golden import Golden
 from cosyvoice_vllm.tools.parity.subject import Subject
 
@@ -55,15 +55,14 @@ def _our_request(subject: Subject, case: Golden) -> LmRequest | None:
 
 
 def _check_steps(subject: Subject, case: Golden, layout: list[int]) -> Iterator[Comparison]:
-    dtype = subject.hardware.lm_weight_dtype
     greedy = case["greedy"].tolist() if case.has("greedy") else []
     expected = case["logits"][: len(greedy) + 1] if case.has("logits") else np.zeros(0)
     if not (num_steps := max(len(expected), len(greedy))):
         return
     logits = subject.loop.run(subject.backend.logits(layout, greedy[: num_steps - 1]))
     if len(expected):
-        yield compare(case.name("logits"), logits[: len(expected)], expected, LOGITS, dtype)
-    if greedy and dtype == torch.float32:  # in half precision, close calls may flip
+        yield compare(case.name("logits"), logits[: len(expected)], expected, subject.gates.logits)
+    if greedy and subject.hardware.lm_weight_dtype == torch.float32:  # or close calls may flip
         yield compare(case.name("greedy"), logits[: len(greedy)].argmax(1), greedy, EXACT)
 
 
@@ -71,7 +70,6 @@ def _check_prefill(subject: Subject, case: Golden, layout: list[int]) -> Iterato
     if not case.has("prefill_top_logit") or not case["prefill_top_logit"].size:
         return
     expected = case["prefill_top_logit"]
-    dtype = subject.hardware.lm_weight_dtype
     num_positions, count = expected.shape
     # A few more than the golden's, since rounding may reorder the last of them.
     values, ids = subject.loop.run(subject.backend.top_logits(layout[:num_positions], 4 * count))
@@ -79,7 +77,7 @@ def _check_prefill(subject: Subject, case: Golden, layout: list[int]) -> Iterato
     if case.has("prefill_top_id"):
         is_same = ids[:, None, :] == torch.from_numpy(case["prefill_top_id"])[:, :, None]
         ours = values[:, None, :].where(is_same, -torch.inf).amax(2)
-    yield case.compare("prefill_top_logit", ours, LOGITS, dtype)
+    yield case.compare("prefill_top_logit", ours, subject.gates.logits)
 
 
 def check_sampler(subject: Subject, golden: Golden) -> Iterator[Comparison]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cosyvoice_vllm.checkpoint.families import COSYVOICE3
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
-from cosyvoice_vllm.tools.parity import causal_vocoder, flow, front_end, lm, vocoder
+from cosyvoice_vllm.tools.parity import flow, front_end, lm, vocoder
 from cosyvoice_vllm.tools.parity.gates import Comparison
 from cosyvoice_vllm.tools.parity.golden import Golden
 from cosyvoice_vllm.tools.parity.subject import Subject
@@ -22,8 +22,8 @@ _ARCHIVES: dict[str, Callable[[Subject, Golden], Iterator[Comparison | str]]] = 
 }
 _THIRD_ARCHIVES = {
     **_ARCHIVES,
-    "hift.npz": causal_vocoder.check_vocoder,
-    "token2wav.npz": causal_vocoder.check_tokens_to_samples,
+    "hift.npz": vocoder.check_causal_vocoder,
+    "token2wav.npz": vocoder.check_causal_stream,
 }
 _DOCUMENTS = {"silence.json": lm.check_silence, "tokenizer.json": front_end.check_tokenizer}
 _DIFFERENT_ON_PURPOSE = {
@@ -53,7 +53,7 @@ def _check_file(subject: Subject, path: Path) -> Iterator[Comparison | str]:
         golden = Golden(path)
         yield from archives[path.name](subject, golden)
         if golden.unread:
-            yield f"{path.name}: not used: {', '.join(golden.unread)}"
+            yield f"{path.name}: not used: {', '.join(sorted(golden.unread))}"
     else:
         reason = _DIFFERENT_ON_PURPOSE.get(path.name, "it is not a known golden file")
         yield f"{path.name}: not compared, since {reason}"

@@ -1,10 +1,9 @@
 """The model under comparison. Each part is loaded as the server loads it, when first needed."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Protocol, cast
+from typing import Any
 
 import torch
 
@@ -14,21 +13,10 @@ from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.hardware import choose_hardware
 from cosyvoice_vllm.engine.loop import LoopThread
-from cosyvoice_vllm.lm.vllm_backend.backend import REPORT_LOGITS
+from cosyvoice_vllm.lm.torch_backend import TorchBackend
+from cosyvoice_vllm.lm.vllm_backend.backend import REPORT_LOGITS, VllmBackend
 from cosyvoice_vllm.text import Tokenizer
-from cosyvoice_vllm.tools.parity import gates
-
-
-class LogitsSource(Protocol):
-    """What both backends offer to this comparison alone."""
-
-    async def logits(self, prompt: Sequence[int], forced: Sequence[int]) -> torch.Tensor:
-        """Raw logits after the prompt and after each forced token: [1 + len(forced), outputs]."""
-
-    async def top_logits(
-        self, prompt: Sequence[int], count: int
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The highest logits after each position of the prompt, and their ids."""
+from cosyvoice_vllm.tools.parity.gates import ModelGates
 
 
 class Subject(ExitStack):
@@ -38,19 +26,20 @@ class Subject(ExitStack):
         super().__init__()
         self._settings = settings
         self.folder = open_folder(settings.model_dir, settings.llm_file)
-        self.gates = gates.BY_FAMILY[self.folder.family]
         self.hardware = choose_hardware(settings)
+        self.gates = ModelGates(self.folder.family, self.hardware)
         self.loop = LoopThread("cosyvoice-parity")  # runs the calls to the backend
         self.callback(self.loop.stop)
 
     @cached_property
-    def backend(self) -> LogitsSource:
+    def backend(self) -> TorchBackend | VllmBackend:
         """The LM, set to report its logits."""
         engine_args = {**self._settings.engine_args, **REPORT_LOGITS}
         settings = replace(self._settings, engine_args=engine_args)
         backend = loading.load_backend(self.folder, self.hardware, settings)
         self.callback(lambda: self.loop.run(backend.close()))
-        return cast(LogitsSource, backend)
+        assert isinstance(backend, TorchBackend | VllmBackend)
+        return backend
 
     @cached_property
     def acoustic(self) -> AcousticModel:

@@ -1,6 +1,7 @@
 """The vocoder, stage by stage and in chunks, and the whole way from tokens to samples."""
 
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -22,6 +23,9 @@ _CHUNK_FRAMES = 25
 _NOISE = "token2wav.noise", [91200, 9]
 _OVERLAP_FRAMES = 8
 _SPEED_TOKENS = 20
+# Facts of CosyVoice3's goldens: its fixed noise, and the case of flow.npz that its stream is of.
+_CAUSAL_NOISE_SHAPE = 7_200_000, 9
+_STREAMED_CASE = "unaligned"
 
 
 def check_vocoder(
@@ -31,20 +35,17 @@ def check_vocoder(
     if not golden.has("mel"):
         return
     mel = golden["mel"].T
-    dtype = subject.acoustic.vocoder.dtype
+    gate = subject.gates.short_wave
     if golden.has("noise"):
         subject.acoustic.vocoder.source.set_noise(torch.from_numpy(golden["noise"]))
         has_noise = True
     yield from _check_stages(subject, golden, has_noise)
-    for field, note, pieces in (
-        ("wav", " from mel", [mel]),
-        ("wav", " in chunks", np.split(mel, range(_CHUNK_FRAMES, len(mel), _CHUNK_FRAMES))),
-        ("wav_first_frame_only", "", [mel[:1]]),
-    ):
-        if has_noise and golden.has(field):
-            name = golden.name(field + note)
-            ours = decode(subject, pieces)
-            yield compare(name, ours, golden[field], subject.gates.short_wave, dtype)
+    if has_noise and golden.has("wav"):
+        yield golden.compare("wav from mel", _decode(subject, [mel]), gate)
+        chunks = np.split(mel, range(_CHUNK_FRAMES, len(mel), _CHUNK_FRAMES))
+        yield golden.compare("wav in chunks", _decode(subject, chunks), gate)
+    if has_noise and golden.has("wav_first_frame_only"):
+        yield golden.compare("wav_first_frame_only", _decode(subject, [mel[:1]]), gate)
 
 
 def check_tokens_to_samples(subject: Subject, golden: Golden) -> Iterator[Comparison]:
@@ -53,39 +54,83 @@ def check_tokens_to_samples(subject: Subject, golden: Golden) -> Iterator[Compar
     subject.acoustic.vocoder.source.set_noise(torch.from_numpy(noise(*_NOISE, seed)))
     inputs = read_inputs(golden)
     yield from _check_calls(subject, golden, inputs)
-    for speed, case in _speed_cases(golden):
+    # The names of the speed cases hold a dot, as in speed_1.3.wav.
+    names = dict.fromkeys(key.rpartition(".")[0] for key in golden.keys if key.startswith("speed_"))
+    for name in names:
+        case = golden / name
         if case.has("mel"):
             yield from _check_stages(subject, case, has_noise=True)
-        if inputs is not None:
-            yield from _check_speed(subject, case, speed, inputs[0], inputs[1][:_SPEED_TOKENS])
+        if inputs is None:
+            continue
+        voice, tokens = inputs
+        stretcher = Stretcher(float(name.removeprefix("speed_")), is_whole=True)
+        mel = stretcher.push(offline_mel(subject, voice, tokens[:_SPEED_TOKENS]), is_last=True)
+        if case.has("mel"):
+            yield case.compare("mel", mel.T, subject.gates.mel)
+        # Any error in the mel builds up in the phase, so half precision is compared by stage only.
+        dtypes = {subject.hardware.acoustic_dtype, subject.acoustic.vocoder.dtype}
+        if dtypes == {torch.float32} and case.has("wav"):
+            yield case.compare("wav from tokens", _decode(subject, [mel]), gates.WAVE_FROM_TOKENS)
 
 
-def _speed_cases(golden: Golden) -> list[tuple[float, Golden]]:
-    """Their names hold a dot, as in speed_1.3.wav."""
-    names = dict.fromkeys(key.rpartition(".")[0] for key in golden.keys if key.startswith("speed_"))
-    return [(float(name.removeprefix("speed_")), golden / name) for name in names]
+def check_causal_vocoder(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    """Compare CosyVoice3's vocoder with hift.npz. Its noise is upstream's."""
+    yield from _check_causal_noise(subject, golden)
+    yield from check_vocoder(subject, golden, has_noise=True)
+    if not golden.has("mel", "wav", "partial_frames", "partial_samples"):
+        return
+    for frames, count in zip(golden["partial_frames"], golden["partial_samples"], strict=True):
+        ours = _decode(subject, [golden["mel"].T[:frames]], is_whole=False)[:count]
+        label = f"wav from the first {frames} frames"
+        yield golden.compare(label, ours, subject.gates.short_wave, np.s_[:count])
 
 
-def _check_speed(
-    subject: Subject, case: Golden, speed: float, voice: Voice, tokens: list[int]
-) -> Iterator[Comparison]:
-    dtype = subject.hardware.acoustic_dtype
-    mel = Stretcher(speed, is_whole=True).push(offline_mel(subject, voice, tokens), is_last=True)
-    if case.has("mel"):
-        yield case.compare("mel", mel.T, subject.gates.mel, dtype)
-    # Any error in the mel builds up in the phase, so half precision is compared by stage only.
-    if dtype == subject.acoustic.vocoder.dtype == torch.float32 and case.has("wav"):
-        ours = decode(subject, [mel])
-        yield compare(case.name("wav from tokens"), ours, case["wav"], gates.WAVE_FROM_TOKENS)
+def check_causal_stream(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    """Compare with CosyVoice3's stream: blocks under the streaming mask, then the rest without."""
+    stream = golden / "stream"
+    flow_file = golden.path.with_name("flow.npz")
+    if not (stream.has("flow_calls") and flow_file.exists()):
+        return
+    case = Golden(flow_file) / _STREAMED_CASE
+    config = subject.folder.config.flow
+    counts = stream["flow_calls"][:-1, 0].tolist()
+    cuts = [(count - config.lookahead_tokens) * config.frames_per_token for count in counts]
+    if cuts and case.has(last_chunk := f"chunk{len(cuts) - 1}.mel", "offline.mel"):
+        mel = _joined(case[last_chunk].T, case["offline.mel"].T, cuts)
+        if stream.has("f0"):
+            yield stream.compare("f0", _pitch(subject, mel), gates.PITCH)
+        if stream.has("wav"):
+            ours = _decode(subject, np.split(mel, cuts))
+            yield stream.compare("wav in chunks", ours, subject.gates.wave_from_mel)
+    inputs = read_inputs(case)
+    if cuts and inputs and stream.has("f0") and subject.hardware.acoustic_dtype == torch.float32:
+        voice, tokens = inputs
+        streamed = incremental_mel(subject, voice, tokens[: counts[-1]])
+        pitch = _pitch(subject, _joined(streamed, offline_mel(subject, voice, tokens), cuts))
+        yield stream.compare("f0 from tokens", pitch, gates.PITCH_FROM_TOKENS)
+
+
+def _check_causal_noise(subject: Subject, golden: Golden) -> Iterator[Comparison]:
+    if not any(map(golden.has, ("noise_head", "noise_tail", "noise_sha256"))):
+        return
+    noise = subject.acoustic.vocoder.source.draw_noise(*_CAUSAL_NOISE_SHAPE).numpy()
+    if golden.has("noise_head"):
+        yield golden.compare("noise_head", noise[: len(golden["noise_head"])], gates.EXACT)
+    if golden.has("noise_tail"):
+        yield golden.compare("noise_tail", noise[-len(golden["noise_tail"]) :], gates.EXACT)
+    if golden.has("noise_sha256"):
+        is_same = hashlib.sha256(noise.data).hexdigest() == str(golden["noise_sha256"])
+        yield compare(golden.name("noise_sha256"), is_same, True, gates.EXACT)
 
 
 def _check_calls(
     subject: Subject, golden: Golden, inputs: tuple[Voice, list[int]] | None
 ) -> Iterator[Comparison]:
-    """Upstream's chunks. It cross-fades them and restarts the phase in each, and we do neither, so
-    each is compared on its own and without its overlaps."""
+    """Compare upstream's chunks, each on its own and without its overlaps.
+
+    It cross-fades them and restarts the phase in each, and we do neither.
+    """
     stream = golden / "stream"
-    dtype = subject.hardware.acoustic_dtype
     if not stream.has("flow_calls"):
         return
     mels: dict[bool, Mel] = {}
@@ -102,16 +147,16 @@ def _check_calls(
                 compute = incremental_mel if is_streaming else offline_mel
                 mels[is_streaming] = compute(subject, *inputs)
             ours = mels[is_streaming][first + skip : first + call["mel"].shape[1]]
-            yield compare(call.name("mel"), ours.T, call["mel"][:, skip:], subject.gates.mel, dtype)
+            yield call.compare("mel", ours.T, subject.gates.mel, np.s_[:, skip:])
 
 
 def _check_stages(
     subject: Subject, case: Golden, has_noise: bool, position: int = 0, skip: int = 0, held: int = 0
 ) -> Iterator[Comparison]:
-    """Each stage gets the golden's input. `skip` and `held` are frames at the start and the end."""
+    """Compare each stage on the golden's input, but for `skip` first and `held` last frames."""
     vocoder = subject.acoustic.vocoder
     num_frames = case["mel"].shape[1]
-    mel, timeline = lay_out(subject, Window(case["mel"].T, position))
+    mel, timeline = _lay_out(subject, Window(case["mel"].T, position))
     size = vocoder.config.frame_samples
     start = skip * size
     end = num_frames * size
@@ -124,22 +169,29 @@ def _check_stages(
         yield case.compare("f0", pitch, gates.PITCH)
     if has_noise and case.has("f0", "source"):
         source = vocoder.source(padded("f0", 1), timeline)[0][start:end].cpu()
-        yield compare(case.name("source"), source, case["source"][start:], subject.gates.source)
+        yield case.compare("source", source, subject.gates.source, np.s_[start:])
     if case.has("source", "wav"):
         samples = vocoder.decode(mel, padded("source", size), timeline)[start : end - held * size]
-        name = case.name("wav from source")
-        expected = case["wav"][start:]
-        yield compare(name, samples.cpu(), expected, gates.WAVE_FROM_SOURCE, vocoder.dtype)
+        gate = subject.gates.wave_from_source
+        yield case.compare("wav from source", samples.cpu(), gate, np.s_[start:])
 
 
-def lay_out(subject: Subject, window: Window) -> tuple[torch.Tensor, Timeline]:
+def _joined(streamed: Mel, offline: Mel, cuts: Sequence[int]) -> Mel:
+    return np.concatenate([streamed[: cuts[-1]], offline[cuts[-1] :]])
+
+
+def _pitch(subject: Subject, mel: Mel) -> torch.Tensor:
+    return subject.acoustic.vocoder.source.pitch(*_lay_out(subject, Window(mel)))[: len(mel)].cpu()
+
+
+def _lay_out(subject: Subject, window: Window) -> tuple[torch.Tensor, Timeline]:
     """Pack one window as the vocoder's inputs, on its device."""
     model = subject.acoustic
     mel, table = model.pack_windows(len(window.mel) + model.vocoder.gap, [window])
     return subject.tensor(mel), Timeline(subject.tensor(table))
 
 
-def decode(subject: Subject, pieces: list[Mel], is_whole: bool = True) -> Samples:
+def _decode(subject: Subject, pieces: list[Mel], is_whole: bool = True) -> Samples:
     """Vocode the pieces as a stream, which holds their end back unless they are the whole mel."""
     stream = subject.acoustic.new_stream()
     chunks = []

@@ -9,13 +9,14 @@ import torch
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.engine import Engine
-from cosyvoice_vllm.tools.parity.backends import Question, compare_engines
-from cosyvoice_vllm.tools.parity.listener import Listener, units
+from cosyvoice_vllm.proofreading.recogniser import Recogniser
+from cosyvoice_vllm.tools.parity.backends import compare_engines, units
 from tests.commands import run
 from tests.listening import MODEL
 from tests.paths import DEMO
 
-QUESTION = Question("Good morning.", Options(seed=0), 2, None)
+TEXT = "Good morning."
+OPTIONS = Options(seed=0)
 
 
 @pytest.fixture(scope="module")
@@ -26,16 +27,17 @@ def subject():
         yield engine
 
 
-def report(subject, synthesizer, listener=None):
+def report(subject, synthesizer, recogniser=None):
     reference = synthesizer._engine
-    results = list(compare_engines(subject, reference, QUESTION.ask(reference), QUESTION, listener))
+    expected = reference.training.rollout(OPTIONS, TEXT, 2).result()
+    results = list(compare_engines(subject, reference, OPTIONS, TEXT, expected, recogniser))
     missed = [r.name for r in results if not isinstance(r, str) and not r.has_passed]
     return missed, "\n".join(result for result in results if isinstance(result, str))
 
 
 def test_equal_models_pass_and_are_heard_alike(subject, synthesizer):
     subject.training.load_weights(DEMO, 0)
-    missed, notes = report(subject, synthesizer, Listener(MODEL))
+    missed, notes = report(subject, synthesizer, Recogniser(MODEL))
     assert not missed
     assert "2 of 2 samples have the same tokens" in notes
     first, second = re.findall(r"error rate ([\d.]+)% over 4 words", notes)
@@ -54,7 +56,7 @@ def test_a_head_that_ends_too_soon_is_found(subject, synthesizer, tmp_path):
 
 def test_words_are_compared_as_they_are_spoken():
     assert units("It’s 21, OK?", None) == units("it's twenty-one ok", None)
-    assert units("你好，3个。", None) == ("你 好 三 个", "zh")
+    assert units("你好，3个。", None) == (["你", "好", "三", "个"], "zh")
 
 
 @pytest.mark.parametrize(
