@@ -194,10 +194,10 @@ class VoiceLibrary:
         """Store the voice in a clip, among the caller's own."""
         store = self._require_store()
         name = self._claim(name, replace)
-        store.check_writable(name, replace=replace)  # before the slow part
-        store.check_room([name])
+        store.check_writable([name], replace=replace)  # before the slow part
         voice = self.from_clip(clip, transcript)
-        self._write([StoredVoice(name, voice, self._frontend.key, clip)], replace)
+        stored = StoredVoice(name, voice, self._frontend.key, clip)
+        store.write([stored], replace=replace, by=self._caller)
         return describe(name, voice, "store")
 
     def remove(self, name: str) -> None:
@@ -207,15 +207,13 @@ class VoiceLibrary:
             raise InvalidRequestError(f"the voice {name!r} is built in and cannot be removed")
         if self._is_shared(name):
             raise PermissionDeniedError(_SHARED.format(name))
-        try:
-            store.remove(name)
-        except VoiceNotFoundError:
-            raise self._not_found(name) from None
-        self._log_change("removed", name)
+        if not self._is_stored(name):
+            raise self._not_found(name)
+        store.remove(name, by=self._caller)
 
     def import_spk2info(self, data: bytes, *, replace: bool = False) -> builtins.list[VoiceInfo]:
         """Store every voice of a spk2info.pt file, or none if one is refused."""
-        self._require_store()
+        store = self._require_store()
         try:
             voices = read_spk2info(data, self._limits, self._origin).voices
         except ValueError as error:
@@ -226,7 +224,7 @@ class VoiceLibrary:
         stored = [
             StoredVoice(self._claim(name, replace), voices[name], key, None) for name in voices
         ]
-        self._write(stored, replace)
+        store.write(stored, replace=replace, by=self._caller)
         return [describe(name, voice, "store") for name, voice in voices.items()]
 
     def _choose_default(self, speakers: builtins.list[str]) -> str:
@@ -259,17 +257,6 @@ class VoiceLibrary:
             if stamp is not None:
                 return _Found(store, name, stamp)
         return None
-
-    def _write(self, voices: builtins.list[StoredVoice], replace: bool) -> None:
-        existing = {voice.name for voice in voices if self._is_stored(voice.name)}
-        self._stores[0].write(voices, replace=replace)
-        for voice in voices:
-            self._log_change("replaced" if voice.name in existing else "added", voice.name)
-
-    def _log_change(self, change: str, name: str) -> None:
-        caller = self._caller
-        trace = f" trace={caller.trace!r}" if caller.trace else ""
-        logger.info("voice=%r change=%s caller=%s%s", name, change, caller.name, trace)
 
     def _prepare(self, data: bytes, transcript: str) -> Voice:
         clip = _read_prompt(data)

@@ -11,20 +11,20 @@ import hashlib
 import logging
 import os
 import threading
-import time
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import (
     InvalidRequestError,
     VoiceExistsError,
     VoiceNotFoundError,
     VoiceStoreError,
 )
-from cosyvoice_vllm.core.files import write_atomically
+from cosyvoice_vllm.core.files import remove_unfinished, write_atomically
 from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.voices import names, voice_file
 from cosyvoice_vllm.voices.voice_file import Header, NewerFormatError, StoredVoice
@@ -35,7 +35,6 @@ MAX_STORED_VOICES = 10_000
 _NUM_SUGGESTED = 10  # of the names that exist, in the error for one that does not
 _SUFFIX = ".voice"
 _LOCK_SECONDS = 60
-_ABANDONED_SECONDS = 3600
 
 
 class VoiceStore:
@@ -97,16 +96,15 @@ class VoiceStore:
         self._check_place(stored.name, path)
         return stored
 
-    def check_writable(self, name: str, *, replace: bool) -> None:
-        """Refuse a name whose voice may not be overwritten."""
-        if self.stamp(name) is None:
-            return
-        self._refuse_newer(name)
-        if not replace:
-            raise VoiceExistsError(f"the voice {name!r} exists; remove it, or ask to replace it")
-
-    def check_room(self, wanted: Iterable[str]) -> None:
-        """Refuse names that would overfill the folder. Replacing a voice takes no room."""
+    def check_writable(self, wanted: Sequence[str], *, replace: bool) -> None:
+        """Refuse names whose voices may not be overwritten, or that would overfill the folder."""
+        for name in map(names.checked, wanted):
+            if self.stamp(name) is not None:
+                self._refuse_newer(name)
+                if not replace:
+                    raise VoiceExistsError(
+                        f"the voice {name!r} exists; remove it, or ask to replace it"
+                    )
         present = self._file_names()
         new = {self._path(name).name for name in wanted}.difference(present)
         if new and len(present) + len(new) > MAX_STORED_VOICES:
@@ -115,18 +113,20 @@ class VoiceStore:
                 f"{MAX_STORED_VOICES:,}; remove some first"
             )
 
-    def write(self, voices: Sequence[StoredVoice], *, replace: bool = False) -> None:
-        """Store the voices, or none of them if any name is refused."""
+    def write(
+        self, voices: Sequence[StoredVoice], *, replace: bool = False, by: Caller = DEFAULT_CALLER
+    ) -> None:
+        """Store the voices, or none of them if any name is refused, and log who did it."""
         with self._locked():
+            self.check_writable([stored.name for stored in voices], replace=replace)
+            remove_unfinished(self.folder)
             for stored in voices:
-                self.check_writable(names.checked(stored.name), replace=replace)
-            self.check_room(stored.name for stored in voices)
-            self._sweep()
-            for stored in voices:
+                change = "added" if self.stamp(stored.name) is None else "replaced"
                 write_atomically(self._path(stored.name), voice_file.serialize(stored))
+                _log_change(stored.name, change, by)
 
-    def remove(self, name: str) -> None:
-        """Delete a voice."""
+    def remove(self, name: str, by: Caller = DEFAULT_CALLER) -> None:
+        """Delete a voice, and log who did it."""
         if self.stamp(name) is None:
             raise not_found(name, [self])
         with self._locked():
@@ -135,6 +135,7 @@ class VoiceStore:
                 self._path(name).unlink()
             except FileNotFoundError:
                 raise not_found(name, [self]) from None
+        _log_change(name, "removed", by)
 
     def _file_names(self) -> builtins.list[str]:
         with self._explained("read"):
@@ -169,13 +170,6 @@ class VoiceStore:
             raise
         except (VoiceStoreError, FileNotFoundError):
             return  # replacing or removing is how a damaged voice is cured
-
-    def _sweep(self) -> None:
-        """Delete what killed writers left behind."""
-        for path in self.folder.glob(f".{'[0-9a-f]' * 32}.tmp"):
-            with suppress(FileNotFoundError):
-                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                    path.unlink()
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -218,6 +212,11 @@ def make_closed_folder(folder: Path) -> None:
     if not folder.parent.exists():
         make_closed_folder(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
+
+
+def _log_change(name: str, change: str, caller: Caller) -> None:
+    trace = f" trace={caller.trace!r}" if caller.trace else ""
+    logger.info("voice=%r change=%s caller=%s%s", name, change, caller.name, trace)
 
 
 def _stamp(path: str | Path) -> Hashable | None:

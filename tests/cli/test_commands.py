@@ -112,7 +112,8 @@ def test_a_voice_added_without_a_server_is_there_for_the_next_process(tmp_path):
     where, clip = ["--voice-dir", tmp_path], DEMO / "prompts/rms.wav"
     run("voices", "add", "ann", clip, *where, "--model-dir", DEMO, check=True)
     assert run("voices", "list", *where).stdout.startswith("ann\tstore\t3.5 s")
-    run("voices", "remove", "ann", *where, check=True)
+    removal = run("voices", "remove", "ann", *where, check=True)
+    assert "voice='ann' change=removed caller=default" in removal.stderr
     assert run("voices", "remove", "ann", *where).returncode == 1
 
 

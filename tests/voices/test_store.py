@@ -1,6 +1,5 @@
 import io
 import json
-import os
 import random
 import signal
 import subprocess
@@ -186,7 +185,6 @@ def test_a_kill_during_a_write_leaves_the_store_whole(store):
     assert names(store) == ["a"]
     assert store.read("a").voice.key == entry("a", 1).voice.key
 
-    os.utime(leftover, (0, 0))
     store.write([entry("a", 3)], replace=True)
     assert store.read("a").voice.key == entry("a", 3).voice.key
     assert not leftover.exists()
