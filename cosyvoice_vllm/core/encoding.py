@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class Encoding(StrEnum):
-    """All are mono. The PCM and G.711 encodings have no header and are little-endian."""
+    """An audio format. All are mono. PCM and G.711 have no header, and are little-endian."""
 
     PCM_S16 = "pcm_s16"
     PCM_F32 = "pcm_f32"

@@ -8,6 +8,8 @@ from cosyvoice_vllm.core.errors import CosyVoiceError
 
 
 class FinishReason(StrEnum):
+    """Why the model stopped making a segment's speech."""
+
     STOP = "stop"  # the model ended by itself
     LENGTH = "length"  # a segment reached its maximum length, so words may be missing
     LOOP = "loop"  # a segment was stopped because the model repeated itself; words may be missing
@@ -53,7 +55,7 @@ class WordTimes:
 
 @dataclass(frozen=True, kw_only=True)
 class Segment:
-    """Follows the last audio of a segment. Spans are half-open."""
+    """A finished segment, which follows its last audio. Spans are half-open."""
 
     index: int
     text: str  # as the model read it
@@ -83,7 +85,7 @@ class Timings:
 
 @dataclass(frozen=True, kw_only=True)
 class Finished:
-    """Always the last event, unless an error is raised instead."""
+    """The summary of an utterance. It is the last event, unless an error is raised instead."""
 
     reason: FinishReason
     num_text_tokens: int

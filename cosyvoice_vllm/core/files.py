@@ -54,7 +54,7 @@ def remove_unfinished(folder: Path) -> None:
 
 
 def _lock(file: BinaryIO) -> None:
-    """Windows needs no lock, since it refuses to delete a file that is open."""
+    """Lock an open file. Windows needs no lock, since it refuses to delete one."""
     if sys.platform != "win32":
         import fcntl
 

@@ -10,7 +10,7 @@ _COMMENT = re.compile(r"^#(\S*\s.*)?$|\s#.*")  # a key that is alone on its line
 
 
 def checked_key(key: str) -> str:
-    """Without commas, a list of keys cannot pass for one key."""
+    """Return a key if it is well formed. It has no comma, so a list cannot pass for one key."""
     if not (isinstance(key, str) and re.fullmatch(r"[!-~]+", key)) or "," in key:
         raise ConfigurationError(
             "A key is one or more printable ASCII characters, without spaces or commas."
@@ -19,7 +19,7 @@ def checked_key(key: str) -> str:
 
 
 def read_key_file(path: object) -> list[str]:
-    """Comments are left out, since their words would be keys that anyone can guess."""
+    """Read a file's keys. Comments are left out, or their words would be guessable keys."""
     try:
         lines = [_COMMENT.sub("", line.strip()) for line in read_lines(Path(str(path)))]
     except (ConfigurationError, ValueError) as error:

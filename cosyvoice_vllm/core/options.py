@@ -110,7 +110,7 @@ class Options:
         self._check_combinations()
 
     def _check_sizes(self) -> None:
-        """Before anything reads them: some work on text grows faster than its length."""
+        """Refuse long texts first, since some work on them grows faster than their length."""
         if isinstance(self.voice, str) and len(self.voice) > _MAX_VOICE_CHARACTERS:
             raise VoiceNotFoundError(
                 f"there is no voice {self.voice[:20]!r}...; no name is so long"

@@ -10,7 +10,7 @@ DEFAULT_WAIT_SECONDS = 30.0  # that new weights wait for the requests under way
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
-    """Log-probabilities are the raw model's: no mask, temperature or filter has touched them."""
+    """A sequence of speech tokens, with log-probabilities before any mask or temperature."""
 
     tokens: tuple[int, ...] = field(repr=False)
     logprobs: tuple[float, ...] = field(repr=False)  # one for each token

@@ -68,11 +68,13 @@ class UnaryCall(Call, Generic[_T]):
 
     @property
     def error(self) -> BaseException | None:
+        """The error that its future holds, if any."""
         return (
             self.future.exception() if self.future.done() and not self.future.cancelled() else None
         )
 
     def deliver(self, outcome: Any) -> None:
+        """Settle the future, unless it is done or cancelled."""
         with suppress(InvalidStateError):
             if isinstance(outcome, BaseException):
                 self.future.set_exception(outcome)

@@ -1,49 +1,29 @@
 """A loaded model that serves any number of utterances at once."""
 
-import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext
+from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 from prometheus_client import generate_latest
 
-from cosyvoice_vllm import text as text_rules
-from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import InvalidRequestError, UnavailableError
 from cosyvoice_vllm.core.info import EngineInfo
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.core.settings import IN_PROCESS, Limits, Settings
-from cosyvoice_vllm.engine import loading
 from cosyvoice_vllm.engine.calls import UnaryCall
-from cosyvoice_vllm.engine.cores import Cores, take_free_cores
 from cosyvoice_vllm.engine.fingerprints import Fingerprints
-from cosyvoice_vllm.engine.hardware import choose_hardware, dtype_name
-from cosyvoice_vllm.engine.health.machine import check_machine
-from cosyvoice_vllm.engine.health.metrics import Metrics
+from cosyvoice_vllm.engine.hardware import dtype_name
 from cosyvoice_vllm.engine.health.self_check import slowness_notice
-from cosyvoice_vllm.engine.health.stalls import LmWatch
-from cosyvoice_vllm.engine.loop import LoopThread
-from cosyvoice_vllm.engine.networks import start_verified
-from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
-from cosyvoice_vllm.engine.request.prompts import Prompts
-from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.engine.segment import checked_tokens
+from cosyvoice_vllm.engine.startup import start_stages
 from cosyvoice_vllm.engine.supervisor import STOPPED, Supervisor
-from cosyvoice_vllm.engine.text_threads import TextThreads
 from cosyvoice_vllm.engine.training.calls import Training
-from cosyvoice_vllm.engine.verification.verifier import Verifier
-from cosyvoice_vllm.engine.words.heads import HeadFinder
-from cosyvoice_vllm.lm.backend import MAX_REQUESTS
-from cosyvoice_vllm.lm.versions import Versions
-from cosyvoice_vllm.scheduler.admission import BATCH_SHARE
-from cosyvoice_vllm.scheduler.costs import Costs
 
 _log = logging.getLogger(__name__)
 
@@ -64,19 +44,21 @@ class Engine:
 
         With `report`, it verifies the networks afresh, and hands over each finding as a line.
         """
-        self._settings = settings
-        self._limits = limits
-        self._metrics = Metrics()
         self._is_closed = False
-        with ExitStack() as self._resources:  # which frees what is loaded if the rest fails
-            self._load(report)
+        with ExitStack() as resources:  # which frees what is loaded if the rest fails
+            stages = self._stages = start_stages(settings, limits, report, resources)
+            self._loop = stages.loop
+            self._supervisor = Supervisor(stages)
+            resources.callback(lambda: self._loop.run(self._supervisor.stop()))
             self._loop.run(self._supervisor.start())
             if limits != IN_PROCESS:  # a program that wants no word times need not wait for this
-                self._loop.run(self._stages.heads.head(weights_version=0))
-                notice = slowness_notice(self._stages, self._hardware)
-                if notice:
+                self._loop.run(stages.heads.head(weights_version=0))
+                if notice := slowness_notice(stages):
                     _log.warning("%s", notice)
-            self._resources = self._resources.pop_all()
+            self._resources = resources.pop_all()
+        self._fingerprints = Fingerprints(stages)
+        self.voices = stages.prompts.voices
+        self.training = Training(stages, self._supervisor)
 
     @property
     def failure(self) -> str | None:
@@ -118,7 +100,10 @@ class Engine:
         caller: Caller = DEFAULT_CALLER,
     ) -> Utterance:
         """Start turning the caller's speech tokens into audio."""
-        tokens = self._checked_tokens(segments)
+        if not len(segments):
+            raise InvalidRequestError("There are no speech tokens to decode.")
+        num_speech = self._stages.config.lm.vocabulary.num_speech
+        tokens = [checked_tokens(own, num_speech) for own in segments]
         utterance = Utterance(self._loop, "decode", options, caller=caller)
         self._supervisor.submit(utterance, lambda: Pipeline(self._stages, utterance).decode(tokens))
         return utterance
@@ -151,7 +136,7 @@ class Engine:
         """The metrics, in Prometheus's text format. It blocks, as `info` does."""
         if not self._is_closed:
             self._loop.run(self._set_gauges())
-        return generate_latest(self._metrics.registry)
+        return generate_latest(self._stages.metrics.registry)
 
     def drain(self, seconds: float) -> None:
         """Refuse new requests, and wait so long for the open ones to be done and read."""
@@ -163,81 +148,8 @@ class Engine:
         self._is_closed = True
         self._resources.close()
 
-    def _load(self, report: Callable[[str], None] | None) -> None:
-        settings = self._settings
-        resources = self._resources
-        check_machine(settings.device)
-        folder = open_folder(settings.model_dir, settings.llm_file)
-        hardware = choose_hardware(settings)
-        take_free_cores(hardware)
-        tokenizer = loading.load_tokenizer(folder)
-        # Only to refuse a bad list now, before the slow part.
-        text_rules.TextStream(
-            pronunciations=settings.pronunciations, extended=folder.family.has_extended_text
-        )
-        voice_dir = None if settings.voice_dir is None else Path(settings.voice_dir)
-        self.voices = loading.load_voices(folder, voice_dir, hardware.is_gpu)
-        text_threads = resources.enter_context(TextThreads())
-        clip_threads = resources.enter_context(ThreadPoolExecutor(2, "cosyvoice-clips"))
-        self.voices.warm_up()
-        text_warm_up = text_threads.submit(text_rules.warm_up)
-        self._loop = LoopThread("cosyvoice-engine")
-        resources.callback(self._loop.stop)
-
-        verifier = Verifier(folder, hardware, settings, self.voices, report)
-        networks = start_verified(folder, settings, verifier, self._loop)
-        resources.callback(networks.close)
-        hardware = self._hardware = verifier.hardware
-        self._fallbacks = tuple(verifier.fallbacks)
-        text_warm_up.result()
-
-        backend = networks.backend
-        lm_watch = LmWatch(Costs(), self._limits.stall_timeout)
-        cores = Cores(hardware, backend, networks.acoustic)
-        renderer = None
-        if networks.acoustic is not None:
-            renderer = Renderer(
-                networks.acoustic,
-                networks.num_pages,
-                hardware,
-                cores,
-                self._limits,
-                lm_watch.costs,
-                self._metrics,
-                settings.trim_silence,
-            )
-            resources.callback(renderer.shut_down)
-        form = folder.family.prompt_format
-        prompts = Prompts(form, self.voices, tokenizer, clip_threads, text_threads)
-        num_spare = int(MAX_REQUESTS * BATCH_SHARE)
-        self._stages = Stages(
-            folder=folder,
-            tokenizer=tokenizer,
-            pronunciations=dict(settings.pronunciations),
-            text_threads=text_threads,
-            prompts=prompts,
-            backend=backend,
-            versions=Versions(backend, folder.config.lm.sampling, settings.max_adapters),
-            renderer=renderer,
-            lm_watch=lm_watch,
-            cores=cores,
-            metrics=self._metrics,
-            heads=HeadFinder(folder.config, tokenizer, prompts, backend, lm_watch, renderer),
-            spare_lm=nullcontext() if renderer is None else asyncio.Semaphore(num_spare),
-        )
-        self._supervisor = Supervisor(self._stages, self._loop, self._limits, self._metrics)
-        resources.callback(lambda: self._loop.run(self._supervisor.stop()))
-        self._fingerprints = Fingerprints(self._stages, settings)
-        self.training = Training(self._stages, settings, self._supervisor, self._loop)
-
-    def _checked_tokens(self, segments: Sequence[Sequence[int]]) -> list[list[int]]:
-        num_speech = self._stages.config.lm.vocabulary.num_speech
-        if not len(segments):
-            raise InvalidRequestError("There are no speech tokens to decode.")
-        return [checked_tokens(tokens, num_speech) for tokens in segments]
-
     async def _set_gauges(self) -> None:
-        metrics = self._metrics
+        metrics = self._stages.metrics
         info = await self._info()
         metrics.active_streams.set(info.num_utterances)
         metrics.lm_requests.set(info.num_lm_requests)
@@ -247,11 +159,11 @@ class Engine:
             self._stages.renderer.set_gauges()
 
     async def _info(self) -> EngineInfo:
-        hardware = self._hardware
+        hardware = self._stages.hardware
         renderer = self._stages.renderer
         num_pages, num_pages_in_use = renderer.count_pages() if renderer else (0, 0)
         return EngineInfo(
-            model=str(self._settings.model_dir),
+            model=str(self._stages.settings.model_dir),
             backend=hardware.backend,
             device=torch.cuda.get_device_name(hardware.device) if hardware.is_gpu else "cpu",
             lm_dtype=dtype_name(hardware.lm_weight_dtype),
@@ -266,5 +178,5 @@ class Engine:
             arrangement=hardware.arrangement,
             has_plain_ops=hardware.has_plain_ops,
             clip_device=self.voices.clip_device,
-            fallbacks=self._fallbacks,
+            fallbacks=self._stages.fallbacks,
         )

@@ -6,7 +6,7 @@ import secrets
 from functools import cached_property
 
 from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
-from cosyvoice_vllm.core.settings import DEFAULT_FLOW_STEPS, Settings
+from cosyvoice_vllm.core.settings import DEFAULT_FLOW_STEPS
 from cosyvoice_vllm.engine.request.prompts import Cast, Role
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
@@ -15,9 +15,8 @@ from cosyvoice_vllm.engine.request.utterance import Utterance
 class Fingerprints:
     """Computes digests of requests, by which a batch knows which of its audio is still valid."""
 
-    def __init__(self, stages: Stages, settings: Settings) -> None:
+    def __init__(self, stages: Stages) -> None:
         self._stages = stages
-        self._settings = settings
         self._run = secrets.token_hex()  # stands for weights that were loaded while it ran
 
     async def of(self, utterance: Utterance) -> str:
@@ -48,19 +47,20 @@ class Fingerprints:
 
     @cached_property
     def _folder_digest(self) -> asyncio.Future[bytes]:
-        """It takes seconds, so it is made once, and only if someone asks."""
+        """The digest of the weights. It takes seconds, so it is made once, at the first request."""
         return asyncio.ensure_future(asyncio.to_thread(self._read_weights))
 
     def _read_weights(self) -> bytes:
+        settings = self._stages.settings
         digest = hashlib.sha256()
         for path in self._stages.folder.weight_files:
             with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
         # The defaults add nothing, so that stored digests stay valid.
-        if self._settings.quantization == "int8":
+        if settings.quantization == "int8":
             digest.update(b"int8")
-        if self._settings.flow_steps != DEFAULT_FLOW_STEPS:
-            digest.update(f"flow_steps={self._settings.flow_steps}".encode())
+        if settings.flow_steps != DEFAULT_FLOW_STEPS:
+            digest.update(f"flow_steps={settings.flow_steps}".encode())
         return digest.digest()
 
 

@@ -268,7 +268,7 @@ def _budget(settings: Settings, device: torch.device) -> int:
 
 
 def _free_gpu_bytes(device: torch.device) -> int:
-    """PyTorch's own call would leave this process a CUDA context of half a GiB, for nothing."""
+    """The GPU's free memory. PyTorch's call would leave us a CUDA context of half a GiB."""
     from cuda.bindings import driver
 
     def call(function: Callable[..., Sequence[Any]], *arguments: object) -> Sequence[Any]:

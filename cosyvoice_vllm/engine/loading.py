@@ -8,7 +8,6 @@ from pathlib import Path
 
 from cosyvoice_vllm.acoustic.batching import AcousticSpec
 from cosyvoice_vllm.acoustic.model import AcousticModel
-from cosyvoice_vllm.acoustic.remote import RemoteModel
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.errors import ModelFolderError
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS
@@ -16,7 +15,6 @@ from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.engine.cores import lm_share
 from cosyvoice_vllm.engine.hardware import Hardware
-from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.lm.backend import Backend
 from cosyvoice_vllm.lm.torch_backend import TorchBackend
 from cosyvoice_vllm.lm.vllm_backend.arguments import setting_arguments
@@ -56,25 +54,15 @@ def load_backend(folder: ModelFolder, hardware: Hardware, settings: Settings) ->
 
 def load_acoustic(folder: ModelFolder, hardware: Hardware) -> AcousticModel:
     """Load the flow and the vocoder in this process. They still need their `start`."""
-    return _acoustic_loader(folder, hardware)()
+    return acoustic_loader(folder, hardware)()
 
 
-def load_acoustic_beside(
-    backend: Backend, loop: LoopThread, folder: ModelFolder, hardware: Hardware
-) -> RemoteModel:
-    """Load the flow and the vocoder in the process of a vLLM backend."""
-    assert isinstance(backend, VllmBackend)
-
-    def start_thread(function: Callable[[str], None], argument: str) -> None:
-        loop.run(backend.start_thread(function, argument))
-
-    return RemoteModel(start_thread, _acoustic_loader(folder, hardware))
-
-
-def _acoustic_loader(folder: ModelFolder, hardware: Hardware) -> Callable[[], AcousticModel]:
+def acoustic_loader(folder: ModelFolder, hardware: Hardware) -> Callable[[], AcousticModel]:
+    """A function that loads them, which another process can run without importing the engine."""
+    flow = replace(folder.config.flow, num_steps=hardware.flow_steps)
     return partial(
         AcousticModel,
-        _with_flow_steps(folder, hardware),
+        replace(folder, config=replace(folder.config, flow=flow)),
         hardware.device,
         hardware.acoustic_dtype,
         _max_blocks(folder),
@@ -121,11 +109,6 @@ def _origin(folder: ModelFolder) -> Origin:
         return folder.family.prompt_format.fits(ids, tokenizer())
 
     return Origin(folder.family.name, is_own)
-
-
-def _with_flow_steps(folder: ModelFolder, hardware: Hardware) -> ModelFolder:
-    flow = replace(folder.config.flow, num_steps=hardware.flow_steps)
-    return replace(folder, config=replace(folder.config, flow=flow))
 
 
 def _max_blocks(folder: ModelFolder) -> int:

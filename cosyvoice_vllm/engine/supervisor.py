@@ -16,13 +16,11 @@ from cosyvoice_vllm.core.errors import (
 )
 from cosyvoice_vllm.core.events import Finished
 from cosyvoice_vllm.core.options import Priority
-from cosyvoice_vllm.core.settings import IN_PROCESS, Limits
+from cosyvoice_vllm.core.settings import IN_PROCESS
 from cosyvoice_vllm.engine.calls import Call
-from cosyvoice_vllm.engine.health.metrics import Metrics
-from cosyvoice_vllm.engine.health.request_log import log_request, reason_of, reported_error
 from cosyvoice_vllm.engine.health.self_check import check_speech
+from cosyvoice_vllm.engine.health.telemetry import log_request, reason_of
 from cosyvoice_vllm.engine.health.watchdog import IdleWatch, Watchdog
-from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
 
@@ -39,19 +37,16 @@ class Supervisor:
     Any thread may call `submit` and read the properties. The rest is for the event loop.
     """
 
-    def __init__(self, stages: Stages, loop: LoopThread, limits: Limits, metrics: Metrics) -> None:
+    def __init__(self, stages: Stages) -> None:
         self._stages = stages
-        self._loop = loop
-        self._limits = limits
-        self._metrics = metrics
         self._open: set[Call] = set()
         self._counts: Counter[tuple[str, str]] = Counter()  # running calls, by caller and group
         self._num_live = 0
         self._tasks: list[asyncio.Task[str | None]] = []
         self._closed_because: str | None = None
-        self._idle = IdleWatch(limits.idle_timeout)
-        check = partial(check_speech, stages, loop, Priority.BATCH)
-        self._watchdog = Watchdog(stages, self._idle, check, limits.stall_timeout)
+        self._idle = IdleWatch(stages.limits.idle_timeout)
+        check = partial(check_speech, stages, Priority.BATCH)
+        self._watchdog = Watchdog(stages, self._idle, check, stages.limits.stall_timeout)
         self.failure: str | None = None
 
     @property
@@ -69,7 +64,7 @@ class Supervisor:
         if self._stages.renderer is not None:
             self._keep_running(self._stages.renderer.run())
         try:
-            await check_speech(self._stages, self._loop, Priority.LIVE)
+            await check_speech(self._stages, Priority.LIVE)
         except CosyVoiceError as error:
             raise EngineError(f"The start-up check failed: {error}") from error
         self._keep_running(self._watchdog.run())
@@ -80,7 +75,7 @@ class Supervisor:
         if self._closed_because:
             self._open.discard(call)
             raise UnavailableError(self._closed_because)
-        self._loop.post(self._begin, call, work)
+        self._stages.loop.post(self._begin, call, work)
 
     async def drain(self, seconds: float) -> None:
         """Refuse new requests, wait up to `seconds` for open ones, and fail those that remain."""
@@ -143,8 +138,8 @@ class Supervisor:
         call.task = None
         outcome = self._outcome(call, task)
         reason = reason_of(call.error or outcome)
-        self._metrics.count(call, reason)
-        if self._limits != IN_PROCESS:
+        self._stages.metrics.count(call, reason)
+        if self._stages.limits != IN_PROCESS:
             log_request(call, reason)
         self._open.discard(call)
         call.deliver(outcome)
@@ -160,11 +155,14 @@ class Supervisor:
         if task.cancelled():
             return UnavailableError(STOPPED)
         error = task.exception()
+        if error is not None and not isinstance(error, CosyVoiceError):
+            _log.error("Request %s failed", call.id, exc_info=error)
+            error = EngineError(f"Synthesis failed: {error!r}")
+        if isinstance(error, EngineError):
+            self._watchdog.suspect()
+            return EngineError(f"{error} (request {call.id})")
         if error is not None:
-            reported = reported_error(error, call.id)
-            if isinstance(reported, EngineError):
-                self._watchdog.suspect()
-            return reported
+            return error
         result = task.result()
         if isinstance(result, Finished) and result.num_samples and result.num_text_tokens:
             self._watchdog.trust()  # every stage ran

@@ -44,6 +44,7 @@ class TextThreads(ThreadPoolExecutor):
         return self._background.submit(self._run_rested, work)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """End the background thread, and then the pool."""
         self._background.shutdown(wait, cancel_futures=cancel_futures)
         super().shutdown(wait, cancel_futures=cancel_futures)
 
@@ -66,6 +67,7 @@ class _Lane(Executor):
         self._credit = TokenBucket(_CREDIT_PER_SECOND, _MOST_CREDIT_SECONDS, time.monotonic)
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
+        """Run a function in the pool, on the request's credit, or else in the background."""
         work = partial(fn, *args, **kwargs)
         if self._is_live and self._credit.balance > 0:
             return self._threads.submit(self._run_charged, work)

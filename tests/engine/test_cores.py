@@ -124,6 +124,7 @@ def test_a_slow_server_names_what_would_help(demo, flow, step, changes, cures):
         config=demo.config,
         renderer=SimpleNamespace(block_seconds=flow),
         lm_watch=LmWatch(costs, 60),
+        hardware=replace(CPU, **{"packed_dtype": torch.float16, **changes}),
     )
-    notice = slowness_notice(stages, replace(CPU, **{"packed_dtype": torch.float16, **changes}))
+    notice = slowness_notice(stages)
     assert notice is None if cures is None else f"What would help: {cures}" in notice

@@ -1,4 +1,5 @@
 import hashlib
+from dataclasses import replace
 
 from cosyvoice_vllm import Synthesizer
 from cosyvoice_vllm.core.settings import Settings
@@ -25,7 +26,7 @@ def test_the_options_that_change_the_speech_change_it_and_precision_does_not(syn
     stages = synthesizer._engine._stages
 
     def of(**settings):
-        return Fingerprints(stages, Settings(**settings))._read_weights()
+        return Fingerprints(replace(stages, settings=Settings(**settings)))._read_weights()
 
     weights = b"".join(path.read_bytes() for path in stages.folder.weight_files)
     assert of() == of(dtype="float32") == hashlib.sha256(weights).digest()

@@ -22,7 +22,7 @@ from cosyvoice_vllm import (
     UnavailableError,
 )
 from cosyvoice_vllm.acoustic.model import AcousticModel
-from cosyvoice_vllm.engine.rendering.renderer import Renderer
+from cosyvoice_vllm.engine.renderer import Renderer
 from cosyvoice_vllm.engine.request import utterance
 from cosyvoice_vllm.lm.torch_backend import TorchBackend
 from tests.listening import SENTENCES

@@ -8,7 +8,7 @@ from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.hardware import choose_hardware
-from cosyvoice_vllm.engine.health.footprint import measure_footprint, official_footprint
+from cosyvoice_vllm.engine.health.diagnosis import measure_footprint, official_footprint
 from cosyvoice_vllm.tools.seeded.folder import seeded_folder
 from tests.paths import external
 

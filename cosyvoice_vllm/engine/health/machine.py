@@ -50,7 +50,7 @@ def examine_machine(device: str) -> list[Finding]:
 
 
 def _is_gpu_install() -> bool:
-    """PyTorch does not tell, since the cpu extra gets its CUDA build from PyPI too."""
+    """Whether the gpu extra is installed. PyTorch's build does not tell: both have CUDA."""
     return any(True for _ in importlib.metadata.distributions(name="onnxruntime-gpu"))
 
 
@@ -110,7 +110,7 @@ def _card() -> Finding:
 
 
 def _compiler() -> Finding:
-    """Triton builds a small C module on its first use, with the compiler that this finds."""
+    """Find the C compiler, with which Triton builds a small module on its first use."""
     named = os.environ.get("CC")
     if path := shutil.which(named) if named else shutil.which("gcc") or shutil.which("clang"):
         return Finding("C compiler", path)

@@ -11,8 +11,6 @@ from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.events import AudioChunk
 from cosyvoice_vllm.core.options import Options, Output, Priority
-from cosyvoice_vllm.engine.hardware import Hardware
-from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
@@ -24,7 +22,7 @@ _FEW_STEPS = 3  # of the flow, below which we recommend no fewer
 _LEAST_SECONDS = 0.6  # nobody says the sentence faster
 
 
-async def check_speech(stages: Stages, loop: LoopThread, priority: Priority) -> None:
+async def check_speech(stages: Stages, priority: Priority) -> None:
     """Speak a short sentence through every stage, and raise `EngineError` if it is unsound."""
     output = Output.TOKENS if stages.renderer is None else Output.AUDIO
     options = Options(
@@ -35,7 +33,7 @@ async def check_speech(stages: Stages, loop: LoopThread, priority: Priority) -> 
         max_tokens=_MAX_TOKENS,
         priority=priority,
     )
-    utterance = Utterance(loop, "check", options, _TEXT)
+    utterance = Utterance(stages.loop, "check", options, _TEXT)
     finished = await Pipeline(stages, utterance).speak()
     utterance.mailbox.put(finished)
     seconds = finished.num_speech_tokens * stages.config.token_seconds
@@ -50,11 +48,12 @@ async def check_speech(stages: Stages, loop: LoopThread, priority: Priority) -> 
         raise EngineError("The test sentence came out silent.")
 
 
-def slowness_notice(stages: Stages, hardware: Hardware) -> str | None:
+def slowness_notice(stages: Stages) -> str | None:
     """After the test sentence: if a stream is slower than real time, say so and what helps."""
     if stages.renderer is None:
         return None
     config = stages.config
+    hardware = stages.hardware
     flow = stages.renderer.block_seconds / (config.flow.block_tokens * config.token_seconds)
     lm = stages.lm_watch.costs.seconds(1) / config.token_seconds
     if max(flow, lm) <= 1:

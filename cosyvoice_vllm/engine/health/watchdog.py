@@ -17,6 +17,8 @@ _TICK = 0.5
 
 @dataclass
 class _Seen:
+    """An utterance's counters at the last check."""
+
     idle_seconds: float = 0.0  # below zero while what the caller has read is still playing
     seconds_read: float = 0.0
     num_writes: int = 0

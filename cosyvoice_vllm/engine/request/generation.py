@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.loops import STEP, WINDOW, loop_end
-from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Output
+from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Interleaving, Output
 from cosyvoice_vllm.core.seeds import derive_seed
-from cosyvoice_vllm.engine.rendering.renderer import Renderer
 from cosyvoice_vllm.engine.request.event_writer import EventWriter
 from cosyvoice_vllm.engine.request.prompts import Role
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.segment import OpenSegment
-from cosyvoice_vllm.lm.backend import NOT_URGENT, LmRequest
+from cosyvoice_vllm.engine.words.clock import Head, WordClock
+from cosyvoice_vllm.lm.backend import NOT_URGENT, LmRequest, Policy
 from cosyvoice_vllm.lm.interleaver import Interleaver
 
 _MAX_RETAKES = 2
@@ -25,15 +25,37 @@ class Generation:
     """Feeds a segment's text to the LM as it arrives, and passes the tokens on as they come."""
 
     stages: Stages
-    renderer: Renderer | None  # None if no audio is wanted
     reader: SegmentReader
     events: EventWriter
     segment: OpenSegment
     role: Role
-    layout: Interleaver
-    seed: int
-    _num_retakes: int = 0
-    _text: str = ""  # of the segment, until the LM begins
+    policy: Policy
+    head: Head | None  # that times the words
+    seed: int  # the utterance's
+
+    def __post_init__(self) -> None:
+        segment = self.segment
+        options = segment.options
+        mode = Interleaving(options.interleaving)
+        if mode == Interleaving.AUTO and options.flush_after is not None:
+            mode = Interleaving.SENTENCE  # so that late text can leave a gap only between segments
+        heads = (self.head.index,) if self.head else ()
+        config = self.stages.config.lm
+        self._layout = Interleaver(
+            config,
+            self.role.prompt,
+            mode,
+            options.min_tokens,
+            options.max_tokens,
+            self.policy,
+            heads,
+        )
+        segment.layout = self._layout
+        segment.clock = WordClock(self.head) if options.word_times else None
+        self._renderer = self.stages.renderer_for(options)
+        self._seed = derive_seed(self.seed, segment.index)
+        self._num_retakes = 0
+        self._text = ""  # of the segment, until the LM begins
 
     async def run(self) -> None:
         """Return when the segment has all of its text and all of its tokens."""
@@ -79,51 +101,51 @@ class Generation:
             return
         segment.rewind(max(last_good, num_used))
         self._num_retakes += 1
-        self.seed = derive_seed(self.seed, -self._num_retakes)
+        self._seed = derive_seed(self._seed, -self._num_retakes)
         self.stages.metrics.retakes.inc()
-        if self.renderer:
-            self.renderer.note_tokens(segment)
+        if self._renderer:
+            self._renderer.note_tokens(segment)
 
     async def _read_text(self) -> None:
         segment = self.segment
         reading = await self.reader.take()
         segment.text = reading.end
-        if reading.text and not self.layout.has_begun:
+        if reading.text and not self._layout.has_begun:
             self._text += reading.text
-            self.layout.set_prompt(self.role.prompt_for(self._text))
-        self.layout.add_text(reading.ids, is_last=reading.end is not None)
+            self._layout.set_prompt(self.role.prompt_for(self._text))
+        self._layout.add_text(reading.ids, is_last=reading.end is not None)
         if segment.clock:
             sizes = [self.stages.tokenizer.num_bytes(token) for token in reading.ids]
             segment.clock.add_text(sizes, reading.words)
-        segment.job.record_text(time.monotonic(), self.layout.speech_worth)
-        if self.renderer and segment.job.is_starting and segment.heard:
-            self.renderer.replan()  # its first chunk may have been waiting for this text
+        segment.job.record_text(time.monotonic(), self._layout.speech_worth)
+        if self._renderer and segment.job.is_starting and segment.heard:
+            self._renderer.replan()  # its first chunk may have been waiting for this text
 
     async def _wait_for_text(self) -> None:
-        """Meanwhile, other segments may have this one's place and its pages."""
+        """Wait for more text. Meanwhile, other segments may have this one's place and pages."""
         self._set_waiting(True)
         await self.reader.has_more()
         self._set_waiting(False)
 
     def _set_waiting(self, is_waiting: bool) -> None:
         self.segment.job.set_waiting_for_text(time.monotonic(), is_waiting)
-        if self.renderer:
-            self.renderer.replan()
+        if self._renderer:
+            self._renderer.replan()
 
     def _next_request(self, limit: int = MAX_SEGMENT_TOKENS) -> LmRequest | None:
         segment = self.segment
         if segment.reason is not None:
             return None
-        urgency = self.renderer.urgency(segment) if self.renderer else NOT_URGENT
-        return self.layout.next_request(self.seed, segment.tokens, urgency=urgency, limit=limit)
+        urgency = self._renderer.urgency(segment) if self._renderer else NOT_URGENT
+        return self._layout.next_request(self._seed, segment.tokens, urgency=urgency, limit=limit)
 
     async def _generate(self, request: LmRequest) -> None:
         self.events.note_request()
-        count = self.renderer.tokens_before_yielding(self.segment) if self.renderer else 0
-        if self.renderer and 0 < count < request.max_tokens:
+        count = self._renderer.tokens_before_yielding(self.segment) if self._renderer else 0
+        if self._renderer and 0 < count < request.max_tokens:
             await self._ask_lm(self._next_request(limit=count))
             if self.segment.reason is None:
-                await self.renderer.yield_device(self.segment)
+                await self._renderer.yield_device(self.segment)
                 await self._ask_lm(self._next_request())
         else:
             async with nullcontext() if request.urgency.is_live else self.stages.spare_lm:
@@ -156,8 +178,8 @@ class Generation:
             probe = request.probe  # there is none until the LM has read some of the text itself
             peaks = [probe.peaks[at - request_start][0] if probe else 0 for at in heard]
             segment.clock.add_tokens(peaks)
-        if self.renderer:
-            self.renderer.note_tokens(segment)
+        if self._renderer:
+            self._renderer.note_tokens(segment)
         sent = [] if self._withholds_tokens else [segment.tokens[at] for at in heard]
         if sent and segment.options.output != Output.AUDIO:
             segment.num_used = len(segment.heard)

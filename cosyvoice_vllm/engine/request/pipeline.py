@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanag
 
 from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.events import Finished
-from cosyvoice_vllm.core.options import Interleaving
-from cosyvoice_vllm.core.seeds import derive_seed
 from cosyvoice_vllm.engine.request.event_writer import EventWriter
 from cosyvoice_vllm.engine.request.generation import Generation
 from cosyvoice_vllm.engine.request.prompts import Cast, Role
@@ -16,9 +14,7 @@ from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.engine.segment import OpenSegment
-from cosyvoice_vllm.engine.words.clock import Head, WordClock
 from cosyvoice_vllm.lm.backend import Policy
-from cosyvoice_vllm.lm.interleaver import Interleaver
 from cosyvoice_vllm.text import Pause
 
 _MAX_OPEN_SEGMENTS = 2  # one is heard while the next one's tokens are made
@@ -44,10 +40,12 @@ class Pipeline:
 
     async def speak(self) -> Finished:
         """Turn the utterance's text into speech, segment by segment, as the text arrives."""
-        cast = Cast(self._stages.prompts, self._options, self._utterance.caller)
+        stages = self._stages
+        options = self._options
+        cast = Cast(stages.prompts, options, self._utterance.caller)
         with self._queue_slot():
             await cast.role()
-        reader = await self._stages.segment_reader(self._utterance)
+        reader = await stages.segment_reader(self._utterance)
         policy: Policy | None = None
         async with self._sending(), AsyncExitStack() as held:
             await reader.has_more()
@@ -55,10 +53,15 @@ class Pipeline:
                 await cast.role(name)
             while await self._reach_segment(reader):
                 role = await cast.role(reader.voice, reader.stream.opening)
-                policy = policy or await self._hold_weights(held)
-                head = await self._word_head(policy)
+                # The weights are held from here on: a caller who has sent no text holds nothing.
+                policy = policy or await held.enter_async_context(stages.versions.hold(options))
+                head = (
+                    await stages.heads.head(policy.weights_version) if options.word_times else None
+                )
                 segment = await self._begin_segment(role)
-                await self._generate(segment, reader, role, policy, head)
+                await Generation(
+                    stages, reader, self._events, segment, role, policy, head, self._seed
+                ).run()
                 segment.is_before_pause = await reader.is_at_pause()
                 self._complete(segment)
             if not (self._num_segments or self._is_after_pause or self._utterance.may_be_silent):
@@ -100,15 +103,6 @@ class Pipeline:
             self._is_after_pause = True
         return False
 
-    async def _hold_weights(self, held: AsyncExitStack) -> Policy:
-        """Keep the LM's weights from changing. A caller who has sent no text holds nothing."""
-        return await held.enter_async_context(self._stages.versions.hold(self._options))
-
-    async def _word_head(self, policy: Policy) -> Head | None:
-        if not self._options.word_times:
-            return None
-        return await self._stages.heads.head(policy.weights_version)
-
     async def _begin_segment(self, role: Role) -> OpenSegment:
         """Open the next segment, once the caller has caught up and the scheduler admits it."""
         await self._wait_for_room()
@@ -126,29 +120,6 @@ class Pipeline:
         self._num_segments += 1
         self._is_after_pause = False
         return segment
-
-    async def _generate(
-        self,
-        segment: OpenSegment,
-        reader: SegmentReader,
-        role: Role,
-        policy: Policy,
-        head: Head | None,
-    ) -> None:
-        options = self._options
-        mode = Interleaving(options.interleaving)
-        if mode == Interleaving.AUTO and options.flush_after is not None:
-            mode = Interleaving.SENTENCE  # so that late text can leave a gap only between segments
-        heads = (head.index,) if head else ()
-        config = self._stages.config.lm
-        segment.layout = Interleaver(
-            config, role.prompt, mode, options.min_tokens, options.max_tokens, policy, heads
-        )
-        segment.clock = WordClock(head) if options.word_times else None
-        seed = derive_seed(self._seed, segment.index)
-        await Generation(
-            self._stages, self._renderer, reader, self._events, segment, role, segment.layout, seed
-        ).run()
 
     def _complete(self, segment: OpenSegment) -> None:
         if self._renderer:

@@ -98,7 +98,7 @@ class Prompts:
         text_threads: Executor,
     ) -> None:
         self.form = form
-        self._voices = voices
+        self.voices = voices
         self.tokenizer = tokenizer
         self._clip_threads = clip_threads
         self._text_threads = text_threads
@@ -106,7 +106,7 @@ class Prompts:
 
     async def voice(self, options: Options, caller: Caller = DEFAULT_CALLER) -> Voice:
         """The voice that a request names, or the one in its reference clip."""
-        voices = self._voices.seen_by(caller)
+        voices = self.voices.seen_by(caller)
         clip = options.reference_audio
         if clip is not None:
             return await self._with_clips(lambda: voices.from_clip(clip, options.reference_text))
@@ -115,7 +115,7 @@ class Prompts:
 
     async def speech_tokens(self, recording: bytes) -> list[int]:
         """The speech tokens of a recording, for voice conversion."""
-        return await self._with_clips(lambda: self._voices.speech_tokens(recording).tolist())
+        return await self._with_clips(lambda: self.voices.speech_tokens(recording).tolist())
 
     async def lm_prompt(self, mode: Mode, voice: Voice, options: Options) -> LmPrompt:
         """What the LM reads before each segment of a request."""
@@ -134,7 +134,7 @@ class Prompts:
     def voice_name(self, options: Options, caller: Caller) -> str:
         """The name of the voice that `voice` finds, or nothing for a reference clip."""
         is_named = options.reference_audio is None
-        return self._voices.seen_by(caller).resolve(options.voice) if is_named else ""
+        return self.voices.seen_by(caller).resolve(options.voice) if is_named else ""
 
     async def _with_clips(self, work: Callable[[], _T]) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self._clip_threads, work)

@@ -1,7 +1,6 @@
 """The loaded stages, which all requests share."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +9,13 @@ from cosyvoice_vllm.checkpoint.config import ModelConfig
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.options import Options, Output
+from cosyvoice_vllm.core.settings import Limits, Settings
 from cosyvoice_vllm.engine.cores import Cores
-from cosyvoice_vllm.engine.health.metrics import Metrics
+from cosyvoice_vllm.engine.hardware import Hardware
 from cosyvoice_vllm.engine.health.stalls import LmWatch
-from cosyvoice_vllm.engine.rendering.renderer import Renderer
+from cosyvoice_vllm.engine.health.telemetry import Metrics
+from cosyvoice_vllm.engine.loop import LoopThread
+from cosyvoice_vllm.engine.renderer import Renderer
 from cosyvoice_vllm.engine.request.prompts import Prompts
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.utterance import Utterance
@@ -28,9 +30,13 @@ from cosyvoice_vllm.text import OmissionWarnings, TextStream, Tokenizer
 class Stages:
     """Everything that a request needs of the engine, from the tokenizer to the renderer."""
 
+    settings: Settings
+    limits: Limits
+    hardware: Hardware
+    fallbacks: tuple[str, ...]  # the safer choices that the verification took
+    loop: LoopThread
     folder: ModelFolder
     tokenizer: Tokenizer
-    pronunciations: Mapping[str, str]
     text_threads: TextThreads
     prompts: Prompts
     backend: Backend
@@ -62,7 +68,7 @@ class Stages:
         options = utterance.options
         lane = partial(self.text_threads.lane, utterance.priority)
         omissions = OmissionWarnings()
-        if self.pronunciations or options.pronunciations:  # too slow to compile for the loop
+        if self.settings.pronunciations or options.pronunciations:  # slow to compile
             loop = asyncio.get_running_loop()
             stream = await loop.run_in_executor(lane(), self.text_stream, options, omissions)
         else:
@@ -74,7 +80,7 @@ class Stages:
         return TextStream(
             language=options.language,
             normalize=options.normalize,
-            pronunciations={**self.pronunciations, **options.pronunciations},
+            pronunciations={**self.settings.pronunciations, **options.pronunciations},
             voice_tags=options.voice_tags,
             opening=True,
             extended=self.tokenizer.is_extended,

@@ -118,6 +118,7 @@ class Utterance(Call):
 
     @property
     def error(self) -> BaseException | None:
+        """The error that ends its mailbox, if any."""
         ending = self.mailbox.ending
         return ending if isinstance(ending, BaseException) else None
 
@@ -127,9 +128,11 @@ class Utterance(Call):
         return self.is_cancelled or (self.mailbox.is_ended and not self.mailbox.has_items)
 
     def deliver(self, outcome: Finished | BaseException) -> None:
+        """End the mailbox, unless it has ended already."""
         self.mailbox.put(outcome)
 
     def cancel(self, error: BaseException | None = None) -> None:
+        """Stop the synthesis. The reader gets the events so far, and then `error`."""
         if not self.is_over:  # or every request would end by waking the loop for nothing
             super().cancel(error)
 

@@ -15,9 +15,7 @@ from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError, ModelFolderError
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.core.rollout import Rollout
-from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.calls import Call, UnaryCall
-from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.supervisor import Supervisor
 from cosyvoice_vllm.engine.training.rollouts import Sampling
@@ -32,13 +30,10 @@ class Training:
     It is thread-safe. Cancelling a future stops its work. The calls that change the model block.
     """
 
-    def __init__(
-        self, stages: Stages, settings: Settings, supervisor: Supervisor, loop: LoopThread
-    ) -> None:
+    def __init__(self, stages: Stages, supervisor: Supervisor) -> None:
         self._stages = stages
-        self._settings = settings
+        self._settings = stages.settings
         self._supervisor = supervisor
-        self._loop = loop
 
     def rollout(
         self, options: Options, text: str, n: int, *, caller: Caller = DEFAULT_CALLER
@@ -103,13 +98,13 @@ class Training:
     def _call(
         self, kind: str, work: Callable[[Call], Awaitable[_T]], caller: Caller = DEFAULT_CALLER
     ) -> Future[_T]:
-        call = UnaryCall[_T](self._loop, kind, caller)
+        call = UnaryCall[_T](self._stages.loop, kind, caller)
         self._supervisor.submit(call, partial(work, call))
         return call.future
 
 
 def _read(reader: Callable[..., _T], path: str | os.PathLike[str], *arguments: Any) -> _T:
-    """A file that cannot be used is the request's fault here, not the model folder's."""
+    """Read a file that a request names. If it is unusable, that is the request's fault."""
     if not os.fspath(path):
         raise InvalidRequestError("The path is empty.")
     try:

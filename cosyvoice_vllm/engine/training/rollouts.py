@@ -1,4 +1,4 @@
-"""Samples and scores of one prompt. It runs on the engine's loop, and needs only the LM."""
+"""Rollouts and scores of one prompt. They run on the event loop, and need only the LM."""
 
 import asyncio
 import secrets

@@ -41,6 +41,7 @@ class _MappedQwen(Qwen):
     """The plain LM, which reads float32 weights straight from their mapped file."""
 
     def set_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Keep the tensors as they are, with no copy of those that are float32."""
         self._weights = {name: tensor.float() for name, tensor in weights.items()}
 
 

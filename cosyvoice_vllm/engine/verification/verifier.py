@@ -48,7 +48,7 @@ _NOT_IN_KEY = {"model_dir", "voice_dir", "pronunciations", "trim_silence", "memo
 
 
 class Verifier:
-    """Load the networks for its `hardware`, and do so again until it `accepts` them."""
+    """Checks started networks against the reference, and holds the `hardware` to start them on."""
 
     def __init__(
         self,
@@ -154,7 +154,7 @@ def _describe_machine(hardware: Hardware) -> list[str]:
 
 
 def _key(folder: ModelFolder, settings: Settings, hardware: Hardware, machine: list[str]) -> str:
-    """Weights count by their files' sizes and times, since hashing them would take seconds."""
+    """The name of a cached result. Weights count by size and time, since hashing is slow."""
     files = [*folder.weight_files, *sorted(folder.path.glob("llm-awq/*"))]
     stats = [file.stat() for file in files]
     stamps = [(stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]

@@ -21,7 +21,7 @@ from cosyvoice_vllm.checkpoint.config import ModelConfig
 from cosyvoice_vllm.core.options import Interleaving, Options
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.engine.health.stalls import LmWatch
-from cosyvoice_vllm.engine.rendering.renderer import Renderer
+from cosyvoice_vllm.engine.renderer import Renderer
 from cosyvoice_vllm.engine.request.prompts import Prompts, resolve_mode
 from cosyvoice_vllm.engine.segment import OpenSegment
 from cosyvoice_vllm.engine.words.clock import Head
@@ -29,7 +29,6 @@ from cosyvoice_vllm.engine.words.timelines import AttentionPath
 from cosyvoice_vllm.lm.backend import Backend
 from cosyvoice_vllm.lm.interleaver import Interleaver
 from cosyvoice_vllm.scheduler.jobs import Listener
-from cosyvoice_vllm.text import Tokenizer
 
 _log = logging.getLogger(__name__)
 # Commas, because a head may cross the long pause after a sentence at any time.
@@ -55,7 +54,6 @@ class HeadFinder:
     """Finds the attention head for word times, once for each version of the weights."""
 
     config: ModelConfig
-    tokenizer: Tokenizer
     prompts: Prompts
     backend: Backend
     lm_watch: LmWatch
@@ -77,9 +75,9 @@ class HeadFinder:
             )
             return None
         voice = await self.prompts.voice(_OPTIONS)
-        ids = self.tokenizer.encode("".join(_PHRASES))
+        ids = self.prompts.tokenizer.encode("".join(_PHRASES))
         tokens, peaks = await self._generate(voice, ids)
-        sizes = [self.tokenizer.num_bytes(token) for token in ids]
+        sizes = [self.prompts.tokenizer.num_bytes(token) for token in ids]
         head = None
         token_seconds = self.config.token_seconds
         if looks := await asyncio.to_thread(_phrase_times, peaks[: len(tokens)], sizes):

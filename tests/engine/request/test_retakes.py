@@ -36,7 +36,7 @@ def takes(synthesizer, monkeypatch):
                     await asyncio.sleep(0.01)
 
         def made():
-            return synthesizer._engine._metrics.audio._value.get()
+            return synthesizer._engine._stages.metrics.audio._value.get()
 
         before = made()
         monkeypatch.setattr(TorchBackend, "generate", generate)
@@ -46,7 +46,7 @@ def takes(synthesizer, monkeypatch):
 
 
 def retakes(synthesizer):
-    return synthesizer._engine._metrics.retakes._value.get()
+    return synthesizer._engine._stages.metrics.retakes._value.get()
 
 
 @pytest.mark.parametrize(("bad", "last_good"), [(LOOPING, 75), (ENDLESS, 0)])

@@ -1,23 +1,30 @@
-"""The engine's Prometheus metrics. docs/operating.md lists them."""
+"""What an operator sees of requests: the Prometheus metrics and the request log.
+
+docs/operating.md lists both. Neither holds any of a request's text, or a voice's name.
+"""
+
+import logging
+import time
+from urllib.parse import quote
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from cosyvoice_vllm.core.events import FinishReason
+from cosyvoice_vllm.core import errors
+from cosyvoice_vllm.core.events import Finished, FinishReason
 from cosyvoice_vllm.core.options import Priority
 from cosyvoice_vllm.engine.calls import Call
 
-CANCELLED = "cancelled"
-INVALID = "invalid"
-REFUSED = "refused"
-TIMEOUT = "timeout"
-ERROR = "error"
-_REASONS = (
-    *(r for r in FinishReason if r != FinishReason.OTHER),
-    CANCELLED,
-    INVALID,
-    TIMEOUT,
-    ERROR,
-)
+_log = logging.getLogger("cosyvoice_vllm.requests")
+# The label of a request that ends in an error. The first kind that fits counts.
+_FAILURES = {
+    errors.OverloadedError: "refused",
+    errors.InvalidRequestError: "invalid",
+    errors.ConfigurationError: "invalid",
+    errors.DeadlineExceededError: "timeout",
+    errors.EngineError: "error",
+    errors.VoiceStoreError: "error",
+    BaseException: "cancelled",
+}
 _SECONDS = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2, 5, 10, 30, 120)
 _SIZES = (1, 2, 4, 8, 16, 32, 64)
 
@@ -57,14 +64,15 @@ class Metrics:
         self.batch_size = histogram("batch_size", "Segments in a flow batch", _SIZES)
         self.batch_seconds = histogram("batch_seconds", "Time of a flow batch", _SECONDS)
         # A series that starts at its first event would hide that event from rate().
-        for reason in _REASONS:
-            self.finished.labels(reason)
+        for reason in (*FinishReason, *_FAILURES.values()):
+            if reason not in (FinishReason.OTHER, "refused"):
+                self.finished.labels(reason)
         for priority in Priority:
             self.refused.labels(priority)
 
     def count(self, call: Call, reason: str) -> None:
         """Count a request that has ended."""
-        if reason == REFUSED:
+        if reason == "refused":
             self.refused.labels(call.priority).inc()
             return
         self.finished.labels(reason).inc()
@@ -72,3 +80,40 @@ class Metrics:
         self.caller_requests.labels(name).inc()
         self.caller_characters.labels(name).inc(call.num_characters)
         self.caller_audio.labels(name).inc(call.listener.seconds)
+
+
+def reason_of(ending: object) -> str:
+    """The label in the log and the metrics for a request's result or error."""
+    if isinstance(ending, Finished):
+        return ending.reason
+    if not isinstance(ending, BaseException):
+        return FinishReason.STOP
+    return next(reason for kind, reason in _FAILURES.items() if isinstance(ending, kind))
+
+
+def log_request(call: Call, reason: str) -> None:
+    """Write the line for a request that has ended."""
+    listener = call.listener
+    fields = {
+        "request": call.id,
+        "kind": call.kind,
+        "priority": call.priority,
+        "reason": reason,
+        "seconds": f"{time.monotonic() - listener.opened_at:.3f}",
+        "first_audio": "-" if listener.first_audio is None else f"{listener.first_audio:.3f}",
+        "audio_seconds": f"{listener.seconds:.2f}",
+        "underruns": listener.num_underruns,
+        "caller": _one_word(call.caller.name),
+        "characters": call.num_characters,
+        "trace": _one_word(call.caller.trace) or "-",
+    }
+    line = " ".join(f"{name}={value}" for name, value in fields.items())
+    _log.log(logging.ERROR if reason == "error" else logging.INFO, "%s", line)
+
+
+def _one_word(text: str) -> str:
+    """Percent-encode what could pass for another field or another line."""
+    return "".join(
+        character if character.isalnum() else quote(character, safe=":/", errors="replace")
+        for character in text
+    )

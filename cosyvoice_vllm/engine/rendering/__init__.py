@@ -1,1 +1,0 @@
-"""Turns all utterances' speech tokens into samples, in shared batches."""
