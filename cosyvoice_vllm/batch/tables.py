@@ -1,11 +1,10 @@
-"""CSV and TSV as spreadsheets and people write them."""
+"""Reads CSV and TSV as spreadsheets and people write them."""
 
 import csv
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
-from typing import Any
+from typing import NamedTuple
 
 from cosyvoice_vllm.batch.rows import Record, column_of
 from cosyvoice_vllm.core.errors import InvalidRequestError
@@ -19,28 +18,24 @@ _MAX_CELL_CHARACTERS = 4_000_000
 ColumnOf = Callable[[str], str | None]  # the column that a header's cell names, if any
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
+    """The line of a table that names its columns."""
+
     line: int
     delimiter: str
-    names: list[str]
-    column_of: ColumnOf
-
-    @property
-    def columns(self) -> list[str | None]:
-        return [self.column_of(name) for name in self.names]
+    names: list[str]  # as they are written
+    columns: list[str | None]  # what each name stands for
 
 
 def find_header(lines: Sequence[str], column_of: ColumnOf = column_of) -> Header | None:
-    """Of the lines with a `text` column, the first that names the most columns."""
-    readings = (
-        Header(number, delimiter, next(csv.reader([line], **_dialect(delimiter)), []), column_of)
-        for number, line in enumerate(lines, 1)
-        if len(line) < csv.field_size_limit()
-        for delimiter in _DELIMITERS
-    )
+    """Return, of the lines with a `text` column, the first that names the most columns."""
+    headers = []
+    for number, line in enumerate(lines, 1):
+        for delimiter in _DELIMITERS if len(line) < csv.field_size_limit() else ():
+            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            headers.append(Header(number, delimiter, names, [column_of(name) for name in names]))
     return max(
-        (header for header in readings if "text" in header.columns),
+        (header for header in headers if "text" in header.columns),
         key=lambda header: (len(set(header.columns) - {None}), -header.line, len(header.names)),
         default=None,
     )
@@ -66,10 +61,6 @@ def read_table(lines: Iterator[str], column_of: ColumnOf = column_of) -> Iterato
             yield Record(line, values, _surplus(cells, columns, header.delimiter), " ".join(unused))
 
 
-def _dialect(delimiter: str) -> dict[str, Any]:
-    return {"delimiter": delimiter, "skipinitialspace": True}
-
-
 def _check_header(header: Header) -> None:
     for name, column in zip(header.names, header.columns, strict=True):
         if column and header.columns.count(column) > 1:
@@ -79,7 +70,7 @@ def _check_header(header: Header) -> None:
 
 
 def _surplus(cells: list[str], columns: list[str | None], delimiter: str) -> str | None:
-    """Even an empty extra cell may mean that part of the text has moved into the next column."""
+    """Return the error of a row with extra cells. Even an empty one may mean that text moved."""
     if len(cells) > len(columns) and any(map(str.strip, cells[columns.index("text") + 1 :])):
         return (
             f"The row has {len(cells)} cells and the header {len(columns)}. "
@@ -89,7 +80,7 @@ def _surplus(cells: list[str], columns: list[str | None], delimiter: str) -> str
 
 
 def _split(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list[str] | None]]:
-    """Each row's first line and cells. The cells are None where its quotes make no sense."""
+    """Yield each row's first line and its cells, which are None if its quotes make no sense."""
     taken: list[str] = []
 
     def feed() -> Iterator[str]:
@@ -98,8 +89,9 @@ def _split(lines: Iterator[str], header: Header) -> Iterator[tuple[int, list[str
             yield line.rstrip(" ") + "\n"
 
     csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL_CHARACTERS))
-    delimiter, number = header.delimiter, header.line + 1
-    reader = csv.reader(feed(), strict=True, **_dialect(delimiter))
+    delimiter = header.delimiter
+    number = header.line + 1
+    reader = csv.reader(feed(), strict=True, delimiter=delimiter, skipinitialspace=True)
     while True:
         cells: list[str] | None
         try:
