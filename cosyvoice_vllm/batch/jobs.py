@@ -1,4 +1,4 @@
-"""What a row asks for once the command's own options are added."""
+"""Adds a command's own options to a row, and gives the result its fingerprint."""
 
 import hashlib
 import json
@@ -24,32 +24,12 @@ _KEPT_CLIPS = 16
 _MAX_CLIP_BYTES = 64 << 20
 
 
-@dataclass(frozen=True)
-class Job:
-    row: Row
-    options: dict[str, Any]
-    fingerprint: str  # of all that was asked for
-    settings: str  # a digest of what the engine's own digest leaves out
-    audio_name: str | None
-    tokens_name: str | None
-
-    @property
-    def file_names(self) -> list[str]:
-        return [name for name in (self.audio_name, self.tokens_name) if name]
-
-    @property
-    def is_divisible(self) -> bool:
-        """Whether segments can be read back from the row's files, and so replaced one by one."""
-        return self.audio_name is None or self.audio_name.endswith(".wav")
-
-    def reading(self, engine_digest: str | None) -> str | None:
-        """Return a digest of all that decides how a text is read, from the engine's part of it."""
-        return engine_digest and _digest((self.settings + engine_digest).encode())
-
-
 @dataclass
 class Recipe:
-    """`defaults` holds only options that were given, so that a new option changes no old row."""
+    """What a command asks for all its rows.
+
+    `defaults` holds only options that were given, so that a new option changes no old row.
+    """
 
     defaults: Mapping[str, Any] = field(default_factory=dict)
     output: Output = Output.AUDIO
@@ -58,35 +38,11 @@ class Recipe:
     allows_silence: bool = False  # whether a row with nothing to speak is done, or has failed
 
     def __post_init__(self) -> None:
-        self._clip = lru_cache(_KEPT_CLIPS)(_read_clip)
+        self.read_clip = lru_cache(_KEPT_CLIPS)(_read_clip)
         self.job(Row("", "", "a", {}))  # refuses bad defaults before any work
 
-    def job(self, row: Row) -> Job:
-        if row.error:
-            raise InvalidRequestError(row.error)
-        if not (row.text or self.allows_silence):
-            raise NothingToSpeakError("The row has no text, and a pause needs --join.")
-        options = self._options(row)
-        # Stored in manifests: a change to what is hashed would redo every finished row.
-        described = {**options, "text": row.text, "encoding": self.encoding}
-        described.pop("word_times", None)  # they change no sample
-        if path := options.get("reference_audio"):
-            options["reference_audio"], described["reference_audio"] = self._clip(path)
-        make_options(options)
-        settings = {
-            name: value
-            for name, value in described.items()
-            if name not in _READ_OPTIONS and value != _DEFAULTS[name]
-        }
-        audio_name, tokens_name = self.file_names(row)
-        return Job(
-            row=row,
-            options=options,
-            fingerprint=_digest(json.dumps(described, sort_keys=True).encode()),
-            settings=_digest(json.dumps(settings, sort_keys=True).encode()),
-            audio_name=audio_name,
-            tokens_name=tokens_name,
-        )
+    def job(self, row: Row) -> "Job":
+        return Job(self, row)
 
     def file_names(self, row: Row) -> tuple[str | None, str | None]:
         """Return the names of the row's audio file and token file, or None where it has none."""
@@ -94,13 +50,48 @@ class Recipe:
         tokens = None if self.output == Output.AUDIO else row.id + TOKENS_SUFFIX
         return audio, tokens
 
-    def _options(self, row: Row) -> dict[str, Any]:
-        options = {**self.defaults, "output": self.output}
-        if "voice" in row.options or "reference_audio" in row.options:
-            options = {name: options[name] for name in options.keys() - _SPEAKER_OPTIONS}
-        if "seed" in options:
-            options["seed"] = short_seed(options["seed"], int.from_bytes(row.id.encode()))
-        return {**options, **row.options}
+
+class Job:
+    """A row with its recipe's options added. A row that cannot be spoken is refused here."""
+
+    def __init__(self, recipe: Recipe, row: Row) -> None:
+        if row.error:
+            raise InvalidRequestError(row.error)
+        if not (row.text or recipe.allows_silence):
+            raise NothingToSpeakError("The row has no text, and a pause needs --join.")
+        self.recipe = recipe
+        self.row = row
+        self.options = _options(recipe, row)
+        # Stored in manifests: a change to what is hashed would redo every finished row.
+        described = {**self.options, "text": row.text, "encoding": recipe.encoding}
+        described.pop("word_times", None)  # they change no sample
+        if path := self.options.get("reference_audio"):
+            self.options["reference_audio"], described["reference_audio"] = recipe.read_clip(path)
+        make_options(self.options)
+        settings = {
+            name: value
+            for name, value in described.items()
+            if name not in _READ_OPTIONS and value != _DEFAULTS[name]
+        }
+        self.fingerprint = _digest(json.dumps(described, sort_keys=True).encode())
+        self._settings_digest = _digest(json.dumps(settings, sort_keys=True).encode())
+        self.audio_name, self.tokens_name = recipe.file_names(row)
+        self.file_names = [name for name in (self.audio_name, self.tokens_name) if name]
+        # Whether segments can be read back from the row's files, and so replaced one by one.
+        self.is_divisible = self.audio_name is None or recipe.encoding == Encoding.WAV
+
+    def reading(self, engine_digest: str | None) -> str | None:
+        """Return a digest of all that decides how a text is read, from the engine's part of it."""
+        return engine_digest and _digest((self._settings_digest + engine_digest).encode())
+
+
+def _options(recipe: Recipe, row: Row) -> dict[str, Any]:
+    options = {**recipe.defaults, "output": recipe.output}
+    if "voice" in row.options or "reference_audio" in row.options:
+        options = {name: options[name] for name in options.keys() - _SPEAKER_OPTIONS}
+    if "seed" in options:
+        options["seed"] = short_seed(options["seed"], int.from_bytes(row.id.encode()))
+    return {**options, **row.options}
 
 
 def short_seed(seed: int, *path: int) -> int:

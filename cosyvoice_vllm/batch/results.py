@@ -21,17 +21,34 @@ from cosyvoice_vllm.core.events import Word
 _RECORDED = list(takewhile(lambda name: name != "pcm", (own.name for own in fields(Take))))
 
 
-def encode(job: Job, recording: Recording, encoding: Encoding) -> tuple[Entry, list[bytes]]:
+def encode(job: Job, recording: Recording) -> tuple[Entry, list[bytes]]:
     """Return the row's entry, and the content of each of its `file_names`.
 
     A row with nothing to speak has a recording without takes, and gets no files.
     """
     takes = recording.takes
     rate = recording.sample_rate
-    pcm, starts = _joined(recording)
+    pcm = bytearray()
+    segments = []
+    words = []
+    end = 0.0
+    for take in takes:
+        pcm += bytes(2 * take.silence)
+        first_sample = len(pcm) // 2
+        pcm += take.pcm
+        if job.audio_name:
+            start = first_sample / rate
+            end = start + len(take.pcm) / 2 / rate
+        else:
+            start = end
+            end += take.num_speech_tokens / TOKENS_PER_SECOND
+        record = {name: getattr(take, name) for name in _RECORDED if name != "proof" or take.proof}
+        segments.append(record | _times(start, end))
+        words += [delayed(word, first_sample) for word in take.words]
+    pcm += bytes(2 * recording.silence)
     files = []
     if takes and job.audio_name:
-        files.append(_audio_file(pcm, rate, encoding))
+        files.append(_audio_file(bytes(pcm), rate, job.recipe.encoding))
     if takes and job.tokens_name:
         files.append(json.dumps([take.tokens for take in takes]).encode() + b"\n")
     num_speech_tokens = sum(take.num_speech_tokens for take in takes)
@@ -50,13 +67,11 @@ def encode(job: Job, recording: Recording, encoding: Encoding) -> tuple[Entry, l
         "retried": any(take.rejected for take in takes),
         "suspect": any(take.fault for take in takes),
         "warnings": recording.warnings,
-        "segments": _describe_segments(job, takes, starts, rate),
+        "segments": segments,
         "num_bytes": sum(map(len, files)),
         "digest": content_id_of(b"".join(files)),
     }
     if job.options.get("word_times"):
-        placed = zip(takes, starts, strict=True)
-        words = (delayed(word, start) for take, start in placed for word in take.words)
         entry["words"] = [
             vars(word) | _times(word.sample_start / rate, word.sample_end / rate) for word in words
         ]
@@ -145,7 +160,7 @@ def is_untouched(entry: Entry, folder: Path) -> bool:
 
 
 def is_same_reading(entry: Entry, job: Job, reading: str | None) -> bool:
-    """Without a digest from the engine, then or now, only what was asked for can be compared."""
+    """Whether the job is read as the entry was. Without the engine's digests, requests decide."""
     if reading and entry.get("reading"):
         return entry["reading"] == reading
     return entry["fingerprint"] == job.fingerprint
@@ -156,8 +171,10 @@ def lacks_words(entry: Entry, job: Job) -> bool:
     return bool(job.options.get("word_times")) and not has_words
 
 
-def brought_up_to_date(entry: Entry, job: Job, reading: str | None) -> Entry:
-    """The entry for the same files, of a job that may be written otherwise."""
+def brought_up_to_date(entry: Entry, job: Job, reading: str | None) -> Entry | None:
+    """Return the entry in the job's own spelling, or None if the job needs other speech."""
+    if not is_same_reading(entry, job, reading) or lacks_words(entry, job):
+        return None
     entry = entry | {"fingerprint": job.fingerprint} | ({"reading": reading} if reading else {})
     if entry["text"] != job.row.text:
         moved = offset_map(entry["text"], job.row.text)
@@ -169,17 +186,6 @@ def brought_up_to_date(entry: Entry, job: Job, reading: str | None) -> Entry:
         ]
         entry.pop("words", None)
     return entry
-
-
-def _joined(recording: Recording) -> tuple[bytes, list[int]]:
-    """The kept takes with the text's own breaks around them, and the first sample of each."""
-    pcm = bytearray()
-    starts = []
-    for take in recording.takes:
-        pcm += bytes(2 * take.silence)
-        starts.append(len(pcm) // 2)
-        pcm += take.pcm
-    return bytes(pcm + bytes(2 * recording.silence)), starts
 
 
 def _read_tokens(entry: Entry, folder: Path) -> list[list[int]]:
@@ -210,21 +216,6 @@ def _audio_file(pcm: bytes, rate: int, encoding: Encoding) -> bytes:
     encoder = Encoder(encoding, rate, rate, content_id_of(pcm))
     data = encoder.encode(from_pcm(pcm, Encoding.PCM_S16)) + encoder.finish()
     return complete_file(data, encoding, encoder.num_samples)
-
-
-def _describe_segments(job: Job, takes: list[Take], starts: list[int], rate: int) -> list[Entry]:
-    described = []
-    end = 0.0
-    for take, first_sample in zip(takes, starts, strict=True):
-        if job.audio_name:
-            start = first_sample / rate
-            end = start + len(take.pcm) / 2 / rate
-        else:
-            start = end
-            end += take.num_speech_tokens / TOKENS_PER_SECOND
-        record = {name: getattr(take, name) for name in _RECORDED if name != "proof" or take.proof}
-        described.append(record | _times(start, end))
-    return described
 
 
 def _times(start: float, end: float) -> dict[str, float]:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.archive import Archive, name_of, row_of
-from cosyvoice_vllm.batch.jobs import Recipe
 from cosyvoice_vllm.batch.manifest import Entry
 from cosyvoice_vllm.batch.rows import ScratchDatabase
 from cosyvoice_vllm.batch.sentences import Sentence, split_sentences, stretches_of
@@ -36,9 +35,8 @@ class Piece:
 class UnusedSpeech:
     """An index of takes by their whole text, and by each stretch of it."""
 
-    def __init__(self, entries: Iterable[Entry], archive: Archive, recipe: Recipe) -> None:
+    def __init__(self, entries: Iterable[Entry], archive: Archive) -> None:
         self._archive = archive
-        self._recipe = recipe
         self._index = ScratchDatabase(_SCHEMA)
         self._is_empty = True
         for entry in entries:
@@ -109,10 +107,11 @@ class UnusedSpeech:
 
     async def _still_says(self, entry: Entry, text: str, studio: Studio) -> bool:
         """Whether the take's `text` would be read the same with the job's voice and options."""
-        if studio.job.options.get("word_times") and "words" not in entry:
+        job = studio.job
+        if job.options.get("word_times") and "words" not in entry:
             return False
         # Under --seed, a row's seed follows from its id, which may be all that has changed.
-        former = self._recipe.job(replace(studio.job.row, id=row_of(entry), text=entry["text"]))
+        former = job.recipe.job(replace(job.row, id=row_of(entry), text=entry["text"]))
         if text != entry["text"] and "sentences" in entry:
             return former.reading(await studio.fingerprint(text)) in entry["sentences"]
         reading = former.reading(await studio.fingerprint(entry["text"]))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.archive import Archive, name_of
-from cosyvoice_vllm.batch.jobs import Recipe, short_seed
+from cosyvoice_vllm.batch.jobs import short_seed
 from cosyvoice_vllm.batch.manifest import Entry, Manifest
 from cosyvoice_vllm.batch.reuse import Piece, UnusedSpeech, sentence_readings
 from cosyvoice_vllm.batch.takes import Recording, Span, Studio, concatenate
@@ -23,11 +23,10 @@ class RowMaker:
     Files are read and renamed only on the event loop, so no row sees another's half moved.
     """
 
-    def __init__(self, recipe: Recipe, manifest: Manifest, unused: Iterable[Entry]) -> None:
-        self._recipe = recipe
+    def __init__(self, manifest: Manifest, unused: Iterable[Entry]) -> None:
         self._manifest = manifest
         self._archive = Archive(manifest)
-        self._unused = UnusedSpeech(chain(self._archive, unused), self._archive, recipe)
+        self._unused = UnusedSpeech(chain(self._archive, unused), self._archive)
         self._restored: list[str] = []  # takes that a row holds whole again
 
     async def make(self, studio: Studio, retakes: Sequence[Span]) -> tuple[Entry, float]:
@@ -54,8 +53,7 @@ class RowMaker:
         else:
             recording = await studio.speak(job.row.text, seed=short_seed(source["seed"]))
         recording = await studio.mend(recording, retakes if job.is_divisible else ())
-        encoding = self._recipe.encoding
-        entry, files = await asyncio.to_thread(results.encode, job, recording, encoding)
+        entry, files = await asyncio.to_thread(results.encode, job, recording)
         segments = zip(recording.takes, entry["segments"], strict=True)
         seconds = sum(times["end"] - times["start"] for take, times in segments if take.is_new)
         return await self._install(studio, entry, files), seconds
@@ -88,7 +86,7 @@ class RowMaker:
             recordings.append((piece.pause if job.audio_name else 0, recording))
             changes["trim_silence"] = False  # that is for the row's beginning only
         joined = concatenate(recordings)
-        if not (joined.takes or self._recipe.allows_silence):
+        if not (joined.takes or job.recipe.allows_silence):
             raise NothingToSpeakError
         return joined
 

@@ -84,7 +84,7 @@ class Runner:
     async def run(self, speaker: Speaker, concurrency: int) -> None:
         """Stops early only if the engine is gone or the folder cannot be written."""
         for row in self._samples:
-            await self._studio(row, speaker).fingerprint(row.text)
+            await Studio(speaker, self._recipe.job(row), None).fingerprint(row.text)
         self.has_begun = True
         # Finished rows are checked first, so that the time left follows from those to be made.
         if self._judge:
@@ -95,7 +95,7 @@ class Runner:
             return
         started_at = time.monotonic()
         try:
-            with closing(RowMaker(self._recipe, self._manifest, self._unused())) as maker:
+            with closing(RowMaker(self._manifest, self._unused())) as maker:
                 await self._each(partial(self._make, maker), speaker, concurrency, "Speaking")
         finally:
             self.tally.wall_seconds = time.monotonic() - started_at
@@ -104,17 +104,15 @@ class Runner:
         """For want of an engine, keep the rows that were made from the very same request."""
         for row in self._rows.remaining():
             job = self._recipe.job(row)
-            if entry := self._unchanged(job, None):
+            earlier = self._earlier(job)
+            if earlier and (entry := results.brought_up_to_date(earlier, job, None)):
                 self._keep(entry, job)
-
-    def _studio(self, row: Row, speaker: Speaker) -> Studio:
-        return Studio(speaker, self._recipe.job(row), self._recipe.retries, self._judge)
 
     async def _each(self, step: _Step, speaker: Speaker, concurrency: int, title: str) -> None:
         async def work(rows: Iterator[Row], bar: tqdm) -> None:
             for row in rows:
                 try:
-                    await step(self._studio(row, speaker))
+                    await step(Studio(speaker, self._recipe.job(row), self._judge))
                 except UnavailableError:
                     raise
                 except CosyVoiceError as error:
@@ -134,9 +132,9 @@ class Runner:
 
     async def _check(self, studio: Studio) -> None:
         job = studio.job
-        if self._earlier(job) is None:
+        if (earlier := self._earlier(job)) is None:
             return
-        if entry := self._unchanged(job, await studio.reading(job.row.text)):
+        if entry := results.brought_up_to_date(earlier, job, await studio.reading(job.row.text)):
             if "sentences" not in entry:
                 entry |= await sentence_readings(entry, studio)
             if self._judge and self._judge.has_work(entry):
@@ -165,15 +163,6 @@ class Runner:
             return entry if self._recipe.allows_silence else None
         has_files = results.file_names(entry) == job.file_names
         return entry if has_files and results.is_whole(entry, self._manifest.folder) else None
-
-    def _unchanged(self, job: Job, reading: str | None) -> Entry | None:
-        """The earlier entry, brought up to date, if the row would be read the same now."""
-        entry = self._earlier(job)
-        if not entry or not results.is_same_reading(entry, job, reading):
-            return None
-        if results.lacks_words(entry, job):
-            return None
-        return results.brought_up_to_date(entry, job, reading)
 
     def _keep(self, entry: Entry, job: Job) -> None:
         if entry != self._manifest.get(job.row.id):

@@ -1,28 +1,24 @@
 """Signs that a segment does not say its text."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.loops import is_loop
 
 TOKENS_PER_SECOND = 25
 _SYLLABLE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3]")
-_LETTERS_PER_SECOND, _SYLLABLES_PER_SECOND = 13, 5
-_PACE_FACTOR, _SLACK_SECONDS = 3, 2
+_LETTERS_PER_SECOND = 13
+_SYLLABLES_PER_SECOND = 5
+_PACE_FACTOR = 3
+_SLACK_SECONDS = 2
 _LOOP_WINDOW = 100  # shorter than the engine's, since another take costs little
-
-
-def is_checked(options: Mapping[str, Any]) -> bool:
-    """A model that is forbidden to stop pads its speech, and would do so with any seed."""
-    return not options.get("min_tokens")
 
 
 def fault_of(
     text: str, tokens: Sequence[int], reason: FinishReason, max_tokens: int | None
 ) -> str | None:
-    """`max_tokens` is the user's own cap, and reaching that is no fault."""
+    """Name a segment's fault, if it has one. Reaching the user's own `max_tokens` is none."""
     if reason == FinishReason.LOOP:
         return "loop"
     for end in range(len(tokens), _LOOP_WINDOW - 1, -TOKENS_PER_SECOND):
@@ -30,7 +26,8 @@ def fault_of(
             return "loop"
     if reason == FinishReason.LENGTH:
         return None if len(tokens) == max_tokens else "length"
-    seconds, expected = len(tokens) / TOKENS_PER_SECOND, expected_seconds(text)
+    seconds = len(tokens) / TOKENS_PER_SECOND
+    expected = expected_seconds(text)
     if not expected / _PACE_FACTOR <= seconds <= expected * _PACE_FACTOR + _SLACK_SECONDS:
         return "duration"
     return None

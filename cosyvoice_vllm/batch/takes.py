@@ -85,13 +85,13 @@ class Recording:
 class Studio:
     """Asks the engine for the speech of one job. A `judge` proofreads it."""
 
-    def __init__(self, speaker: Speaker, job: Job, retries: int, judge: "Judge | None") -> None:
+    def __init__(self, speaker: Speaker, job: Job, judge: "Judge | None") -> None:
         self.job = job
         self.judge = judge
         self._speaker = speaker
-        self._retries = retries
         self._fingerprints: dict[str, str | None] = {"": None}
-        self._is_checked = suspects.is_checked(job.options)
+        # A model that is forbidden to stop pads its speech, and would do so with any seed.
+        self._is_checked = not job.options.get("min_tokens")
         self._options = dict(job.options, encoding="pcm_s16", priority="batch", streaming=False)
         if self._is_checked and job.options["output"] == "audio":
             self._options["output"] = "both"
@@ -134,7 +134,7 @@ class Studio:
         heard = await asyncio.gather(*(self._heard(take, rate) for take in takes))
         for index, take in enumerate(heard):
             # A retake has retries of its own. Otherwise those of earlier runs count.
-            num_retries = self._retries - (0 if take.is_new else len(take.rejected))
+            num_retries = self.job.recipe.retries - (0 if take.is_new else len(take.rejected))
             tried = [take]
             while self._is_faulty(tried[-1]) and len(tried) <= num_retries:
                 again = await self._speak_again(take, tried, opening, index)
@@ -145,7 +145,7 @@ class Studio:
         return replace(recording, takes=takes)
 
     async def _speak_again(self, take: Take, tried: list[Take], opening: str, index: int) -> Take:
-        """The seed follows from the number of earlier takes, so it is new even under --seed."""
+        """Speak a segment alone. Its seed follows from its earlier takes, so it is always new."""
         rejected = _rejections(take, tried)
         options = self._options | {"seed": short_seed(rejected[0]["seed"], index, len(rejected))}
         options["pronunciations"] = {}  # the segment's text is respelled already
