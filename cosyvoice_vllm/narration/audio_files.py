@@ -1,23 +1,23 @@
 """Writes a finished recording through FFmpeg, with its tags, cover and chapter marks."""
 
 import io
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO, cast
+from typing import Any, BinaryIO, cast
 
 import av
 import numpy as np
 from av.container import OutputContainer
-from av.stream import Disposition
+from av.stream import Disposition, Stream
 
 from cosyvoice_vllm.audio import Samples, default_rate, to_pcm
 from cosyvoice_vllm.audio.output.marking import mark_wav, synthetic_tags
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import ConfigurationError
-from cosyvoice_vllm.core.files import open_atomically
 
 _MP3_KBITS = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256)
 _CD_RATE = 44100
@@ -28,6 +28,8 @@ _CODEC_OPTIONS = {"aac": {"aac_coder": "fast"}}
 
 @dataclass(frozen=True)
 class _Format:
+    """How FFmpeg writes the files that have one ending."""
+
     muxer: str
     codec: str
     encoding: Encoding  # whose sample rates it has
@@ -47,45 +49,27 @@ _FORMATS = {
 }
 
 
-@dataclass(frozen=True)
-class Labels:
-    """What a finished file gets besides its sound."""
-
-    tags: Mapping[str, str] = field(default_factory=dict)
-    cover: bytes = field(default=b"", repr=False)
-    bit_rate: int | None = None  # in bit/s; None is the format's default
-    content_id: str = ""
-
-    @property
-    def all_tags(self) -> dict[str, str]:
-        """The tags that have a value, and those that say that the speech is synthetic."""
-        given = {name: text for name, text in self.tags.items() if text}
-        return given | synthetic_tags(self.content_id)
-
-
 class AudioFile:
-    def __init__(
-        self, container: OutputContainer, chosen: _Format, rate: int, bit_rate: int | None
-    ) -> None:
+    """An open file, whose sound track takes samples at `rate`."""
+
+    def __init__(self, container: OutputContainer, stream: Stream, rate: int) -> None:
         self._container = container
+        self._stream = cast(av.AudioStream, stream)
         self._rate = rate
         self._position = 0
-        stream = container.add_stream(chosen.codec, _rate_for(chosen, rate, bit_rate))
-        self._stream = cast(av.AudioStream, stream)
-        self._stream.layout = "mono"
-        self._stream.bit_rate = bit_rate or chosen.bit_rate
-        self._stream.options = dict(_CODEC_OPTIONS.get(chosen.codec, {}))
 
     def write(self, samples: Samples) -> None:
         row = np.frombuffer(to_pcm(samples, Encoding.PCM_S16), np.int16)[None]
-        frame = av.AudioFrame.from_ndarray(row, "s16", "mono")
+        self._encode(av.AudioFrame.from_ndarray(row, "s16", "mono"))
+
+    def _encode(self, frame: av.AudioFrame) -> None:
         frame.sample_rate = self._rate
         frame.pts = self._position
-        self._position += len(samples)
+        self._position += frame.samples
         self._container.mux(self._stream.encode(frame))
 
     def mark_chapters(self, chapters: Sequence[tuple[str, int]]) -> None:
-        """Each title with its first sample, once all is written. M4B and M4A keep them."""
+        """Mark each title at its first sample, once all is written. Only M4B and M4A keep marks."""
         if self._container.format.name != "mp4":
             return
         ends = [*(start for _, start in chapters[1:]), self._position]
@@ -103,14 +87,53 @@ class AudioFile:
         )
 
     def finish(self) -> None:
+        """Write what the encoder still holds."""
         self._container.mux(self._stream.encode(None))
 
 
-@contextmanager
-def open_audio(path: Path, rate: int, labels: Labels) -> Iterator[AudioFile]:
-    """The ending of `path` picks the format. The file appears whole or not at all."""
-    with open_atomically(path) as file, _open(file, path.suffix[1:].lower(), rate, labels) as audio:
-        yield audio
+@dataclass(frozen=True)
+class AudioTarget:
+    """A file to write, and what it gets besides its sound. Its ending picks the format."""
+
+    path: Path
+    bit_rate: int | None = None  # in bit/s; None is the format's default
+    tags: Mapping[str, str] = field(default_factory=dict)
+    cover: bytes = field(default=b"", repr=False)
+
+    @property
+    def ending(self) -> str:
+        return self.path.suffix[1:].lower()
+
+    @contextmanager
+    def open(self, file: BinaryIO, rate: int, content_id: str) -> Iterator[AudioFile]:
+        """Begin the content in `file`, with tags that say that the speech is synthetic."""
+        chosen = _FORMATS[self.ending]
+        tags = {name: text for name, text in self.tags.items() if text} | synthetic_tags(content_id)
+        if chosen.muxer == "mp4":  # its own key for the label would hide the title and the cover
+            tags["comment"] += f" AIGC: {tags['AIGC']}"
+        with open_container(file, chosen.muxer, chosen.options) as container:
+            container.metadata.update(tags)
+            stream = container.add_stream(
+                chosen.codec,
+                _rate_for(chosen, rate, self.bit_rate),
+                dict(_CODEC_OPTIONS.get(chosen.codec, {})),
+                layout="mono",
+                bit_rate=self.bit_rate or chosen.bit_rate,
+            )
+            if self.cover and chosen.has_cover:
+                _attach(container, self.cover)
+            yield AudioFile(container, stream, rate)
+        if self.ending == "wav":
+            mark_wav(file, content_id)
+
+    def check(self, rate: int) -> None:
+        """Write a moment of silence to nowhere, so that a missing codec shows before any work."""
+        try:
+            with self.open(io.BytesIO(), rate, "") as audio:
+                audio.write(np.zeros(rate // 10, np.float32))
+                audio.finish()
+        except (ValueError, av.FFmpegError) as error:
+            raise ConfigurationError(f"This PyAV cannot write {self.ending}: {error}") from error
 
 
 def open_container(file: BinaryIO, muxer: str, options: Mapping[str, str]) -> OutputContainer:
@@ -119,13 +142,18 @@ def open_container(file: BinaryIO, muxer: str, options: Mapping[str, str]) -> Ou
     return av.open(target, "w", muxer, container_options=dict(options))
 
 
-def check_format(ending: str, rate: int, labels: Labels) -> None:
-    """Writes a moment of silence to nowhere, so that a missing codec shows before any work."""
-    try:
-        with _open(io.BytesIO(), ending, rate, labels) as audio:
-            audio.write(np.zeros(rate // 10, np.float32))
-    except (ValueError, av.FFmpegError) as error:
-        raise ConfigurationError(f"This PyAV cannot write {ending}: {error}") from error
+def filtered(
+    frames: Iterable[av.AudioFrame], filters: Mapping[str, str], **source: Any
+) -> Iterator[Samples]:
+    """Pass frames through FFmpeg's `filters`, in order. `source` describes the frames' format."""
+    graph = av.filter.Graph()
+    nodes = [graph.add(name, arguments) for name, arguments in filters.items()]
+    graph.link_nodes(graph.add_abuffer(**source), *nodes, graph.add("abuffersink")).configure()
+    for frame in chain(frames, [None]):
+        graph.push(frame)
+        with suppress(av.BlockingIOError, av.EOFError):
+            while True:
+                yield np.asarray(graph.pull().to_ndarray(), np.float32)
 
 
 def read_tags(path: Path) -> dict[str, str]:
@@ -151,25 +179,8 @@ def is_picture(data: bytes) -> bool:
         return False
 
 
-@contextmanager
-def _open(file: BinaryIO, ending: str, rate: int, labels: Labels) -> Iterator[AudioFile]:
-    chosen = _FORMATS[ending]
-    with open_container(file, chosen.muxer, chosen.options) as container:
-        tags = labels.all_tags
-        if chosen.muxer == "mp4":  # its own key for the label would hide the title and the cover
-            tags["comment"] += f" AIGC: {tags['AIGC']}"
-        container.metadata.update(tags)
-        audio = AudioFile(container, chosen, rate, labels.bit_rate)
-        if labels.cover and chosen.has_cover:
-            _attach(container, labels.cover)
-        yield audio
-        audio.finish()
-    if ending == "wav":
-        mark_wav(file, labels.content_id)
-
-
 def _rate_for(chosen: _Format, rate: int, bit_rate: int | None) -> int:
-    """The sample rate that carries the bit rate. MP3 and AAC would silently use a lower one."""
+    """Return a sample rate that carries the bit rate, which MP3 and AAC would silently lower."""
     rate = default_rate(chosen.encoding, rate)
     if bit_rate is None or chosen.codec == "libopus":
         return rate

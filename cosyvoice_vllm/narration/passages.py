@@ -3,11 +3,9 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
 
-from cosyvoice_vllm.batch.rows import Row, Rows
+from cosyvoice_vllm.batch.rows import Row
 
 _NAME_LENGTH = 32
 _EXCERPT_LENGTH = 40
@@ -40,15 +38,6 @@ class Passage:
         options = {"voice": self.voice, "language": self.language}
         given = {name: value for name, value in options.items() if value}
         return Row(self.description, self.id, self.text, given)
-
-
-def rows_of(passages: Iterable[Passage], path: Path) -> Rows:
-    """A passage that comes several times is spoken once."""
-    rows = Rows(path)
-    for passage in passages:
-        if rows.find(passage.id) is None:
-            rows.add(passage.as_row())
-    return rows
 
 
 def without_tags(text: str) -> str:

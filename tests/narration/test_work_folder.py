@@ -104,7 +104,7 @@ def test_an_interrupted_chapter_claims_no_later_file(narrate, command, monkeypat
 
     narrate(BOOK, "-o", "out/", "--chapters", 1 if is_written else 2)
     with monkeypatch.context() as patch:
-        patch.setattr("cosyvoice_vllm.narration.audiobook.write_book", interrupt)
+        patch.setattr("cosyvoice_vllm.narration.sounds.Mixer.finish", interrupt)
         assert command("narrate", "book.md", "-o", "out/")[0] == 130
     Path("out/01 Rain.mp3").write_text("mine")
     assert command("narrate", "book.md", "-o", "out/")[0] == 2
