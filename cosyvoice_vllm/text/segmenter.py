@@ -129,9 +129,9 @@ class Segmenter:
             self._close_any()
             self._events.append(pause)
             return
-        if atom >= FIRST_VOICE:
+        if 0 <= (index := ord(atom[0]) - FIRST_VOICE) < len(self._voices):
             self._close_any()
-            self._voice = self._voices[ord(atom) - ord(FIRST_VOICE)]
+            self._voice = self._voices[index]
             return
         if atom == WORD_GAP:
             if self._segment:

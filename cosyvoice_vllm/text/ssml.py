@@ -25,7 +25,7 @@ _CORRECTED = {
 }
 
 # A change of voice is one such character too, which holds the voice's index in `Ssml.voices`.
-FIRST_VOICE = "\U00100000"
+FIRST_VOICE = 0x100000
 MAX_VOICES = 100
 _MAX_DEPTH = 100  # of the open <voice> tags that are remembered
 
@@ -110,7 +110,7 @@ class Ssml:
             if len(self.voices) > MAX_VOICES:
                 raise InvalidRequestError(f"The text names more than {MAX_VOICES} voices.")
             self.voices.append(self._voice)
-        return Omit(TAG, f"\n{chr(ord(FIRST_VOICE) + self.voices.index(self._voice))}\n")
+        return Omit(TAG, f"\n{chr(FIRST_VOICE + self.voices.index(self._voice))}\n")
 
     @property
     def _voice(self) -> str | None:

@@ -74,6 +74,12 @@ def test_a_voice_tag_without_a_name_changes_nothing():
     assert cast(text, 1) == [("a", "One two three."), (None, "four.")]
 
 
+@pytest.mark.parametrize("character", "\uffff\U000fffff\U0010fffe\U0010ffff", ids=ascii)
+def test_a_noncharacter_is_no_change_of_voice(character):
+    text = f"One {character} two."
+    assert cast(text, 1) == [(None, text)]
+
+
 def test_forbidden_voice_tags_lose_no_words():
     assert cast('One <voice name="a">two</voice>.', 1, voice_tags=False) == [(None, "One two.")]
 
