@@ -1,5 +1,6 @@
 """Classes of characters, their spoken length, and the clean-up that needs no context."""
 
+import html
 import unicodedata
 from functools import lru_cache
 
@@ -36,6 +37,11 @@ def clean(text: Spanned, *, normalize: bool) -> Spanned:
     if text.text.isascii() and text.text.isprintable():
         return text
     return text.sub(_FULL if normalize else _MINIMAL, _plain_form)
+
+
+def unescaped(text: str, *, normalize: bool = True) -> str:
+    """The clean text that HTML's character references, such as `&amp;`, stand for."""
+    return clean(Spanned.at(0, html.unescape(text)), normalize=normalize).text
 
 
 def _plain_form(match: Match) -> str:

@@ -13,7 +13,7 @@ from cosyvoice_vllm.text.characters import clean, is_unspaced
 from cosyvoice_vllm.text.markup import SPECIAL_TOKENS
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.phonemes import PHONEMES
-from cosyvoice_vllm.text.rewriter import Edit, Matcher, Rewriter
+from cosyvoice_vllm.text.rewriter import UNDECIDED, Edit, Matcher, Rewriter
 from cosyvoice_vllm.text.spanned import Spanned
 
 MAX_ENTRIES = 5000
@@ -29,9 +29,9 @@ _COMMENT = re.compile(r"^#(?!\w\S*\s+[=＝]\s).*|\s#\s.*")
 
 
 class Pronunciations(Matcher):
-    """The longest whole term wins. A term in lower case matches any case.
+    """Replaces the terms of a list by their respellings. The longest whole term wins.
 
-    An apostrophe matches any other, straight or curly.
+    A term in lower case matches any case, and an apostrophe matches any other, straight or curly.
     """
 
     def __init__(
@@ -49,16 +49,15 @@ class Pronunciations(Matcher):
         initials = initials.replace("'", _APOSTROPHES)
         self.trigger = Pattern(f"[{initials}]", regex.IGNORECASE)
 
-    def is_undecided(self, text: str, start: int) -> bool:
-        rest = text[start : start + MAX_TERM_LENGTH + 1].translate(_STRAIGHTEN)
-        return not _is_inside_word(text, start) and rest.casefold() in self._prefixes
-
-    def edit(self, text: str, start: int) -> Edit | None:
+    def edit(self, text: str, start: int, is_final: bool) -> Edit | None:
         if _is_inside_word(text, start):
             return None
+        rest = text[start : start + MAX_TERM_LENGTH + 1].translate(_STRAIGHTEN)
+        if not is_final and rest.casefold() in self._prefixes:
+            return UNDECIDED
         longest = None
         for end in range(start + 1, min(len(text), start + MAX_TERM_LENGTH) + 1):
-            term = text[start:end].translate(_STRAIGHTEN)
+            term = rest[: end - start]
             if term.casefold() not in self._prefixes:
                 break
             respelling = self._respellings.get(term, self._respellings.get(term.lower()))

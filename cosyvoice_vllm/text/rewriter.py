@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from cosyvoice_vllm.text.patterns import Match, Pattern
+from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.spanned import Replacement, Spanned
 
 # No rule may look further behind.
@@ -18,79 +18,57 @@ class Inside(NamedTuple):
 
 
 class Edit(NamedTuple):
+    """What replaces the text from the place that a matcher was asked about, up to `end`."""
+
     end: int
     text: str | Inside
 
 
+# A matcher's answer while more text could still change it.
+UNDECIDED = Edit(-1, "")
+
+
 class Matcher(ABC):
-    """Finds edits. It holds no state, so that streams can share it."""
+    """Finds the edits of one stage. Unless it keeps state, streams can share it."""
 
     # Matches one character wherever an edit may start.
     trigger: Pattern
 
     @abstractmethod
-    def is_undecided(self, text: str, start: int) -> bool:
-        """Whether more text could change the answer of `edit`."""
-
-    @abstractmethod
-    def edit(self, text: str, start: int) -> Edit | None: ...
+    def edit(self, text: str, start: int, is_final: bool) -> Edit | None:
+        """The edit at `start`, if any. It is never `UNDECIDED` once the text is final."""
 
 
 class Rule(NamedTuple):
-    """Patterns must be bounded, and look ahead only through `followed_by`."""
+    """A pattern and its replacement. It is bounded, and looks ahead only through `followed_by`."""
 
     pattern: str
     replacement: Replacement | Inside
     followed_by: str = ""
+    is_closed: bool = False  # no more text can lengthen a match, so it need not wait for any
 
 
 class RuleMatcher(Matcher):
-    """The first rule that matches wins."""
+    """Tries its rules in order, and the first that matches wins."""
 
     def __init__(self, trigger: str, rules: Sequence[Rule]) -> None:
         self.trigger = Pattern(trigger)
-        self._rules = [
-            (Pattern(f"(?:{rule.pattern})(?={rule.followed_by})"), rule.replacement)
-            for rule in rules
-        ]
-        # Cleaned text has no NUL, so these match only partially: when the text ends inside a rule.
-        self._unfinished = [
-            Pattern(f"(?:{rule.pattern})(?:{rule.followed_by})\0") for rule in rules
-        ]
+        self._rules = []
+        for pattern, replacement, followed_by, is_closed in rules:
+            whole = Pattern(f"(?:{pattern})(?={followed_by})")
+            # Cleaned text has no NUL, so this matches only partially: where the text ends in it.
+            unfinished = whole if is_closed else Pattern(f"(?:{pattern})(?:{followed_by})\0")
+            self._rules.append((unfinished, whole, replacement))
 
-    def is_undecided(self, text: str, start: int) -> bool:
-        for unfinished, (whole, _) in zip(self._unfinished, self._rules, strict=True):
-            if unfinished.match(text, start, partial=True):
-                return True
-            if whole.match(text, start):
-                break
-        return False
-
-    def edit(self, text: str, start: int) -> Edit | None:
-        for pattern, replacement in self._rules:
-            if match := pattern.match(text, start):
+    def edit(self, text: str, start: int, is_final: bool) -> Edit | None:
+        for unfinished, whole, replacement in self._rules:
+            begun = None if is_final else unfinished.match(text, start, partial=True)
+            if begun and begun.partial:
+                return UNDECIDED
+            if match := whole.match(text, start):
                 new = replacement if isinstance(replacement, str | Inside) else replacement(match)
                 return Edit(match.end(), match[0] if new is None else new)
         return None
-
-
-class PatternMatcher(Matcher):
-    """Replaces the matches of one pattern. Unlike a `RuleMatcher`, it needs no clean text."""
-
-    def __init__(
-        self, trigger: Pattern, pattern: Pattern, replace: Callable[[Match], str | Inside]
-    ) -> None:
-        self.trigger = trigger
-        self._pattern = pattern
-        self._replace = replace
-
-    def is_undecided(self, text: str, start: int) -> bool:
-        match = self._pattern.match(text, start, partial=True)
-        return match is not None and match.partial
-
-    def edit(self, text: str, start: int) -> Edit | None:
-        match = self._pattern.match(text, start)
-        return Edit(match.end(), self._replace(match)) if match else None
 
 
 class FirstOf(Matcher):
@@ -100,25 +78,15 @@ class FirstOf(Matcher):
         self.trigger = Pattern("|".join(matcher.trigger.source for matcher in matchers))
         self._matchers = matchers
 
-    def is_undecided(self, text: str, start: int) -> bool:
-        triggered = self._triggered(text, start)
-        for matcher in triggered:
-            if matcher.is_undecided(text, start):
-                return True
-            if matcher is not triggered[-1] and matcher.edit(text, start):
-                break
-        return False
-
-    def edit(self, text: str, start: int) -> Edit | None:
-        edits = (matcher.edit(text, start) for matcher in self._triggered(text, start))
-        return next(filter(None, edits), None)
-
-    def _triggered(self, text: str, start: int) -> list[Matcher]:
-        return [matcher for matcher in self._matchers if matcher.trigger.match(text, start)]
+    def edit(self, text: str, start: int, is_final: bool) -> Edit | None:
+        for matcher in self._matchers:
+            if matcher.trigger.match(text, start) and (edit := matcher.edit(text, start, is_final)):
+                return edit
+        return None
 
 
 class Rewriter:
-    """Applies a matcher to one stream."""
+    """Applies a matcher to one stream, holding the text back from where it is undecided."""
 
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
@@ -138,11 +106,12 @@ class Rewriter:
         stop = len(text)
         while found := self._matcher.trigger.search(text, position):
             start = found.start()
-            if not is_final and self._matcher.is_undecided(text, start):
+            edit = self._matcher.edit(text, start, is_final)
+            if edit is UNDECIDED:
                 stop = start
                 break
             position = start + 1
-            if edit := self._matcher.edit(text, start):
+            if edit:
                 result.extend(source[done - shift : start - shift])
                 if isinstance(edit.text, Inside):
                     result.extend(edit.text.rewrite(source[start - shift : edit.end - shift]))

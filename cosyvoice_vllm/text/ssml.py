@@ -2,15 +2,16 @@
 
 import html
 from collections import deque
+from functools import partial
 
 import regex
 
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.text.characters import clean
+from cosyvoice_vllm.text.characters import unescaped
 from cosyvoice_vllm.text.events import Pause
 from cosyvoice_vllm.text.omissions import TAG, VOICE_TAG, Omit
 from cosyvoice_vllm.text.patterns import Match, Pattern
-from cosyvoice_vllm.text.rewriter import Inside, PatternMatcher, Rewriter
+from cosyvoice_vllm.text.rewriter import UNDECIDED, Edit, Inside, Matcher
 from cosyvoice_vllm.text.spanned import Spanned
 from cosyvoice_vllm.text.tags import PAUSE
 
@@ -30,7 +31,6 @@ MAX_VOICES = 100
 _MAX_DEPTH = 100  # of the open <voice> tags that are remembered
 
 _ATTRIBUTES = r"(?P<attributes>\s[^<>]{0,400})?"
-_TAG_START = Pattern("<")
 _ELEMENT = Pattern(
     rf"<(?P<name>break){_ATTRIBUTES}/?>"
     rf"|<(?P<name>voice)(?P<attributes>\s[^<>]{{0,400}})(?<!/)>|<(?P<name>/voice) ?>"
@@ -63,8 +63,10 @@ def _attributes(tag: Match) -> dict[str, str]:
     return {pair[1].lower(): pair[2].strip() for pair in pairs}
 
 
-class Ssml:
-    """Obeys one stream's tags."""
+class Ssml(Matcher):
+    """Obeys one stream's tags. It keeps the voices that they name, so streams cannot share it."""
+
+    trigger = Pattern("<")
 
     def __init__(self, *, normalize: bool, voice_tags: bool) -> None:
         self._normalize = normalize
@@ -72,27 +74,31 @@ class Ssml:
         self.voices: list[str | None] = [None]  # those named so far. None is the request's own
         self._open_voices: deque[str | None] = deque(maxlen=_MAX_DEPTH)
 
-    def rewriter(self) -> Rewriter:
-        """The stream's stage for these tags. It holds back only what may yet become one of them."""
-        return Rewriter(PatternMatcher(_TAG_START, _ELEMENT, lambda _: Inside(self._read)))
+    def edit(self, text: str, start: int, is_final: bool) -> Edit | None:
+        element = _ELEMENT.match(text, start, partial=not is_final)
+        if element is None:
+            return None
+        if element.partial:
+            return UNDECIDED
+        replacement = self._obey(element)
+        return None if replacement is None else Edit(element.end(), replacement)
 
-    def _read(self, source: Spanned) -> Spanned:
-        """What stands for `source`, which is one whole element."""
-        match = _ELEMENT.match(source.text)
-        assert match is not None
-        name = match["name"].lower()
-        attributes = _attributes(match)
+    def _obey(self, element: Match) -> Omit | Inside | None:
+        """What stands for one whole element. None leaves it to the rules for HTML."""
+        name = element["name"].lower()
+        attributes = _attributes(element)
         if name == "break":
             milliseconds = _milliseconds(attributes)
-            pause = f"\n{chr(_NO_PAUSE + milliseconds)} " if milliseconds else " "
-            return source.replacing(*match.span(), Omit(TAG, pause))
-        if name.endswith("voice") and (change := self._change_voice(name, attributes)):
-            return source.replacing(*match.span(), change)
+            return Omit(TAG, f"\n{chr(_NO_PAUSE + milliseconds)} " if milliseconds else " ")
+        if name.endswith("voice"):
+            return self._change_voice(name, attributes)
         if name == "sub" and "alias" in attributes:
-            return _saying(self._plain(attributes["alias"]), match, source)
-        if name == "say-as" and attributes.get("interpret-as", "").lower() in _SPELLED:
-            return _saying(_spell(self._plain(match["content"])), match, source)
-        return source
+            words = unescaped(attributes["alias"], normalize=self._normalize)
+        elif name == "say-as" and attributes.get("interpret-as", "").lower() in _SPELLED:
+            words = _spell(unescaped(element["content"], normalize=self._normalize))
+        else:
+            return None
+        return Inside(partial(_saying, words))
 
     def _change_voice(self, tag: str, attributes: dict[str, str]) -> Omit | None:
         """What stands for a <voice> or </voice> tag, or None if the voice stays the same."""
@@ -116,17 +122,15 @@ class Ssml:
     def _voice(self) -> str | None:
         return self._open_voices[-1] if self._open_voices else None
 
-    def _plain(self, text: str) -> str:
-        return clean(Spanned.at(0, html.unescape(text)), normalize=self._normalize).text
 
-
-def _saying(words: str, element: Match, source: Spanned) -> Spanned:
+def _saying(words: str, element: Spanned) -> Spanned:
     """An element's content replaced by `words`, without its tags."""
-    start, end = element.span("content")
+    start = element.text.index(">") + 1
+    end = element.text.rindex("<")
     said = words if words.strip() else Omit("empty alias", words, is_words=True)
-    result = source.replacing(element.start(), start, Omit(TAG))
-    result.extend(source.replacing(start, end, said))
-    result.extend(source.replacing(end, element.end(), Omit(TAG)))
+    result = element.replacing(0, start, Omit(TAG))
+    result.extend(element.replacing(start, end, said))
+    result.extend(element.replacing(end, len(element.text), Omit(TAG)))
     return result
 
 

@@ -45,7 +45,7 @@ class _Markup:
         self._thoughts = Thoughts()
         self._colours = Rewriter(COLOURS)
         self._normalize = normalize
-        self._ssml = ssml.rewriter()
+        self._ssml = Rewriter(ssml)
         self._rewriters = [Rewriter(matcher) for matcher in stages]
         self._offset = 0
         self._tail = ""  # of the text since the last flush

@@ -2,16 +2,17 @@
 
 from cosyvoice_vllm.text.markup import html, latex, markdown, notes, pictures
 from cosyvoice_vllm.text.omissions import COLOUR, CONTROL_TOKEN, Omit
-from cosyvoice_vllm.text.patterns import Pattern
-from cosyvoice_vllm.text.rewriter import FirstOf, PatternMatcher, Rule, RuleMatcher
+from cosyvoice_vllm.text.rewriter import FirstOf, Rule, RuleMatcher
 from cosyvoice_vllm.text.tags import CONTROL_PATTERN, STAND_INS, TAG_PATTERN
 
 # The colour codes and CRLF line ends of a program's output, which piped text may still have.
 # This runs before cleaning, which drops the escape character.
-COLOURS = PatternMatcher(
-    Pattern(r"[\x1b\r]"),
-    Pattern(r"\x1b\[[\d;:?]{0,40}[A-Za-z]|\r\n"),
-    lambda match: "\n" if match[0] == "\r\n" else Omit(COLOUR),
+COLOURS = RuleMatcher(
+    r"[\x1b\r]",
+    [
+        Rule(r"\x1b\[[\d;:?]{0,40}[A-Za-z]", Omit(COLOUR), is_closed=True),
+        Rule(r"\r\n", "\n", is_closed=True),
+    ],
 )
 
 SPECIAL_TOKENS = RuleMatcher(

@@ -4,13 +4,10 @@ A word in angle brackets is a tag if it is a known one, has a tag's syntax, or i
 Otherwise it is spoken.
 """
 
-import html
-
-from cosyvoice_vllm.text.characters import clean
+from cosyvoice_vllm.text.characters import unescaped
 from cosyvoice_vllm.text.omissions import COMMENT, SCRIPT, TAG, Omit
 from cosyvoice_vllm.text.patterns import Match
 from cosyvoice_vllm.text.rewriter import Rule, RuleMatcher
-from cosyvoice_vllm.text.spanned import Spanned
 
 _BLOCKS = (
     "br|p|div|li|ul|ol|dl|dt|dd|tr|table|thead|tbody|hr|h1|h2|h3|h4|h5|h6|blockquote|pre"
@@ -34,10 +31,6 @@ _FLAGS = rf"(?:\s{{1,16}}(?!(?:and|or|if|then|but) ){_NAME}){{0,4}}"
 ATTRIBUTES = rf"(?:(?:{_FLAGS}{_VALUE}){{1,16}}{_FLAGS})?\s{{0,16}}/?>"
 _MAX_UNSPOKEN = 4000
 _MAX_UNKNOWN_ELEMENT = 1000  # streamed text after an unknown tag waits this long for its end
-
-
-def _entity(match: Match) -> str:
-    return clean(Spanned.at(0, html.unescape(match[0])), normalize=True).text
 
 
 def _unspoken(opening: str, closing: str, rule: str) -> Rule:
@@ -86,6 +79,6 @@ _RULES = [
         rf"(?>{_ANYTHING}{{0,{_MAX_UNKNOWN_ELEMENT}}}?</(?P=name)>)",
     ),
     Rule(rf"<({_NAME})>", lambda match: f" {match[1]} "),
-    Rule(r"&(?:[a-z]{2,8}|#\d{2,6}|#x[\da-fA-F]{2,5});", _entity),
+    Rule(r"&(?:[a-z]{2,8}|#\d{2,6}|#x[\da-fA-F]{2,5});", lambda match: unescaped(match[0])),
 ]
 RULES = RuleMatcher(r"[<&\]]", _RULES)
