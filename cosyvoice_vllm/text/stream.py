@@ -1,28 +1,28 @@
 """The text pipeline: clean, obey SSML, keep tags, respell, drop markup, read numbers, segment."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 
+from cosyvoice_vllm.text.asides import Asides
 from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, clean
 from cosyvoice_vllm.text.clauses import TAIL_LENGTH, ends_a_clause
 from cosyvoice_vllm.text.events import SegmentEnd, TextEvent
 from cosyvoice_vllm.text.katakana import Katakana
 from cosyvoice_vllm.text.language import parse_language, writes_day_first
-from cosyvoice_vllm.text.markup import COLOURS
+from cosyvoice_vllm.text.markup import COLOURS, MARKUP, SPECIAL_TOKENS
 from cosyvoice_vllm.text.normalize.reader import Reader
-from cosyvoice_vllm.text.omissions import INSTRUCTION, UNSEEN, Omission, Omit
-from cosyvoice_vllm.text.opening import Opening
-from cosyvoice_vllm.text.patterns import Pattern
-from cosyvoice_vllm.text.rewriter import Matcher, Rewriter
+from cosyvoice_vllm.text.omissions import UNSEEN, Omission
+from cosyvoice_vllm.text.patterns import Pattern, any_of
+from cosyvoice_vllm.text.phonemes import LOOKALIKES, PHONEMES
+from cosyvoice_vllm.text.pronunciations import compile_pronunciations
+from cosyvoice_vllm.text.rewriter import Matcher, Rewriter, Rule, RuleMatcher
 from cosyvoice_vllm.text.segmenter import Segmenter
 from cosyvoice_vllm.text.spanned import Spanned
 from cosyvoice_vllm.text.ssml import Ssml
-from cosyvoice_vllm.text.stages import matchers
 from cosyvoice_vllm.text.tags import PAUSE, RESTORE_TAGS, TAG_PATTERN, WORD_GAP, own_stand_ins
-from cosyvoice_vllm.text.thoughts import Thoughts
+from cosyvoice_vllm.text.wrapping import UNWRAP
 
-# Bounds the working memory of one large push.
-_SLICE_LENGTH = 512
 _CHINESE_SPACE = Pattern(
     f"(?<=[{UNSPACED}{WIDE_PUNCTUATION}]) | (?=[{UNSPACED}{WIDE_PUNCTUATION}])"
 )
@@ -36,40 +36,28 @@ _GAP = Pattern(r"\0[\0 ]*")
 
 
 class _Markup:
-    """The stages that obey or drop what is written around the words."""
+    """The stages that obey or drop what is written around the words, before numbers are read."""
 
-    def __init__(
-        self, stages: list[Matcher], ssml: Ssml, opening: Opening, normalize: bool
-    ) -> None:
-        self._opening = opening
-        self._thoughts = Thoughts()
+    def __init__(self, asides: Asides, ssml: Ssml, stages: list[Matcher], normalize: bool) -> None:
+        self._asides = asides
         self._colours = Rewriter(COLOURS)
         self._normalize = normalize
         self._ssml = Rewriter(ssml)
-        self._rewriters = [Rewriter(matcher) for matcher in stages]
-        self._offset = 0
+        self._rewriters = [Rewriter(matcher) for matcher in (UNWRAP, *stages)]
         self._tail = ""  # of the text since the last flush
 
     @property
     def is_at_clause_end(self) -> bool:
-        tail = self._tail + self._thoughts.flushable[-TAIL_LENGTH:] + self._opening.held
+        tail = self._tail + self._asides.flushable[-TAIL_LENGTH:]
         return bool(tail) and not self._ssml.is_holding and ends_a_clause("\n" + tail)
 
     def push(self, text: str) -> Iterator[Spanned]:
-        self._offset += len(text)
-        for start in range(0, len(text), _SLICE_LENGTH):
-            yield from self._feed(text[start : start + _SLICE_LENGTH], False, False)
+        return map(self._rewrite, self._asides.push(text))
 
     def flush(self, is_last: bool) -> Iterator[Spanned]:
-        yield from self._feed("", True, is_last)
-        yield self._rewrite(Spanned("\n", [(self._offset, self._offset)]), is_final=True)
-
-    def _feed(self, text: str, is_flushed: bool, is_last: bool) -> Iterator[Spanned]:
-        length, text = self._opening.push(text, is_flushed=is_flushed)
-        if length:
-            yield self._rewrite(self._thoughts.skip(length, Omit(INSTRUCTION, "\n")))
-        for part in self._thoughts.push(text, is_flushed=is_flushed, is_last=is_last):
-            yield self._rewrite(part)
+        yield from map(self._rewrite, self._asides.flush(is_last))
+        end = self._asides.input_length
+        yield self._rewrite(Spanned("\n", [(end, end)]), is_final=True)
 
     def _rewrite(self, text: Spanned, *, is_final: bool = False) -> Spanned:
         text = clean(self._colours.push(text, is_final=is_final), normalize=self._normalize)
@@ -78,6 +66,12 @@ class _Markup:
         for rewriter in self._rewriters:
             text = rewriter.push(text, is_final=is_final)
         return text
+
+
+@lru_cache(maxsize=4)
+def _own_tag_matcher(pairs: tuple[tuple[str, str], ...]) -> Matcher:
+    stand_ins = dict(pairs)
+    return RuleMatcher(r"[<\[]", [Rule(any_of(stand_ins), lambda match: stand_ins[match[0]])])
 
 
 class TextStream:
@@ -108,10 +102,18 @@ class TextStream:
         """
         stated = parse_language(language)
         own_tags = own_stand_ins(added_tokens)
-        stages = matchers(pronunciations, own_tags, normalize=normalize, extended=extended)
+        own = [_own_tag_matcher(tuple(own_tags.items()))] if own_tags else []
+        stages = [*own, SPECIAL_TOKENS, PHONEMES] if extended else [*own, SPECIAL_TOKENS]
+        if pronunciations:
+            terms = compile_pronunciations(pronunciations, normalize=normalize, extended=extended)
+            stages += [terms, *own]  # a respelling may hold a fine-tune's tags too
+        if normalize:
+            stages.append(MARKUP)
+        if extended:
+            stages.append(LOOKALIKES)
         ssml = Ssml(normalize=normalize, voice_tags=voice_tags)
-        self._opening = Opening(is_allowed=opening)
-        self._markup = _Markup(stages, ssml, self._opening, normalize)
+        self._asides = Asides(opening=opening)
+        self._markup = _Markup(self._asides, ssml, stages, normalize)
         self._reader = Reader(
             stated, normalize=normalize, extended=extended, day_first=writes_day_first(language)
         )
@@ -124,7 +126,7 @@ class TextStream:
     @property
     def opening(self) -> str:
         """The instruction that the text opened with, if any. It is known before the first event."""
-        return self._opening.words
+        return self._asides.instruction
 
     @property
     def is_at_clause_end(self) -> bool:
@@ -175,9 +177,8 @@ def without_tags(text: str) -> str:
     """A text as a subtitle or a title shows it: as written, less its tags and what they hide."""
     if not _MAY_START_TAG.search(text):
         return text
-    stages = matchers(None, {}, normalize=True, extended=False)
     ssml = Ssml(normalize=True, voice_tags=False)
-    markup = _Markup(stages, ssml, Opening(is_allowed=True), normalize=True)
+    markup = _Markup(Asides(opening=True), ssml, [SPECIAL_TOKENS, MARKUP], normalize=True)
     parts = (*markup.push(text), *markup.flush(is_last=True))
     kept = []
     done = 0
@@ -195,7 +196,7 @@ def normalize_transcript(text: str, *, katakana: bool = False) -> str:
     With `katakana`, Japanese is written as CosyVoice3 reads it.
     """
     line = clean(Spanned.at(0, " ".join(text.split()) + "\n"), normalize=True)
-    for matcher in matchers(None, {}, normalize=True, extended=False):
+    for matcher in (SPECIAL_TOKENS, MARKUP):
         line = Rewriter(matcher).push(line, is_final=True)
     pieces = Reader(None, normalize=True, extended=False).push(line)
     if katakana:

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import regex
 
+from cosyvoice_vllm.text.asides import MAX_THOUGHT_LENGTH
 from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, spoken_length
 from cosyvoice_vllm.text.events import Words
 from cosyvoice_vllm.text.patterns import Pattern
-from cosyvoice_vllm.text.thoughts import MAX_THOUGHT_LENGTH
 
 _KEPT_CHARACTERS = MAX_THOUGHT_LENGTH + 8192  # of the input: far more than the stages hold back
 _OPENERS = r"\p{Ps}\p{Pi}"

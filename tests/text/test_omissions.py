@@ -6,7 +6,7 @@ import re
 import pytest
 
 from cosyvoice_vllm.text import OmissionWarnings, TextStream, left_out, without_tags
-from cosyvoice_vllm.text.thoughts import MAX_THOUGHT_LENGTH
+from cosyvoice_vllm.text.asides import MAX_THOUGHT_LENGTH
 from tests.text.helpers import cut, segments_of, spoken, streamed
 
 
