@@ -3,10 +3,10 @@
 import json
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
 
 import regex
 from tokenizers import decoders
@@ -18,14 +18,13 @@ from cosyvoice_vllm.core.errors import ModelFolderError
 from cosyvoice_vllm.text.patterns import Pattern, any_of
 from cosyvoice_vllm.text.tags import CONTROL_TOKENS, PHONEME_TAGS, TAGS
 
-T = TypeVar("T")
-
 # Qwen2's pre-tokenizer. No merge crosses from one of its pieces to the next.
 _PIECE = Pattern(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*"
     r"|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _END_OF_SYSTEM = "<|endofsystem|>"  # no prompt uses it, but the ids after it depend on it
+_KNOWN = (*CONTROL_TOKENS, *TAGS, _END_OF_SYSTEM, *PHONEME_TAGS)  # in the order of their ids
 _SURROGATE = Pattern(r"\p{Cs}")
 _LETTER = Pattern(r"\p{L}")
 _WIDE_LETTERS = Pattern(r"[\p{L}--\p{ASCII}]{2}", regex.V1)
@@ -34,30 +33,25 @@ _DECODER = decoders.ByteLevel()
 
 
 class Tokenizer:
-    """Reads a CosyVoice-BlankEN folder. Safe to share between threads."""
+    """The text tokenizer of a CosyVoice-BlankEN folder. Threads may share it."""
 
     def __init__(self, folder: Path, *, extended: bool = False) -> None:
         """`extended` adds CosyVoice3's tags for phonemes and pinyin."""
-        vocab = _read(folder / "vocab.json", _parse_vocab)
-        merges = _read(folder / "merges.txt", lambda text: _parse_merges(text, vocab))
-        self._special = _read(folder / "tokenizer_config.json", _parse_special)
+        vocab = _read_vocab(folder)
+        merges = _read_merges(folder, vocab)
+        self._special = _read_special(folder)
         self.is_extended = extended
         self.added_tokens = _own(self._special)  # a fine-tune's, which are tags too
         self.size: int = max(*vocab.values(), *self._special.values()) + 1
-        tags: tuple[str, ...] = TAGS + self.added_tokens
-        controls: tuple[str, ...] = CONTROL_TOKENS
-        added = (*controls, *TAGS)  # in the order of their ids
-        if extended:
-            tags += PHONEME_TAGS
-            controls += (_END_OF_SYSTEM,)
-            added += (_END_OF_SYSTEM, *PHONEME_TAGS)
-        for token in added:
+        known = _KNOWN if extended else CONTROL_TOKENS + TAGS
+        for token in known:
             if token not in self._special:
                 self._special[token] = self.size
                 self.size += 1
+        tags = TAGS + self.added_tokens + (PHONEME_TAGS if extended else ())
         self.end_of_prompt_id: int = self._special[DELIMITER]
         self._tag = Pattern(f"({any_of(tags)})")
-        self._tag_or_control = Pattern(f"({any_of(tags + controls)})")
+        self._tag_or_control = Pattern(f"({any_of(known + self.added_tokens)})")
         self._tag_prefixes = {_bare(tag[:end]) for tag in tags for end in range(1, len(tag))}
         # A combining stroke would turn a tag's final > into ≯, so even a whole one is not certain.
         self._tag_prefixes |= {tag for tag in tags if tag.endswith(">")}
@@ -74,7 +68,7 @@ class Tokenizer:
                 self._joins[left].append(right)
 
     def encode(self, text: str, *, control: bool = False) -> list[int]:
-        """Tags are always single tokens, however their accents are composed.
+        """The ids of a whole text. A tag is one token, however its accents are composed.
 
         `control` reads the text as upstream does: `<|...|>` tokens are single tokens too, and all
         of them are found before accents are composed.
@@ -133,7 +127,7 @@ class TokenStream:
         self._held = ""
 
     def push(self, text: str, *, is_word_end: bool = False) -> list[int]:
-        """`is_word_end` promises that the next character is no letter or combining mark."""
+        """The ids that are now certain. With `is_word_end`, no letter or accent comes next."""
         held = _compose(self._held + text)
         settled = self._tokenizer._settled_length(held)
         pieces = _split(held[:settled], self._tokenizer._tag)
@@ -166,17 +160,16 @@ class TokenStream:
 
 def read_added_tokens(folder: Path) -> tuple[str, ...]:
     """The tokens that a fine-tune has added, from a CosyVoice-BlankEN folder."""
-    return _own(_read(folder / "tokenizer_config.json", _parse_special))
+    return _own(_read_special(folder))
 
 
 def _own(tokens: Iterable[str]) -> tuple[str, ...]:
-    known = {"", *CONTROL_TOKENS, _END_OF_SYSTEM, *TAGS, *PHONEME_TAGS}
-    return tuple(token for token in tokens if token not in known)
+    return tuple(token for token in tokens if token and token not in _KNOWN)
 
 
 @lru_cache(maxsize=8192)
 def _bare(text: str) -> str:
-    """Without its accents, which may still be arriving."""
+    """A text without its accents, which may still be arriving."""
     parts = unicodedata.normalize("NFD", text)
     return "".join(part for part in parts if not unicodedata.combining(part))
 
@@ -196,43 +189,48 @@ def _to_bytes(text: str) -> str:
     return str(_BYTE_LEVEL.pre_tokenize_str(text)[0][0])
 
 
-def _read(path: Path, parse: Callable[[str], T]) -> T:
+@contextmanager
+def _reading(path: Path) -> Iterator[str]:
+    """A file's text. A ValueError in the block is reported as damage to the file."""
     try:
-        return parse(path.read_text(encoding="utf-8-sig"))
+        yield path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ModelFolderError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as error:
         raise ModelFolderError(f"{path} is damaged: {error}.") from error
 
 
-def _parse_vocab(text: str) -> dict[str, int]:
-    vocab = json.loads(text)
-    if not isinstance(vocab, dict) or not all(
-        isinstance(id_, int) and 0 <= id_ < 2**31 for id_ in vocab.values()
-    ):
-        raise ValueError("it does not map tokens to ids")
-    if not vocab.keys() >= set(ByteLevel.alphabet()):
-        raise ValueError("it lacks a token for some bytes")
+def _read_vocab(folder: Path) -> dict[str, int]:
+    with _reading(folder / "vocab.json") as text:
+        vocab = json.loads(text)
+        if not isinstance(vocab, dict) or not all(
+            isinstance(id_, int) and 0 <= id_ < 2**31 for id_ in vocab.values()
+        ):
+            raise ValueError("it does not map tokens to ids")
+        if not vocab.keys() >= set(ByteLevel.alphabet()):
+            raise ValueError("it lacks a token for some bytes")
     return vocab
 
 
-def _parse_merges(text: str, vocab: dict[str, int]) -> list[tuple[str, str]]:
+def _read_merges(folder: Path, vocab: dict[str, int]) -> list[tuple[str, str]]:
     merges = []
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line or line.startswith("#version"):
-            continue
-        left, _, right = line.partition(" ")
-        if left not in vocab or right not in vocab or left + right not in vocab:
-            raise ValueError(f"line {number} is not a merge of two tokens in vocab.json")
-        merges.append((left, right))
-    if not merges:
-        raise ValueError("it holds no merges")
+    with _reading(folder / "merges.txt") as text:
+        for number, line in enumerate(text.split("\n"), 1):
+            if not line or line.startswith("#version"):
+                continue
+            left, _, right = line.partition(" ")
+            if left not in vocab or right not in vocab or left + right not in vocab:
+                raise ValueError(f"line {number} is not a merge of two tokens in vocab.json")
+            merges.append((left, right))
+        if not merges:
+            raise ValueError("it holds no merges")
     return merges
 
 
-def _parse_special(text: str) -> dict[str, int]:
-    config = json.loads(text)
-    try:
-        return {token["content"]: int(id_) for id_, token in config["added_tokens_decoder"].items()}
-    except (AttributeError, KeyError, TypeError):
-        raise ValueError("it has no valid added_tokens_decoder") from None
+def _read_special(folder: Path) -> dict[str, int]:
+    with _reading(folder / "tokenizer_config.json") as text:
+        try:
+            added = json.loads(text)["added_tokens_decoder"]
+            return {token["content"]: int(id_) for id_, token in added.items()}
+        except (AttributeError, KeyError, TypeError):
+            raise ValueError("it has no valid added_tokens_decoder") from None
