@@ -1,6 +1,7 @@
 """Language codes, and telling a text's language from its script."""
 
 import re
+from dataclasses import dataclass
 from functools import lru_cache
 
 import regex
@@ -28,34 +29,20 @@ _ENGLISH_WORDS = Pattern(
 _CYRILLIC_WORD = Pattern(r"\p{Cyrillic}+")
 # Common words, and letters, that tell the languages in Latin script apart. A capital counts only
 # at the start, so that names such as Los Angeles do not.
+_COMMON_WORDS = {
+    "de": "der|die|das|den|dem|des|ein|eine[mnr]?|und|ist|sind|nicht|ich|wir|sie|es|mit|von|zu"
+    "|um|im|am|auf|bis|sich|hat|habe|haben|wurde|kostet|Uhr|Jahren?",
+    "fr": "le|la|les|un|une|des|du|de|et|est|sont|je|il|elle|nous|vous|ce|pas|que|qui|dans|pour"
+    "|avec|au|aux|en|à|ans|heures|[cdjln](?=['’]\\w\\w)",
+    "es": "el|la|los|las|un|una|de|del|y|es|son|está|que|en|por|para|con|se|su|al|más|hay|tengo"
+    "|tiene|cuesta",
+    "it": "il|lo|la|le|gli|un|una|di|del|della|e|è|sono|che|non|per|con|nel|alle|ho|ha|ci|anni"
+    "|ore|costa",
+}
+_OWN_LETTERS = {"de": "äöüß", "fr": "çœêûîô", "es": "ñáíóú", "it": "ìò"}
 _SIGNS = {
-    language: Pattern(rf"\b(?:{words})\b|^\W*(?i:{words})\b|\b\p{{Ll}}*[{letters}]")
-    for language, words, letters in [
-        (
-            "de",
-            "der|die|das|den|dem|des|ein|eine[mnr]?|und|ist|sind|nicht|ich|wir|sie|es|mit|von|zu"
-            "|um|im|am|auf|bis|sich|hat|habe|haben|wurde|kostet|Uhr|Jahren?",
-            "äöüß",
-        ),
-        (
-            "fr",
-            "le|la|les|un|une|des|du|de|et|est|sont|je|il|elle|nous|vous|ce|pas|que|qui|dans|pour"
-            "|avec|au|aux|en|à|ans|heures|[cdjln](?=['’]\\w\\w)",
-            "çœêûîô",
-        ),
-        (
-            "es",
-            "el|la|los|las|un|una|de|del|y|es|son|está|que|en|por|para|con|se|su|al|más|hay|tengo"
-            "|tiene|cuesta",
-            "ñáíóú",
-        ),
-        (
-            "it",
-            "il|lo|la|le|gli|un|una|di|del|della|e|è|sono|che|non|per|con|nel|alle|ho|ha|ci|anni"
-            "|ore|costa",
-            "ìò",
-        ),
-    ]
+    language: Pattern(rf"\b(?:{words})\b|^\W*(?i:{words})\b|\b\p{{Ll}}*[{_OWN_LETTERS[language]}]")
+    for language, words in _COMMON_WORDS.items()
 }
 _LEAST_SIGNS = 2
 _LATIN_LANGUAGES = ("en", "de", "fr", "es", "it")
@@ -68,11 +55,10 @@ _MONTH_FIRST_REGIONS = ("US", "CA", "PH", "PR")
 
 def parse_language(code: str | None) -> str | None:
     """The language of a code such as `en-US`, or None where it is to be detected."""
-    if code is None:
+    name = "" if code is None else str(code).strip().lower()
+    if name in ("", "auto"):
         return None
-    primary = re.split(r"[-_]", str(code).strip().lower())[0]
-    if str(code).strip().lower() in ("", "auto"):
-        return None
+    primary = re.split(r"[-_]", name)[0]
     if (language := _ALIASES.get(primary, primary)) not in LANGUAGES:
         raise InvalidRequestError(
             f"Unknown language {str(code)[:20]!r}; use one of {', '.join(LANGUAGES)}, or auto."
@@ -87,14 +73,28 @@ def writes_day_first(code: str | None) -> bool:
 
 
 def detect_language(text: str, previous: str, *, extended: bool = False) -> str:
-    """`previous` is the language of the text before, and decides where this one cannot.
+    """The language of a text, going by its script and its common words.
 
-    Only `extended` detection finds the languages in `EUROPEAN`.
+    `previous` is the language of the text before, and decides where this one cannot. Only
+    `extended` detection finds the languages in `EUROPEAN`.
     """
     language = _by_script(text, previous)
     if not extended or (language not in ("en", *EUROPEAN) and not _CYRILLIC_WORD.search(text)):
         return language
     return _european(text, previous) or language
+
+
+@dataclass
+class Detector:
+    """Tells the languages of a stream's sentences or segments, one after another."""
+
+    stated: str | None  # by the request, which leaves nothing to detect
+    extended: bool
+    previous: str = "en"  # of the last one that is finished
+
+    def detect(self, text: str, known: str | None) -> str:
+        """`known` is the language in which a number of the text has been read, if any."""
+        return self.stated or known or detect_language(text, self.previous, extended=self.extended)
 
 
 def is_foreign(text: str, transcript: str, stated: str | None = None) -> bool:
@@ -112,7 +112,7 @@ def is_foreign(text: str, transcript: str, stated: str | None = None) -> bool:
 
 @lru_cache(maxsize=256)
 def _clip_language(transcript: str, previous: str) -> str:
-    """`previous` decides a transcript that leaves doubt, but only within its own script."""
+    """A transcript's language. In doubt it is `previous`, if that has the same script."""
     transcript = _TAG.sub(" ", transcript)
     if previous not in _LATIN_LANGUAGES and not _NOT_LATIN.search(transcript):
         previous = "en"

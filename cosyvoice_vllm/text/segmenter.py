@@ -7,7 +7,7 @@ import regex
 
 from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, is_unspaced, spoken_length
 from cosyvoice_vllm.text.events import SegmentEnd, TextEvent, Words
-from cosyvoice_vllm.text.language import detect_language
+from cosyvoice_vllm.text.language import Detector
 from cosyvoice_vllm.text.normalize.reader import Piece
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.spanned import Span
@@ -60,8 +60,15 @@ ABBREVIATION = Pattern(
 
 @dataclass
 class _Segment:
-    start: int
+    """The segment that is being written. It is open once it has text."""
+
+    start: int = 0  # in the input. Until it opens, where the one before ended
     end: int = 0
+    # Opening marks that wait for something speakable.
+    lead: list[tuple[str, Span]] = field(default_factory=list)
+    # The lengths from which a sentence's end, and a clause's, close it.
+    least_sentence: int = SENTENCE_LENGTH
+    least_clause: int = CLAUSE_LENGTH
     text: str = ""
     length: int = 0
     num_sent: int = 0
@@ -84,80 +91,77 @@ class Segmenter:
 
     def __init__(
         self,
-        language: str | None,
+        detector: Detector,
         voices: Sequence[str | None],
         own_tags: Mapping[str, str],
-        *,
         normalize: bool,
-        extended: bool,
     ) -> None:
         """`voices` is the growing list of `Ssml`, and `own_tags` maps tags to their stand-ins."""
+        self._detector = detector
         self._voices = voices
         self._voice: str | None = None
-        self._restore = RESTORE_TAGS
-        if own_tags:
-            self._restore = RESTORE_TAGS | {ord(char): tag for tag, char in own_tags.items()}
-        self._stated = language
-        self._normalize, self._extended = normalize, extended
-        self._segment: _Segment | None = None
-        # Opening marks that wait for something speakable.
-        self._lead: list[tuple[str, Span]] = []
-        self._previous_language = "en"
-        self._previous_end = 0
+        self._restore = RESTORE_TAGS | {ord(char): tag for tag, char in own_tags.items()}
+        self._normalize = normalize
+        self._segment = _Segment()
         self._events: list[TextEvent] = []
-        self._least_sentence, self._least_clause = SENTENCE_LENGTH, CLAUSE_LENGTH
 
     def end_early(self, *, at_clause: bool) -> None:
         """End one segment at the next sentence's end however short it is, or at a clause's too."""
-        self._least_sentence = 0
-        self._least_clause = _LEAST_CLAUSE if at_clause else CLAUSE_LENGTH
+        self._segment.least_sentence = 0
+        self._segment.least_clause = _LEAST_CLAUSE if at_clause else CLAUSE_LENGTH
 
     def push(self, pieces: list[Piece], *, is_final: bool) -> list[TextEvent]:
+        """The events that these pieces add. With `is_final`, the open segment is closed."""
         for text, language in pieces:
-            if self._segment and language and self._segment.language not in (None, language):
-                self._close(self._segment)
+            if language and self._segment.language not in (None, language):
+                self._close()
             for match in _ATOM.finditer(text.text):
                 span = (text.spans[match.start()][0], text.spans[match.end() - 1][1])
                 self._take(match[0], span, language, is_word=match.lastgroup is not None)
-        if self._segment:
-            (self._close if is_final else self._send)(self._segment)
+        if is_final:
+            self._close()
+        self._send(self._segment)
         events, self._events = self._events, []
         return events
 
     def _take(self, atom: str, span: Span, language: str | None, *, is_word: bool) -> None:
         if not is_word and (pause := pause_of(atom)):
-            self._close_any()
+            self._close()
             self._events.append(pause)
-            return
-        if 0 <= (index := ord(atom[0]) - FIRST_VOICE) < len(self._voices):
-            self._close_any()
+        elif 0 <= (index := ord(atom[0]) - FIRST_VOICE) < len(self._voices):
+            self._close()
             self._voice = self._voices[index]
-            return
-        if atom == WORD_GAP:
-            if self._segment:
-                self._segment.has_space = self._segment.is_space_kept = True
-            return
-        if self._segment and self._ends_before(self._segment, atom, is_word):
-            self._close(self._segment)
-        if self._segment is None and not is_word:
-            self._hold_lead(atom, span)
-            return
-        segment = self._segment or self._open(atom, span)
+        elif atom == WORD_GAP:
+            self._segment.has_space = self._segment.is_space_kept = bool(self._segment.text)
+        else:
+            if self._ends_before(self._segment, atom, is_word):
+                self._close()
+            if is_word or self._segment.text:
+                self._add(self._segment, atom, span, language)
+            else:
+                self._hold_lead(self._segment.lead, atom, span)
+
+    def _add(self, segment: _Segment, atom: str, span: Span, language: str | None) -> None:
+        if not segment.text:
+            first_span = segment.lead[0][1] if segment.lead else span
+            segment.start = segment.end = max(segment.start, first_span[0])
+            segment.is_unspaced = is_unspaced(atom[0])
+            for mark, mark_span in segment.lead:
+                self._append(segment, mark, mark_span)
         segment.language = segment.language or language
         if atom == " ":
             segment.has_space = True
         elif atom == "\n":
-            self._break_line(segment)
+            if not segment.comma:
+                self._punctuate(segment)
+                segment.is_at_sentence_end = True
+            segment.has_space = True
         elif atom in _COMMAS:
             self._pause(segment, atom, span)
         else:
             self._append(segment, atom, span)
         if self._ends_after(segment, atom):
-            self._close(segment)
-
-    def _close_any(self) -> None:
-        if self._segment:
-            self._close(self._segment)
+            self._close()
 
     def _ends_before(self, segment: _Segment, atom: str, is_word: bool) -> bool:
         if atom in " \n":
@@ -172,44 +176,32 @@ class Segmenter:
         # A sentence in another script may need its numbers read in another language.
         is_other_script = (
             atom[0].isalpha()
-            and not self._stated
+            and not self._detector.stated
             and segment.language is not None
             and (segment.language not in ("zh", "yue", "ja", "ko")) != (atom[0] < "\u1100")
         )
-        return segment.length >= self._least_sentence or is_other_script
+        return segment.length >= segment.least_sentence or is_other_script
 
     def _ends_after(self, segment: _Segment, atom: str) -> bool:
-        if segment.length < self._least_sentence:
+        if segment.length < segment.least_sentence:
             return False
-        if atom == "\n" or (atom == " " and segment.is_at_sentence_end):
+        is_closed = not segment.open_marks and atom in _STOPS + _CLOSERS + '"'
+        if atom == "\n" or (segment.is_at_sentence_end and (atom == " " or is_closed)):
             return True
-        if (
-            segment.is_at_sentence_end
-            and not segment.open_marks
-            and atom in _STOPS + _CLOSERS + '"'
-        ):
-            return True
-        if segment.length < self._least_clause:
+        if segment.length < segment.least_clause:
             return False
         if atom == " ":
             return bool(segment.comma) or segment.text[-1] in ";:—–"
         return atom in "，、；："
 
-    def _hold_lead(self, atom: str, span: Span) -> None:
+    def _hold_lead(self, lead: list[tuple[str, Span]], atom: str, span: Span) -> None:
         if atom == "\n" or atom[0] in _ENDINGS + _COMMAS + _CLOSERS:
-            self._lead.clear()
+            lead.clear()
         elif atom != " ":
-            self._lead = [*self._lead, (atom, span)][-_MAX_LEAD:]
-        elif self._lead and self._lead[-1][0] in "\"'-–—":
-            self._lead.clear()
-
-    def _open(self, word: str, span: Span) -> _Segment:
-        lead, self._lead = self._lead, []
-        start = max(self._previous_end, (lead[0][1] if lead else span)[0])
-        self._segment = _Segment(start, start, is_unspaced=is_unspaced(word[0]))
-        for mark, mark_span in lead:
-            self._append(self._segment, mark, mark_span)
-        return self._segment
+            lead.append((atom, span))
+            del lead[:-_MAX_LEAD]
+        elif lead and lead[-1][0] in "\"'-–—":
+            lead.clear()
 
     def _pause(self, segment: _Segment, comma: str, span: Span) -> None:
         last = segment.text[-1]
@@ -220,12 +212,6 @@ class Segmenter:
         segment.has_space = comma == PAUSE
         segment.is_at_sentence_end = False
         segment.end = max(segment.end, span[1])
-
-    def _break_line(self, segment: _Segment) -> None:
-        if not segment.comma:
-            self._punctuate(segment)
-            segment.is_at_sentence_end = True
-        segment.has_space = True
 
     def _append(self, segment: _Segment, atom: str, span: Span) -> None:
         if atom == ".":
@@ -271,7 +257,8 @@ class Segmenter:
 
     def _punctuate(self, segment: _Segment) -> None:
         if segment.text.rstrip(_TRAILERS)[-1] not in _ENDINGS:
-            stop = "。" if self._language(segment) in ("zh", "yue", "ja") else "."
+            language = self._detector.detect(segment.text, segment.language)
+            stop = "。" if language in ("zh", "yue", "ja") else "."
             self._write(segment, stop, segment.comma_span if segment.comma else _NOWHERE)
         self._write(segment, segment.comma[1:], segment.comma_span)
 
@@ -279,13 +266,6 @@ class Segmenter:
         segment.text += text
         segment.unsent_spans += [span] * len(text.translate(self._restore))
         segment.length += spoken_length(text)
-
-    def _language(self, segment: _Segment) -> str:
-        return (
-            self._stated
-            or segment.language
-            or detect_language(segment.text, self._previous_language, extended=self._extended)
-        )
 
     def _send(self, segment: _Segment) -> None:
         if text := segment.text[segment.num_sent :]:
@@ -300,11 +280,13 @@ class Segmenter:
             segment.unsent_spans = []
             segment.num_sent = len(segment.text)
 
-    def _close(self, segment: _Segment) -> None:
+    def _close(self) -> None:
+        segment = self._segment
+        if not segment.text:
+            return
         self._punctuate(segment)
         self._send(segment)
-        language = self._language(segment)
+        language = self._detector.previous = self._detector.detect(segment.text, segment.language)
         text = segment.text.translate(self._restore)
         self._events.append(SegmentEnd(text, segment.start, segment.end, language, self._voice))
-        self._segment, self._previous_language, self._previous_end = None, language, segment.end
-        self._least_sentence, self._least_clause = SENTENCE_LENGTH, CLAUSE_LENGTH
+        self._segment = _Segment(start=segment.end)

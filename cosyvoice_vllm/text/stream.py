@@ -9,7 +9,7 @@ from cosyvoice_vllm.text.characters import UNSPACED, WIDE_PUNCTUATION, clean
 from cosyvoice_vllm.text.clauses import TAIL_LENGTH, ends_a_clause
 from cosyvoice_vllm.text.events import SegmentEnd, TextEvent
 from cosyvoice_vllm.text.katakana import Katakana
-from cosyvoice_vllm.text.language import parse_language, writes_day_first
+from cosyvoice_vllm.text.language import Detector, parse_language, writes_day_first
 from cosyvoice_vllm.text.markup import COLOURS, MARKUP, SPECIAL_TOKENS
 from cosyvoice_vllm.text.normalize.reader import Reader
 from cosyvoice_vllm.text.omissions import UNSEEN, Omission
@@ -114,13 +114,10 @@ class TextStream:
         ssml = Ssml(normalize=normalize, voice_tags=voice_tags)
         self._asides = Asides(opening=opening)
         self._markup = _Markup(self._asides, ssml, stages, normalize)
-        self._reader = Reader(
-            stated, normalize=normalize, extended=extended, day_first=writes_day_first(language)
-        )
+        day_first = writes_day_first(language)
+        self._reader = Reader(Detector(stated, extended), normalize=normalize, day_first=day_first)
         self._katakana = Katakana(stated) if extended and normalize else None
-        self._segmenter = Segmenter(
-            stated, ssml.voices, own_tags, normalize=normalize, extended=extended
-        )
+        self._segmenter = Segmenter(Detector(stated, extended), ssml.voices, own_tags, normalize)
         self._on_omission = on_omission
 
     @property
@@ -198,7 +195,7 @@ def normalize_transcript(text: str, *, katakana: bool = False) -> str:
     line = clean(Spanned.at(0, " ".join(text.split()) + "\n"), normalize=True)
     for matcher in (SPECIAL_TOKENS, MARKUP):
         line = Rewriter(matcher).push(line, is_final=True)
-    pieces = Reader(None, normalize=True, extended=False).push(line)
+    pieces = Reader(Detector(None, extended=False), normalize=True).push(line)
     if katakana:
         pieces = Katakana(None).push(pieces)
     spoken = "".join(piece.text.text for piece in pieces).replace(PAUSE, ", ")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import regex
 
 from cosyvoice_vllm.text.characters import WIDE_PUNCTUATION, is_unspaced
-from cosyvoice_vllm.text.language import EUROPEAN, detect_language
+from cosyvoice_vllm.text.language import EUROPEAN, Detector
 from cosyvoice_vllm.text.normalize import japanese_korean
 from cosyvoice_vllm.text.normalize.addresses import DOTTED_NAME
 from cosyvoice_vllm.text.normalize.chinese import readings as chinese
@@ -41,26 +41,25 @@ class Piece(NamedTuple):
 
 
 class Reader:
-    """Decides one character at a time, so the way that the text was cut cannot matter."""
+    """Spells out one stream's numbers and symbols, clause by clause.
 
-    def __init__(
-        self, language: str | None, *, normalize: bool, extended: bool, day_first: bool = False
-    ) -> None:
+    It decides one character at a time, so the way that the text was cut cannot matter.
+    """
+
+    def __init__(self, detector: Detector, *, normalize: bool, day_first: bool = False) -> None:
         self._rules = _RULES | {"en": english.DAY_FIRST_RULES} if day_first else _RULES
-        self._extended = extended
-        self._stated = language
+        self._detector = detector
         self._normalize = normalize
         self._held = ""
         self._spans: list[Span] = []
         self._is_in_clause = False
         self._context = ""
         self._sentence = ""
-        self._sentence_language: str | None = None
-        self._previous_language = "en"
+        self._language: str | None = None  # of the sentence, once a clause of it has been read
         self._pieces: list[Piece] = []
 
     def push(self, text: Spanned) -> list[Piece]:
-        """A line break releases everything."""
+        """The pieces that the text completes. A line break releases everything."""
         for character, span in zip(text.text, text.spans, strict=True):
             self._take(character, span)
         pieces, self._pieces = self._pieces, []
@@ -100,8 +99,9 @@ class Reader:
         if last in "!?":
             return len(held) > 1 and not _IN_ADDRESS.search(held)
         if last == " " and _CLAUSE_END.search(held[-16:]):
-            is_open = european.OPEN_END.search(held[-16:])
-            return not (is_open and self._language(self._sentence + held) in EUROPEAN)
+            if not european.OPEN_END.search(held[-16:]):
+                return True
+            return self._detector.detect(self._sentence + held, self._language) not in EUROPEAN
         # A long clause ends between two words: if possible, away from any number.
         if len(held) < _LONG_CLAUSE or not (last == " " or is_unspaced(last)):
             return False
@@ -112,7 +112,7 @@ class Reader:
         text = Spanned(written, self._spans)
         self._sentence = (self._sentence + written)[-_MAX_CLAUSE:]
         if self._is_in_clause:
-            language = self._sentence_language = self._language(self._sentence)
+            language = self._language = self._detector.detect(self._sentence, self._language)
             rules = european.rules(language) if language in EUROPEAN else self._rules[language]
             for pattern, replacement in rules:
                 text = text.sub(pattern, replacement, self._context)
@@ -120,12 +120,5 @@ class Reader:
         self._context = (self._context + written)[-_CONTEXT_LENGTH:]
         self._held, self._spans, self._is_in_clause = "", [], False
         if _SENTENCE_END.search(written[-6:]):
-            self._previous_language = self._language(self._sentence)
-            self._sentence, self._sentence_language = "", None
-
-    def _language(self, sentence: str) -> str:
-        return (
-            self._stated
-            or self._sentence_language
-            or detect_language(sentence, self._previous_language, extended=self._extended)
-        )
+            self._detector.previous = self._detector.detect(self._sentence, self._language)
+            self._sentence, self._language = "", None
