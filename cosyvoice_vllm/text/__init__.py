@@ -1,7 +1,7 @@
 """Normalising, segmenting and tokenising text as it arrives."""
 
 from cosyvoice_vllm.text.events import Pause, SegmentEnd, TextEvent, Words
-from cosyvoice_vllm.text.normalize.grammar import warm_up
+from cosyvoice_vllm.text.normalize.numerals import warm_up
 from cosyvoice_vllm.text.omissions import Omission, OmissionWarnings
 from cosyvoice_vllm.text.pronunciations import read_pronunciations
 from cosyvoice_vllm.text.stream import (

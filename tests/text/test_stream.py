@@ -14,7 +14,7 @@ from cosyvoice_vllm.text import (
 )
 from cosyvoice_vllm.text.characters import spoken_length
 from cosyvoice_vllm.text.language import is_foreign
-from cosyvoice_vllm.text.normalize import grammar
+from cosyvoice_vllm.text.normalize import numerals
 from tests.paths import ROOT
 from tests.text.helpers import segments_of, spoken, streamed, words_of
 
@@ -161,11 +161,13 @@ def test_streams_on_many_threads_do_not_mix():
 
 def test_wetext_is_given_only_short_numbers(monkeypatch):
     """It holds the GIL for a whole call, so a sentence would stall every other thread."""
-    normalize, seen = grammar._load(), []
+    normalize, seen = numerals._load(), []
     monkeypatch.setattr(
-        grammar, "_load", lambda: lambda text, lang: seen.append(text) or normalize(text, lang=lang)
+        numerals,
+        "_load",
+        lambda: lambda text, lang: seen.append(text) or normalize(text, lang=lang),
     )
-    grammar.verbalize.cache_clear()
+    numerals.verbalize.cache_clear()
     spoken(f"{LONG} and $123,456,789,012.34 on March 3rd. 共987,654,321,098,765元。" + "9" * 99)
     assert seen
     assert max(map(len, seen)) <= 12

@@ -1,10 +1,44 @@
-"""Numbers as words. wetext supplies the words; which reading applies is decided by the caller."""
+"""English and Chinese numbers as words. wetext supplies the words, and callers choose the reading.
 
-from cosyvoice_vllm.text.normalize.grammar import verbalize
+wetext holds the GIL for as long as a call takes, which grows with the text. It is therefore
+given one short number at a time and never a sentence, so that no other thread waits for it.
+"""
+
+from collections.abc import Callable
+from functools import cache, lru_cache
+
+from cosyvoice_vllm.core.errors import ConfigurationError
 
 NUMBER = r"(?:(?<![\d])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 _MAX_DIGITS = 15
 _SCALES = ("", " thousand", " million", " billion", " trillion", " quadrillion", " quintillion")
+_PROBES = {("21", "en"): "twenty one", ("21", "zh"): "二十一"}
+
+
+def warm_up() -> None:
+    """Load the grammars now, instead of at the first number."""
+    _load()
+
+
+@lru_cache(maxsize=8192)
+def verbalize(number: str, language: str) -> str:
+    """wetext's reading of one short number, date or time."""
+    return _load()(number, lang=language)
+
+
+@cache
+def _load() -> Callable[..., str]:
+    try:
+        from wetext import normalize
+
+        for (number, language), expected in _PROBES.items():
+            if (found := normalize(number, lang=language)) != expected:
+                raise ValueError(f"it reads {number} as {found!r}")
+    except Exception as error:  # its native code raises several kinds for a damaged grammar
+        raise ConfigurationError(
+            f"The text normaliser wetext is missing or broken ({error}); install wetext==0.1.8."
+        ) from error
+    return normalize
 
 
 def english_digits(digits: str) -> str:

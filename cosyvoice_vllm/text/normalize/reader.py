@@ -7,11 +7,10 @@ import regex
 from cosyvoice_vllm.text.characters import WIDE_PUNCTUATION, is_unspaced
 from cosyvoice_vllm.text.language import EUROPEAN, Detector
 from cosyvoice_vllm.text.normalize import japanese_korean
-from cosyvoice_vllm.text.normalize.addresses import DOTTED_NAME
 from cosyvoice_vllm.text.normalize.chinese import readings as chinese
 from cosyvoice_vllm.text.normalize.english import readings as english
 from cosyvoice_vllm.text.normalize.european import readings as european
-from cosyvoice_vllm.text.normalize.rules import JUXTAPOSED
+from cosyvoice_vllm.text.normalize.rules import DOTTED_NAME, JUXTAPOSED
 from cosyvoice_vllm.text.patterns import Pattern
 from cosyvoice_vllm.text.spanned import Span, Spanned
 

@@ -1,6 +1,7 @@
-"""What the English and Chinese reading rules share."""
+"""What the reading rules of all languages share: their form, patterns, and first and last rules."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from cosyvoice_vllm.text.normalize.units import UNIT
@@ -21,7 +22,7 @@ YEAR = r"(?:1\d|20)\d\d"
 MONTH_NUMBER = r"(?:1[0-2]|0?[1-9])"
 DAY = r"(?:3[01]|[12]\d|0?[1-9])"
 # Four digits at a time, so that a segment can end inside the run and still have its own span.
-LONG_DIGITS = r"(?:\G(?<=\d)|(?<![\d.])(?=\d{16}))\d{1,4}"
+_LONG_DIGITS = r"(?:\G(?<=\d)|(?<![\d.])(?=\d{16}))\d{1,4}"
 # Letters and digits in turn, as in a booking reference or a hash.
 MIXED_CODE = r"(?<![A-Za-z\d])(?=[A-Za-z\d]{6})[A-Za-z]*+(?:\d++(?!x\d)[A-Za-z]++){2}[A-Za-z\d]*+"
 VULGAR_FRACTION = "[¼½¾⅐-⅞]"
@@ -37,6 +38,23 @@ THOUSANDS_SPACE = (
     r"(?=\d{3}(?: \d{3})*+(?!\d|[ :/]\d|-[a-z]))"
 )
 
+# Web addresses, e-mail addresses and file names.
+_ENDINGS = (
+    "com|org|net|edu|gov|io|ai|dev|app|co|cn|uk|de|fr|jp|kr|ca|au|eu|info|tv|ly|xyz"
+    "|py|js|ts|json|yaml|yml|toml|txt|md|pdf|csv|html|css|xml|exe|zip|png|jpg|docx|xlsx|wav|sh|log"
+)
+DOTTED_NAME = rf"(?<=[A-Za-z\d])\.(?:{_ENDINGS})(?![A-Za-z\d])"
+_PATH = r"(?:[A-Za-z\d/?=&%#~+_.:@-]*[A-Za-z\d/])?"
+_ADDRESS = (
+    r"(?<![A-Za-z\d_.+-]|&(?<![A-Za-z\d]\.[a-z]{2,4}&))(?:"
+    rf"[A-Za-z\d_.+&-]+@[A-Za-z\d-]+(?:\.[A-Za-z\d-]+)+(?:/{_PATH})?"
+    rf"|(?:(?:https?|ftp)://|file:///|www\.)[A-Za-z\d]{_PATH}"
+    rf"|[A-Za-z\d][A-Za-z\d_.-]*{DOTTED_NAME}(?:[/:?](?=[A-Za-z\d]){_PATH})?"
+    r")"
+)
+# An address's query and anchor, which nobody says aloud.
+_QUERY = rf"[?#](?<=(?:://|www\.|{DOTTED_NAME})[A-Za-z\d/=&%~+_.:@-]*[?#])(?=\S){_PATH}(?<![?#])"
+
 
 def compile_rules(rules: Iterable[tuple[str, Replacement]]) -> Rules:
     return [(Pattern(pattern), replacement) for pattern, replacement in rules]
@@ -44,6 +62,26 @@ def compile_rules(rules: Iterable[tuple[str, Replacement]]) -> Rules:
 
 def symbol_rule(words: Mapping[str, str]) -> tuple[str, Replacement]:
     return any_of(words), lambda match: words[match[0]]
+
+
+def piecewise(marks: Mapping[str, str], digits: Callable[[str], str]) -> RuleList:
+    """The rules for what is read piece by piece: addresses, and digits too many for a quantity.
+
+    `marks` and `digits` give a language's words for the pieces. An address loses its scheme.
+    """
+
+    def address(match: Match) -> str:
+        written = re.sub(r"^[a-z]+:/+", "", match[0]).rstrip("/")
+        return " ".join(
+            digits(part) if part.isdigit() else "W W W" if part == "www" else marks.get(part, part)
+            for part in re.findall(r"[A-Za-z]+|\d+|[.@/_:+&-]", written)
+        )
+
+    return [
+        (_QUERY, Omit("address's query", is_words=True)),
+        (_ADDRESS, address),
+        (_LONG_DIGITS, lambda match: digits(match[0])),
+    ]
 
 
 def padded(rules: Iterable[tuple[str, Replacement]]) -> RuleList:

@@ -32,12 +32,12 @@ _SERVICE = (
 )
 
 
-def digits(match: Match) -> str:
+def _digits(match: Match) -> str:
     return "，".join(map(chinese_digits, re.findall(r"\d+", match[0])))
 
 
 def _phone(match: Match) -> str:
-    return "加" * match[0].startswith("+") + digits(match).replace("一", "幺")
+    return "加" * match[0].startswith("+") + _digits(match).replace("一", "幺")
 
 
 def _version(match: Match) -> str:
@@ -61,7 +61,7 @@ SHORTHAND: RuleList = [
     (r"(?<=(?<![A-Za-z\d])\d\d?) ?(?i:vs?\.?|on) ?(?=\d\d?(?![A-Za-z\d.]))", "对"),
     (r"(?<=\d) ?in ?(?=1(?!\d))", "合"),
     (rf"{ALONE}50/50{ENDS}", "五五"),
-    (rf"{ALONE}(?<!{AMOUNT_CUE})(?:996|007)(?![\d./-]){NOT_A_QUANTITY}", digits),
+    (rf"{ALONE}(?<!{AMOUNT_CUE})(?:996|007)(?![\d./-]){NOT_A_QUANTITY}", _digits),
     (
         rf"{ALONE}(?:5\.1|3\.8|6\.1|3\.15|5\.20|6\.18)"
         r"(?= ?(?:假期|长假|小长假|\p{Han}{0,2}节|晚会|大促))",
@@ -78,7 +78,7 @@ RULES: RuleList = [
         _phone,
     ),
     (rf"(?<={_SURE_PHONE_CUE}{_LISTED})\d{{3,}}+(?<!\D\d00)(?![ -]\d){NOT_AN_AMOUNT}", _phone),
-    (rf"(?<={_SURE_CODE_CUE})\d{{3,}}+(?<!\D\d00)(?![ -]\d){NOT_AN_AMOUNT}", digits),
+    (rf"(?<={_SURE_CODE_CUE})\d{{3,}}+(?<!\D\d00)(?![ -]\d){NOT_AN_AMOUNT}", _digits),
     (
         rf"{ALONE}(?:\(?0\d{{2,3}}[ )-]+\d{{3,4}}[ -]?\d{{4}}"
         rf"|[48]00[ -]?\d{{3}}[ -]?\d{{4}})(?!\d)",
@@ -101,27 +101,27 @@ RULES: RuleList = [
         rf"{_EMERGENCY}{NOT_A_QUANTITY}|(?<!{AMOUNT_CUE}){_EMERGENCY}(?={_RESPONDERS}))",
         _phone,
     ),
-    (rf"(?<={_CODE_CUE})\d{{3,}}+(?:[ -]\d{{3,}})*+{NOT_A_QUANTITY}", digits),
-    (rf"{ALONE}(?:\d+(?:-\d+){{2,}}|\d\d?·\d\d|\d{{4}}(?: \d{{4}}){{2,4}})(?!\d)", digits),
+    (rf"(?<={_CODE_CUE})\d{{3,}}+(?:[ -]\d{{3,}})*+{NOT_A_QUANTITY}", _digits),
+    (rf"{ALONE}(?:\d+(?:-\d+){{2,}}|\d\d?·\d\d|\d{{4}}(?: \d{{4}}){{2,4}})(?!\d)", _digits),
     (THOUSANDS_SPACE, ","),
     (
         # No telephone number or date of eight digits begins with 10 to 18.
         rf"(?<![\d.,]|{CURRENCY} ?|{AMOUNT_CUE})(?!1[0-8]\d{{6}}(?!\d))"
         rf"\d{{8,}}+(?<!000){NOT_A_QUANTITY}",
-        digits,
+        _digits,
     ),
     (
         rf"(?<=[A-Za-z]-?|RTX |GTX |波音)(?<!{CURRENCY}|\dx)\d{{3,}}+(?<!\D\d00)(?![.,]\d)",
-        digits,
+        _digits,
     ),
     (
         rf"{ALONE}\d{{3,4}}(?= ?(?:(?:会议|办公|教)?室|大促|号?房|次列车|航班|国道"
         rf"|错误|[pP](?![A-Za-z])))",
-        digits,
+        _digits,
     ),
     (r"(?<!\d)(?:985|211)(?= ?(?:高校|大学|院校|工程|[/、和] ?(?:985|211)))", _phone),
     (
         rf"{ALONE}\d{{4,8}}(?= ?[是为為（(]\w{{0,8}}(?:验证|驗證|校验|动态|取件|密)[码碼])",
-        digits,
+        _digits,
     ),
 ]

@@ -4,8 +4,7 @@ import math
 import re
 
 from cosyvoice_vllm.text.normalize.chinese.cues import AMOUNT_CUE, NOT_A_QUANTITY
-from cosyvoice_vllm.text.normalize.grammar import verbalize
-from cosyvoice_vllm.text.normalize.numerals import chinese_cardinal, chinese_digits
+from cosyvoice_vllm.text.normalize.numerals import chinese_cardinal, chinese_digits, verbalize
 from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR, RuleList
 from cosyvoice_vllm.text.patterns import Match, Pattern
 

@@ -2,7 +2,6 @@
 
 import unicodedata
 
-from cosyvoice_vllm.text.normalize.addresses import ADDRESS, QUERY, read_address
 from cosyvoice_vllm.text.normalize.chinese import codes, dates
 from cosyvoice_vllm.text.normalize.chinese.cues import COUNTED, QUANTITY
 from cosyvoice_vllm.text.normalize.numerals import NUMBER, chinese_digits, chinese_number
@@ -12,12 +11,12 @@ from cosyvoice_vllm.text.normalize.rules import (
     ENDS,
     FACTORIAL,
     JUXTAPOSED,
-    LONG_DIGITS,
     SUPERSCRIPT,
     UNREAD,
     UNSPOKEN,
     VULGAR_FRACTION,
     compile_rules,
+    piecewise,
     symbol_rule,
 )
 from cosyvoice_vllm.text.normalize.units import CURRENCIES, CURRENCY, UNIT, UNITS
@@ -73,9 +72,7 @@ _AMOUNT = rf"(?<amount>{NUMBER}(?: ?[万亿千]+)?)"
 RULES = compile_rules(
     [
         UNSPOKEN,
-        QUERY,
-        (ADDRESS, lambda match: read_address(match[0], _ADDRESS_MARKS, chinese_digits)),
-        (LONG_DIGITS, codes.digits),
+        *piecewise(_ADDRESS_MARKS, chinese_digits),
         (r"(?<=\d)：(?=\d)", ":"),
         (VULGAR_FRACTION, lambda m: " " + unicodedata.normalize("NFKC", m[0]).replace("⁄", "/")),
         (r"[₀-₉]+", lambda match: unicodedata.normalize("NFKC", match[0])),

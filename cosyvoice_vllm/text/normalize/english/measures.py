@@ -1,12 +1,25 @@
-"""English rules for units, with the short ones that have several meanings."""
+"""English rules for amounts of money and of units, some of which have several meanings."""
 
+import re
 from itertools import pairwise
 
 from cosyvoice_vllm.text.normalize.english.cues import ABOUT, COUNT_CUE, NO_NOUN, PLURAL
-from cosyvoice_vllm.text.normalize.english.money import SCALE, SHORT_SCALES, is_attribute
-from cosyvoice_vllm.text.normalize.rules import DASH, SUPERSCRIPT, YEAR, RuleList
-from cosyvoice_vllm.text.normalize.units import CURRENCY, UNIT, UNITS
+from cosyvoice_vllm.text.normalize.numerals import NUMBER, english_cardinal, english_number
+from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, SUPERSCRIPT, YEAR, RuleList
+from cosyvoice_vllm.text.normalize.units import CURRENCIES, CURRENCY, UNIT, UNITS, Name
 from cosyvoice_vllm.text.patterns import Match, Pattern
+
+_SHORT_SCALES = {"k": "thousand", "m": "million", "mn": "million", "b": "billion"}
+_SHORT_SCALES |= {"bn": "billion", "t": "trillion", "tn": "trillion"}
+_SCALE = r"(?: (?i:thousand|[mb]illion|trillion)| [mb]n?|(?i:[mbt]n?|k))\b"
+_SUBUNITS = {"dollar": ("cent", "cents"), "euro": ("cent", "cents"), "pound": ("penny", "pence")}
+# Europe's way of writing 1,234.56.
+_DECIMAL_COMMA = r"\d{1,3}(?:\.\d{3})*,\d\d(?![\d,])"
+_AMOUNT = rf"(?:{_DECIMAL_COMMA}|{NUMBER})"
+_LOW = rf"(?<low>{_AMOUNT})(?<scale>{_SCALE})?"
+_HIGH = rf"{CURRENCY}?(?<high>{_AMOUNT})(?<high_scale>{_SCALE})?(?![\d.]*%)"
+_CHINA = Pattern(r"\b(?:China|Chinese|Beijing|Shanghai|Shenzhen|yuan|RMB|CNY|Alipay|WeChat)\b")
+_IN_ATTRIBUTE = Pattern(r"(?<=\b[Aa]n? [\d.,]* ?)")
 
 _PERIODS = "day|week|month|year|hour|minute|second|night|person|user|seat|unit|share|gallon|item"
 _AFTER_ONE = Pattern(r"(?<=(?:(?<![^ (\n]|\d )\d/\d+|(?<![^ (\nA-Za-z])1) ?)")
@@ -58,14 +71,63 @@ _BEFORE_NO_NOUN = Pattern(
 )
 
 
+def _is_attribute(match: Match) -> bool:
+    """Whether an amount describes a noun, as in "a $5 bill", where the unit is singular."""
+    after = match.string[match.end() : match.end() + 2]
+    return _IN_ATTRIBUTE.at_start(match) and bool(re.match(" [A-Za-z]", after))
+
+
+def _scaled(number: str, scale: str | None) -> str:
+    if number[-3:-2] == ",":
+        number = number.replace(".", "").replace(",", ".")
+    word = (scale or "").strip().lower()
+    return f"{english_number(number)} {_SHORT_SCALES.get(word, word)}".rstrip()
+
+
+def _has_cents(amount: str) -> bool:
+    return amount[-3:-2] in (".", ",") and len(amount) <= 18
+
+
+def _price(amount: str, name: Name) -> str:
+    subunit = _SUBUNITS.get(name.one.split()[-1])
+    if subunit and (odd := re.fullmatch(r"([\d,]*\.\d)(\d?)0*", amount)):  # $20.5 or $0.010
+        amount = odd[1] + (odd[2] or "0")
+    if not _has_cents(amount) or not (subunit or amount[-2:] == "00"):
+        return f"{_scaled(amount, None)} {name.one if amount == '1' else name.many}"
+    whole, cents = int(amount[:-3].replace(",", "").replace(".", "") or 0), int(amount[-2:])
+    parts = []
+    if whole or not cents:
+        parts.append(f"{english_cardinal(whole)} {name.one if whole == 1 else name.many}")
+    if cents and subunit:
+        parts.append(f"{english_cardinal(cents)} {subunit[cents != 1]}")
+    return " and ".join(parts)
+
+
+def _money(match: Match) -> str:
+    symbol, code = match["currency"], match.groupdict().get("code")
+    if symbol == "¥" and not _CHINA.search(match.string):
+        symbol = "JPY"
+    name = CURRENCIES[code or symbol]
+    low, high, scale = match["low"], match["high"], match["scale"]
+    if high and not (scale or match["high_scale"]) and (_has_cents(low) or _has_cents(high)):
+        return f"{_price(low, name)} to {_price(high, name)}"
+    if high:
+        return f"{_scaled(low, scale)} to {_scaled(high, match['high_scale'])} {name.many}"
+    if name.one == "euro" and not scale and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", low):
+        low = low.replace(".", "")
+    if _is_attribute(match):
+        name = name._replace(many=name.one)
+    return f"{_scaled(low, scale)} {name.many}" if scale else _price(low, name)
+
+
 def _unit(match: Match) -> str:
     name = UNITS[match["unit"]]
-    is_one = match[0][0] == "-" or is_attribute(match) or _AFTER_ONE.at_start(match)
+    is_one = match[0][0] == "-" or _is_attribute(match) or _AFTER_ONE.at_start(match)
     return " " + (name.one if is_one else name.many)
 
 
 def _time_unit(match: Match) -> str:
-    is_one = _AFTER_ONE.at_start(match) or is_attribute(match)
+    is_one = _AFTER_ONE.at_start(match) or _is_attribute(match)
     return _TIME_UNITS[match[0]] + "s" * (not is_one)
 
 
@@ -97,14 +159,32 @@ DURATIONS: RuleList = [
     ),
 ]
 
-# Before money, which may stand before the slash.
-RATES: RuleList = [
-    (rf"(?<=\d(?:{SCALE}| ?{UNIT}| ?{CURRENCY})?) ?/ ?(?=(?:{_PERIODS})\b)", " per "),
-    (rf"(?<=\d [a-z]{{2,12}})/(?=(?:{_PERIODS})\b)", " per "),
-    (rf"(?<=\d(?:{SCALE})?(?: ?{UNIT}| [a-z]{{2,12}})?)/({UNIT}|d\b)", _per),
-]
-
 RULES: RuleList = [
+    # Rates come before money, which may stand before the slash.
+    (rf"(?<=\d(?:{_SCALE}| ?{UNIT}| ?{CURRENCY})?) ?/ ?(?=(?:{_PERIODS})\b)", " per "),
+    (rf"(?<=\d [a-z]{{2,12}})/(?=(?:{_PERIODS})\b)", " per "),
+    (rf"(?<=\d(?:{_SCALE})?(?: ?{UNIT}| [a-z]{{2,12}})?)/({UNIT}|d\b)", _per),
+    # Old British money: 7s. 6d., or £3 10s.
+    (
+        rf"{ALONE}(?:(?<=(?:£\d+|\d pounds),? )|(?=\d\d?s\.? \d\d?d\b))(\d\d?)s\b(?:\.(?= \d))?",
+        lambda match: f"{match[1]} shilling{'s' * (match[1] != '1')}",
+    ),
+    (r"(?<=\d shillings? +\d\d?)d\b", "pence"),
+    (
+        rf"(?<currency>{CURRENCY}) ?{_LOW}(?:{DASH}{_HIGH})?"
+        r"(?: (?<code>USD|CAD|AUD|EUR|GBP|JPY|CNY)\b| dollars\b)?",
+        _money,
+    ),
+    (
+        rf"{ALONE}{_LOW}(?:(?: ?[$€£])?{DASH}{_HIGH})? ?(?=\D)"
+        rf"(?<currency>{CURRENCY})(?![A-Za-z])",
+        _money,
+    ),
+    # A sign that is talked about. One that opens a line is a shell's prompt.
+    (
+        r"(?<=[\w/] |[a-z])[$€£](?![^\s.,?])|(?<!\S)[$€£](?= (?:and|or|sign|symbol)\b)",
+        lambda match: CURRENCIES[match[0]].one,
+    ),
     (rf"(?<={DOTTED_UNIT})(?<!in)\.(?= [a-z])", ""),
     (r"(?<=\d° ?\d\d?(?:\.\d+)?)['’′]", " minutes "),
     (r"(?<=\d° ?\d\d? minutes +\d\d?(?:\.\d+)?)(?:[\"”″]|'')", " seconds "),
@@ -124,7 +204,7 @@ RULES: RuleList = [
     ),
     (
         rf"(?<=\d)(?<![A-Za-z]\d+)(?:[kKM]|bn)(?= {UNIT})",
-        lambda m: " " + SHORT_SCALES[m[0].lower()],
+        lambda m: " " + _SHORT_SCALES[m[0].lower()],
     ),
     (SCALED_UNIT, lambda match: "tons" if match[0] == "t" else UNITS[match[0]].many),
     (
@@ -135,6 +215,6 @@ RULES: RuleList = [
     (r"(?<=\d)(?:in\b| in\.(?= [a-z])|(?<=feet \d+) in\b)", " inches"),
     (
         r"(?<=\d)(?<![A-Za-z]\d+|\b[248](?=K))(?:[kKM]|bn|(?<=\.\d+|\b\d\d?)B(?= [a-z]+s\b))\b",
-        lambda match: " " + SHORT_SCALES[match[0].lower()],
+        lambda match: " " + _SHORT_SCALES[match[0].lower()],
     ),
 ]

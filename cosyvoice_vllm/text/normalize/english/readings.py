@@ -2,17 +2,7 @@
 
 import unicodedata
 
-from cosyvoice_vllm.text.normalize.addresses import ADDRESS, QUERY, read_address
-from cosyvoice_vllm.text.normalize.english import (
-    arithmetic,
-    codes,
-    dates,
-    measures,
-    money,
-    pairs,
-    roman,
-    years,
-)
+from cosyvoice_vllm.text.normalize.english import arithmetic, codes, dates, measures, pairs, roman
 from cosyvoice_vllm.text.normalize.numerals import (
     NUMBER,
     english_digits,
@@ -23,13 +13,13 @@ from cosyvoice_vllm.text.normalize.rules import (
     DASH,
     FACTORIAL,
     GREEK_LETTER,
-    LONG_DIGITS,
     UNREAD,
     UNSPOKEN,
     VULGAR_FRACTION,
     RuleList,
     compile_rules,
     padded,
+    piecewise,
     symbol_rule,
 )
 from cosyvoice_vllm.text.normalize.units import CURRENCY_CODES
@@ -71,9 +61,7 @@ def _greek(match: Match) -> str:
 
 
 _RULES: RuleList = [
-    QUERY,
-    (ADDRESS, lambda match: read_address(match[0], _ADDRESS_MARKS, english_digits)),
-    (LONG_DIGITS, lambda match: english_digits(match[0])),
+    *piecewise(_ADDRESS_MARKS, english_digits),
     (
         rf"(?<![\w.])({_ABBREVIATION})(?<!\bno\.|\b[Nn]o\.(?= \d+ (?:[a-z]+s|people"
         rf"|of)\b(?<! is| was| has))) ?(?=\d)",
@@ -88,10 +76,8 @@ _RULES: RuleList = [
     *arithmetic.OPERATORS,
     *measures.DURATIONS,
     *codes.RULES,
-    *years.RULES,
+    *dates.YEARS,
     *arithmetic.SIGNS,
-    *measures.RATES,
-    *money.RULES,
     *measures.RULES,
     *pairs.FRACTIONS,
     *roman.RULES,

@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Iterable
 from functools import cache
 
-from cosyvoice_vllm.text.normalize.addresses import ADDRESS, QUERY, read_address
 from cosyvoice_vllm.text.normalize.european import dates, numbers
 from cosyvoice_vllm.text.normalize.european.numbers import NUMBER
 from cosyvoice_vllm.text.normalize.european.words import (
@@ -21,7 +20,6 @@ from cosyvoice_vllm.text.normalize.rules import (
     ALONE,
     DASH,
     ENDS,
-    LONG_DIGITS,
     SUPERSCRIPT,
     UNREAD,
     UNSPOKEN,
@@ -31,6 +29,7 @@ from cosyvoice_vllm.text.normalize.rules import (
     Rules,
     compile_rules,
     padded,
+    piecewise,
     symbol_rule,
 )
 from cosyvoice_vllm.text.patterns import Match, Pattern, any_of
@@ -79,9 +78,7 @@ class _Readings:
         unit = rf"(?<unit>{_one_of(UNITS[self._language])})"
         amount = rf"(?<number>{NUMBER})(?:[,.][-–]{{1,2}})?(?: ?(?<scale>{_one_of(self._scales)}))?"
         return [
-            QUERY,
-            (ADDRESS, lambda match: read_address(match[0], words, self._digits)),
-            (LONG_DIGITS, self._code),
+            *piecewise(words, self._digits),
             (VULGAR_FRACTION, lambda match: unicodedata.normalize("NFKC", match[0])),
             (rf"(?<=\b(?:{_SHORTENED}))\.(?= ?[\p{{Ll}}\d,€$£₽]| (?:Euro|Dollar|[A-Z]{{3}}))", ""),
             (r"(?<=\b(?:Tsd|Mio|Mrd))\.(?= \p{L})", ""),
