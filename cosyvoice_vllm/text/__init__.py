@@ -2,7 +2,7 @@
 
 from cosyvoice_vllm.text.events import Pause, SegmentEnd, TextEvent, Words
 from cosyvoice_vllm.text.normalize.numerals import warm_up
-from cosyvoice_vllm.text.omissions import Omission, OmissionWarnings
+from cosyvoice_vllm.text.omissions import OmissionWarnings
 from cosyvoice_vllm.text.pronunciations import read_pronunciations
 from cosyvoice_vllm.text.stream import (
     TextStream,
@@ -12,16 +12,14 @@ from cosyvoice_vllm.text.stream import (
     without_tags,
 )
 from cosyvoice_vllm.text.tags import clean_instruction
-from cosyvoice_vllm.text.tokenizer import Tokenizer, TokenStream
+from cosyvoice_vllm.text.tokenizer import Tokenizer
 
 __all__ = [
-    "Omission",
     "OmissionWarnings",
     "Pause",
     "SegmentEnd",
     "TextEvent",
     "TextStream",
-    "TokenStream",
     "Tokenizer",
     "Words",
     "clean_instruction",

@@ -35,45 +35,6 @@ _NEEDLESS_GAP = Pattern(
 _GAP = Pattern(r"\0[\0 ]*")
 
 
-class _Markup:
-    """The stages that obey or drop what is written around the words, before numbers are read."""
-
-    def __init__(self, asides: Asides, ssml: Ssml, stages: list[Matcher], normalize: bool) -> None:
-        self._asides = asides
-        self._colours = Rewriter(COLOURS)
-        self._normalize = normalize
-        self._ssml = Rewriter(ssml)
-        self._rewriters = [Rewriter(matcher) for matcher in (UNWRAP, *stages)]
-        self._tail = ""  # of the text since the last flush
-
-    @property
-    def is_at_clause_end(self) -> bool:
-        tail = self._tail + self._asides.flushable[-TAIL_LENGTH:]
-        return bool(tail) and not self._ssml.is_holding and ends_a_clause("\n" + tail)
-
-    def push(self, text: str) -> Iterator[Spanned]:
-        return map(self._rewrite, self._asides.push(text))
-
-    def flush(self, is_last: bool) -> Iterator[Spanned]:
-        yield from map(self._rewrite, self._asides.flush(is_last))
-        end = self._asides.input_length
-        yield self._rewrite(Spanned("\n", [(end, end)]), is_final=True)
-
-    def _rewrite(self, text: Spanned, *, is_final: bool = False) -> Spanned:
-        text = clean(self._colours.push(text, is_final=is_final), normalize=self._normalize)
-        text = self._ssml.push(text, is_final=is_final)
-        self._tail = "" if is_final else (self._tail + text.text)[-TAIL_LENGTH:]
-        for rewriter in self._rewriters:
-            text = rewriter.push(text, is_final=is_final)
-        return text
-
-
-@lru_cache(maxsize=4)
-def _own_tag_matcher(pairs: tuple[tuple[str, str], ...]) -> Matcher:
-    stand_ins = dict(pairs)
-    return RuleMatcher(r"[<\[]", [Rule(any_of(stand_ins), lambda match: stand_ins[match[0]])])
-
-
 class TextStream:
     """Turns one request's text into segments.
 
@@ -102,8 +63,11 @@ class TextStream:
         """
         stated = parse_language(language)
         own_tags = own_stand_ins(added_tokens)
+        ssml = Ssml(normalize=normalize, voice_tags=voice_tags)
         own = [_own_tag_matcher(tuple(own_tags.items()))] if own_tags else []
-        stages = [*own, SPECIAL_TOKENS, PHONEMES] if extended else [*own, SPECIAL_TOKENS]
+        stages = [UNWRAP, *own, SPECIAL_TOKENS]
+        if extended:
+            stages.append(PHONEMES)
         if pronunciations:
             terms = compile_pronunciations(pronunciations, normalize=normalize, extended=extended)
             stages += [terms, *own]  # a respelling may hold a fine-tune's tags too
@@ -111,9 +75,12 @@ class TextStream:
             stages.append(MARKUP)
         if extended:
             stages.append(LOOKALIKES)
-        ssml = Ssml(normalize=normalize, voice_tags=voice_tags)
+        self._normalize = normalize
         self._asides = Asides(opening=opening)
-        self._markup = _Markup(self._asides, ssml, stages, normalize)
+        self._colours = Rewriter(COLOURS)
+        self._ssml = Rewriter(ssml)
+        self._rewriters = [Rewriter(matcher) for matcher in stages]
+        self._tail = ""  # of the text since the last flush
         day_first = writes_day_first(language)
         self._reader = Reader(Detector(stated, extended), normalize=normalize, day_first=day_first)
         self._katakana = Katakana(stated) if extended and normalize else None
@@ -128,23 +95,41 @@ class TextStream:
     @property
     def is_at_clause_end(self) -> bool:
         """Whether a flush now would cut nothing that belongs together."""
-        return self._markup.is_at_clause_end
+        tail = self._tail + self._asides.flushable[-TAIL_LENGTH:]
+        return bool(tail) and not self._ssml.is_holding and ends_a_clause("\n" + tail)
 
     def end_early(self, *, at_clause: bool) -> None:
         """End one segment at the next sentence's end however short it is, or at a clause's too."""
         self._segmenter.end_early(at_clause=at_clause)
 
     def push(self, text: str) -> list[TextEvent]:
-        return self._read(self._markup.push(text))
+        """Add text, and return the events that it completes."""
+        return self._read(map(self._rewrite, self._asides.push(text)))
 
     def flush(self, *, is_last: bool = True) -> list[TextEvent]:
         """Speak what is pending and close the open segment. What follows starts a new line.
 
         Unless the text ends here, an open <think> goes on waiting for its end.
         """
-        return self._read(self._markup.flush(is_last)) + self._segmenter.push([], is_final=True)
+        return self._read(self._held_parts(is_last)) + self._segmenter.push([], is_final=True)
+
+    def _held_parts(self, is_last: bool) -> Iterator[Spanned]:
+        """What the rewriting has held back, and a line break that releases the later stages."""
+        yield from map(self._rewrite, self._asides.flush(is_last))
+        end = self._asides.input_length
+        yield self._rewrite(Spanned("\n", [(end, end)]), is_final=True)
+
+    def _rewrite(self, text: Spanned, *, is_final: bool = False) -> Spanned:
+        """Obey or drop what is written around the words."""
+        text = clean(self._colours.push(text, is_final=is_final), normalize=self._normalize)
+        text = self._ssml.push(text, is_final=is_final)
+        self._tail = "" if is_final else (self._tail + text.text)[-TAIL_LENGTH:]
+        for rewriter in self._rewriters:
+            text = rewriter.push(text, is_final=is_final)
+        return text
 
     def _read(self, parts: Iterable[Spanned]) -> list[TextEvent]:
+        """Spell out the numbers of rewritten text, and cut it into segments."""
         events = []
         for part in parts:
             pieces = self._reader.push(part)
@@ -155,6 +140,12 @@ class TextStream:
                     self._on_omission(omission)
             events += self._segmenter.push(pieces, is_final=False)
         return events
+
+
+@lru_cache(maxsize=4)
+def _own_tag_matcher(pairs: tuple[tuple[str, str], ...]) -> Matcher:
+    stand_ins = dict(pairs)
+    return RuleMatcher(r"[<\[]", [Rule(any_of(stand_ins), lambda match: stand_ins[match[0]])])
 
 
 def split_text(text: str, **options: Any) -> list[SegmentEnd]:
@@ -174,9 +165,8 @@ def without_tags(text: str) -> str:
     """A text as a subtitle or a title shows it: as written, less its tags and what they hide."""
     if not _MAY_START_TAG.search(text):
         return text
-    ssml = Ssml(normalize=True, voice_tags=False)
-    markup = _Markup(Asides(opening=True), ssml, [SPECIAL_TOKENS, MARKUP], normalize=True)
-    parts = (*markup.push(text), *markup.flush(is_last=True))
+    stream = TextStream(opening=True, voice_tags=False)
+    parts = [*map(stream._rewrite, stream._asides.push(text)), *stream._held_parts(is_last=True)]
     kept = []
     done = 0
     for omission in sorted(omission for part in parts for omission in part.omissions):
