@@ -12,7 +12,7 @@ from pypinyin import Style, lazy_pinyin, pinyin
 
 from cosyvoice_vllm.text import split_text, tags
 from cosyvoice_vllm.text.language import detect_language
-from cosyvoice_vllm.text.normalize.european.numbers import speller
+from cosyvoice_vllm.text.normalize.numerals import speller
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 _WORD = regex.compile(rf"[{_UNSPACED}]|[[\p{{L}}\p{{M}}\p{{N}}']--[{_UNSPACED}]]+", regex.V1)

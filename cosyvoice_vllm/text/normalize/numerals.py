@@ -1,11 +1,14 @@
-"""English and Chinese numbers as words. wetext supplies the words, and callers choose the reading.
+"""Numbers as words. Callers choose the reading, and a library supplies the words.
 
-wetext holds the GIL for as long as a call takes, which grows with the text. It is therefore
-given one short number at a time and never a sentence, so that no other thread waits for it.
+unicode-rbnf has the European languages, and wetext English and Chinese. wetext holds the GIL for
+as long as a call takes, which grows with the text. It is therefore given one short number at a time
+and never a sentence, so that no other thread waits for it.
 """
 
 from collections.abc import Callable
 from functools import cache, lru_cache
+
+from unicode_rbnf import RbnfEngine
 
 from cosyvoice_vllm.core.errors import ConfigurationError
 
@@ -41,6 +44,18 @@ def _load() -> Callable[..., str]:
     return normalize
 
 
+@lru_cache(maxsize=8192)
+def spell(value: int, language: str, form: str = "numbering") -> str:
+    """A European number in words. `form` names a rule set of CLDR, such as `ordinal-feminine`."""
+    return speller(language).format_number(value, ruleset_names=[f"spellout-{form}"]).text
+
+
+@cache
+def speller(language: str) -> RbnfEngine:
+    """CLDR's rules for a language's numbers. Cantonese uses those of Chinese."""
+    return RbnfEngine.for_language("zh" if language == "yue" else language)
+
+
 def english_digits(digits: str) -> str:
     return " ".join(verbalize(digit, "en") for digit in digits if digit.isdigit())
 
@@ -61,7 +76,7 @@ def english_cardinal(value: int) -> str:
 def english_number(written: str) -> str:
     whole, _, fraction = written.replace(",", "").partition(".")
     is_grouped = 0 < written.count(",") < len(_SCALES) and whole[0] != "0"
-    if _is_digit_string(whole) and not is_grouped:
+    if is_digit_string(whole) and not is_grouped:
         words = english_digits(whole)
     else:
         words = english_cardinal(int(whole)) if whole else ""
@@ -111,9 +126,10 @@ def chinese_cardinal(value: int) -> str:
 
 def chinese_number(written: str) -> str:
     whole, _, fraction = written.replace(",", "").partition(".")
-    words = chinese_digits(whole) if _is_digit_string(whole) else chinese_cardinal(int(whole or 0))
+    words = chinese_digits(whole) if is_digit_string(whole) else chinese_cardinal(int(whole or 0))
     return f"{words}点{chinese_digits(fraction)}" if fraction else words
 
 
-def _is_digit_string(whole: str) -> bool:
+def is_digit_string(whole: str) -> bool:
+    """Whether a number is read digit by digit: it is very long, or starts with a zero."""
     return len(whole) > _MAX_DIGITS or (len(whole) > 1 and whole[0] == "0")

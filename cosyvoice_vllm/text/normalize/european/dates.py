@@ -1,7 +1,7 @@
 """Each language's own rules for dates, times of day, years and ordinals."""
 
-from cosyvoice_vllm.text.normalize.european.numbers import spell
 from cosyvoice_vllm.text.normalize.european.words import MONTHS
+from cosyvoice_vllm.text.normalize.numerals import spell
 from cosyvoice_vllm.text.normalize.rules import ALONE, DASH, DAY, ENDS, MONTH_NUMBER, YEAR, RuleList
 from cosyvoice_vllm.text.patterns import Match, Pattern
 from cosyvoice_vllm.text.tags import PAUSE
