@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import subprocess
 import sys
@@ -9,17 +10,18 @@ import torch
 from cosyvoice_vllm import ConfigurationError
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.hardware import chooses_bursts
+from cosyvoice_vllm.lm.backend import LmRequest
 from cosyvoice_vllm.lm.vllm_backend.arguments import (
     engine_arguments,
     setting_arguments,
     warn_of_hazards,
-    with_overrides,
 )
+from cosyvoice_vllm.lm.vllm_backend.backend import VllmBackend
 
 
-def arguments_for(major, model):
+def arguments_for(major, model, **own):
     with mock.patch("torch.cuda.get_device_properties", return_value=mock.Mock(major=major)):
-        return engine_arguments(model, torch.device("cuda"), torch.bfloat16, 2**30)
+        return engine_arguments(model, torch.device("cuda"), torch.bfloat16, 2**30, own)
 
 
 def test_a_b200_needs_no_nvcc_unless_the_operator_chooses_its_attention(tmp_path):
@@ -27,11 +29,28 @@ def test_a_b200_needs_no_nvcc_unless_the_operator_chooses_its_attention(tmp_path
     ours = arguments_for(10, tmp_path)
     assert ours["attention_backend"] == registry.AttentionBackendEnum.TRITON_ATTN.name
     assert "attention_backend" not in arguments_for(12, tmp_path)
-    assert "attention_backend" not in with_overrides(ours, {"attention_config": {}})
-    assert (
-        with_overrides(ours, {"attention_backend": "FLASH_ATTN"})["attention_backend"]
-        == "FLASH_ATTN"
+    assert "attention_backend" not in arguments_for(10, tmp_path, attention_config={})
+    chosen = arguments_for(10, tmp_path, attention_backend="FLASH_ATTN")
+    assert chosen["attention_backend"] == "FLASH_ATTN"
+
+
+def test_the_operators_own_limit_on_log_probabilities_reaches_vllm(tmp_path):
+    assert arguments_for(9, tmp_path)["max_logprobs"] == -1
+    assert arguments_for(9, tmp_path, max_logprobs=5)["max_logprobs"] == 5
+    on_a_cpu = engine_arguments(
+        tmp_path, torch.device("cpu"), torch.float32, 1, {"max_logprobs": 5}
     )
+    assert on_a_cpu["max_logprobs"] == 5
+
+
+def test_a_limit_that_hides_logits_is_named_in_the_error_that_the_verification_logs(demo):
+    backend = object.__new__(VllmBackend)
+    backend._vocabulary = demo.config.lm.vocabulary
+    backend._engine = mock.Mock(
+        model_config=mock.Mock(logprobs_mode="raw_logprobs", max_logprobs=5)
+    )
+    with pytest.raises(ConfigurationError, match="max_logprobs=5"):
+        asyncio.run(backend.trace(LmRequest((1,), 0, 1, 1), with_rows=True))
 
 
 @pytest.mark.parametrize("mode", [None, "FULL_DECODE_ONLY", "FULL"])

@@ -31,10 +31,10 @@ FOR_ANY_WORKER = {
 
 
 def engine_arguments(
-    model: Path, device: torch.device, dtype: torch.dtype, cache_bytes: int
+    model: Path, device: torch.device, dtype: torch.dtype, cache_bytes: int, own: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The engine arguments for vLLM's own worker, which the settings then add to."""
-    arguments = {
+    """Return all of vLLM's engine arguments: our defaults, with `own` in their place if given."""
+    arguments: dict[str, Any] = {
         "model": str(model),
         "dtype": str(dtype).removeprefix("torch."),
         "skip_tokenizer_init": True,
@@ -44,6 +44,7 @@ def engine_arguments(
         "max_num_batched_tokens": 2048,
         "enable_prefix_caching": True,
         "scheduling_policy": "priority",
+        "max_logprobs": -1,  # no limit, since the start-up verification reads whole rows
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
         "kv_cache_memory_bytes": cache_bytes,
@@ -52,22 +53,12 @@ def engine_arguments(
         "worker_extension_cls": f"{__package__}.engine_process.WorkerExtension",
     }
     if device.type == "cpu":
-        return {**arguments, "enforce_eager": True}
-    if torch.cuda.get_device_properties(device).major == 10:
-        # On a B200 or B300, vLLM would take FlashInfer, which compiles its kernels with nvcc.
+        return {**arguments, "enforce_eager": True, **own}
+    # On a B200 or B300, vLLM would take FlashInfer, which compiles its kernels with nvcc. It
+    # refuses a backend that is named twice.
+    if torch.cuda.get_device_properties(device).major == 10 and "attention_config" not in own:
         arguments["attention_backend"] = "TRITON_ATTN"
-    return {**arguments, "compilation_config": {"cudagraph_capture_sizes": _GRAPH_SIZES}}
-
-
-def with_overrides(arguments: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge the operator's arguments in. They win, but for the cap on log-probabilities.
-
-    That cap concerns only our own requests, and the start-up verification asks for whole rows.
-    """
-    merged = {**arguments, **overrides, "max_logprobs": -1}
-    if "attention_config" in overrides and "attention_backend" not in overrides:
-        merged.pop("attention_backend", None)  # vLLM refuses a backend that is named twice
-    return merged
+    return {**arguments, "compilation_config": {"cudagraph_capture_sizes": _GRAPH_SIZES}, **own}
 
 
 def has_bursts(arguments: Mapping[str, Any]) -> bool:

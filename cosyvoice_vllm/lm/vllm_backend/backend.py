@@ -33,7 +33,6 @@ from cosyvoice_vllm.lm.vllm_backend.arguments import (
     engine_environment,
     has_bursts,
     warn_of_hazards,
-    with_overrides,
 )
 from cosyvoice_vllm.lm.vllm_backend.engine_process import EndsWithParent
 
@@ -62,7 +61,7 @@ class VllmBackend:
         self._vocabulary = folder.config.lm.vocabulary
         self._ids = itertools.count()
         model = convert_awq(folder) if quantization == "awq" else convert_for_vllm(folder)
-        arguments = with_overrides(engine_arguments(model, device, dtype, cache_bytes), overrides)
+        arguments = engine_arguments(model, device, dtype, cache_bytes, overrides)
         self.can_probe = self._has_bursts = has_bursts(arguments)
         with engine_environment(device, num_threads):
             self._engine = _start(arguments)
@@ -178,6 +177,11 @@ class VllmBackend:
             self._scratch.cleanup()
 
     async def _whole(self, request: LmRequest, num_logprobs: int, **params: Any) -> list[Any]:
+        most = self._engine.model_config.max_logprobs
+        if 0 <= most < num_logprobs:
+            raise ConfigurationError(
+                f"With max_logprobs={most}, vLLM cannot report all {num_logprobs} logits."
+            )
         params |= {"logprobs": num_logprobs, "stream_interval": request.max_tokens}
         return [output async for output in self._outputs(request, **params)]
 
