@@ -111,7 +111,9 @@ class Qwen:
         for ids, cache in inputs:
             cache.make_room(self._config, len(cache.ids) + len(ids), x)
 
-        project = partial(self._project, adapted=self._adapted_rows(inputs))
+        owners = [cache.adapter for ids, cache in inputs for _ in ids]
+        adapted = [(self.adapters[own], self._rows_of(own, owners)) for own in set(owners) - {0}]
+        project = partial(self._project, adapted=adapted)
         by_head = len(flat), -1, self._config.head_size
         for layer in range(self._config.num_layers):
             name = f"model.layers.{layer}."
@@ -135,17 +137,8 @@ class Qwen:
         """Apply the head to final hidden states, in float32."""
         return self._linears(hidden.float(), "", ("lm_head",))[0]
 
-    def _adapted_rows(
-        self, inputs: Sequence[tuple[Sequence[int], KvCache]]
-    ) -> list[tuple[Lora, Tensor]]:
-        owners = [cache.adapter for ids, cache in inputs for _ in ids]
-        return [
-            (
-                self.adapters[adapter],
-                (torch.tensor(owners) == adapter).nonzero()[:, 0].to(self._device),
-            )
-            for adapter in set(owners) - {0}
-        ]
+    def _rows_of(self, adapter: int, owners: list[int]) -> Tensor:
+        return (torch.tensor(owners) == adapter).nonzero()[:, 0].to(self._device)
 
     def _project(
         self, x: Tensor, prefix: str, names: tuple[str, ...], adapted: list[tuple[Lora, Tensor]]

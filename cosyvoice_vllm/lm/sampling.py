@@ -6,6 +6,7 @@ token takes exactly one random number.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -130,14 +131,30 @@ def recent_tokens(tokens: Sequence[int], config: SamplingConfig) -> list[int]:
     return [*[NO_TOKEN] * (config.window - len(recent)), *recent]
 
 
+@dataclass(eq=False)
 class Row:
-    """A request's sampling state, for backends that keep its tokens on the host."""
+    """Holds a request's sampling state, for backends that keep its tokens on the host."""
 
-    def __init__(self, request: LmRequest, generated: list[int]) -> None:
-        """`generated` is the backend's own list, which it appends to."""
-        self.request = request
-        self.generated = generated
-        self.draws = random_numbers(request)
+    request: LmRequest
+    generated: list[int]  # the backend's own list, which it appends to
+
+    def __post_init__(self) -> None:
+        self.draws = random_numbers(self.request)
+
+    def recent(self, config: SamplingConfig) -> list[int]:
+        """Return the tokens that the repetition rule looks back on."""
+        return recent_tokens([*self.request.history, *self.generated[-config.window :]], config)
+
+
+def rule_table(
+    rows: Sequence[Row], size: int, config: SamplingConfig, device: torch.device
+) -> Tensor | None:
+    """Return the `rules` of `sample`, padded to `size` rows, or None if no request needs them."""
+    if all(row.request.is_plain for row in rows):
+        return None
+    usual = model_rule(config)
+    rules = [row.request.rule or usual for row in rows] + [usual] * (size - len(rows))
+    return torch.tensor(rules, dtype=torch.float64, device=device)
 
 
 def sample_rows(logits: Tensor, rows: Sequence[Row], config: SamplingConfig) -> Tensor:
@@ -145,27 +162,15 @@ def sample_rows(logits: Tensor, rows: Sequence[Row], config: SamplingConfig) -> 
 
     Those with the model's own rule are sampled apart, so that they never pay for a full sort.
     """
-    own = [index for index, row in enumerate(rows) if not row.request.is_plain]
-    if not own:
-        return _sample_rows(logits, rows, config)
-    tokens = torch.empty(len(rows), dtype=torch.int64, device=logits.device)
-    rules = [rows[index].request.rule or model_rule(config) for index in own]
-    table = torch.tensor(rules, dtype=torch.float64, device=logits.device)
-    tokens[own] = _sample_rows(logits[own], [rows[index] for index in own], config, table)
-    plain = [index for index, row in enumerate(rows) if row.request.is_plain]
-    if plain:
-        tokens[plain] = _sample_rows(logits[plain], [rows[index] for index in plain], config)
-    return tokens
-
-
-def _sample_rows(
-    logits: Tensor, rows: Sequence[Row], config: SamplingConfig, rules: Tensor | None = None
-) -> Tensor:
-    recent = [
-        recent_tokens([*row.request.history, *row.generated[-config.window :]], config)
-        for row in rows
-    ]
-    may_end = [len(row.generated) >= row.request.min_tokens for row in rows]
-    draws = np.array([row.draws[min(len(row.generated), len(row.draws) - 1)] for row in rows])
+    if len({row.request.is_plain for row in rows}) > 1:
+        tokens = torch.empty(len(rows), dtype=torch.int64, device=logits.device)
+        for is_plain in (False, True):
+            own = [index for index, row in enumerate(rows) if row.request.is_plain == is_plain]
+            tokens[own] = sample_rows(logits[own], [rows[index] for index in own], config)
+        return tokens
     tensor = partial(torch.as_tensor, device=logits.device)
-    return sample(logits, tensor(recent), tensor(may_end), tensor(draws), config, rules)
+    recent = tensor([row.recent(config) for row in rows])
+    may_end = tensor([len(row.generated) >= row.request.min_tokens for row in rows])
+    draws = np.array([row.draws[min(len(row.generated), len(row.draws) - 1)] for row in rows])
+    rules = rule_table(rows, len(rows), config, logits.device)
+    return sample(logits, recent, may_end, tensor(draws), config, rules)

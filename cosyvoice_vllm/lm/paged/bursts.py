@@ -21,6 +21,7 @@ class Feed:
     kv_blocks: list[int]  # enough for its tokens, and for MAX_STEPS - 1 more
     start: int = 0  # the positions that the first step computes
     end: int = 0
+    num_logprobs: int | None = None  # of the likeliest tokens, if the request wants any
     _slots: list[int] = field(default_factory=list)
 
     @property

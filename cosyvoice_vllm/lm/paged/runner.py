@@ -11,15 +11,8 @@ from cosyvoice_vllm.gpu.graphs import Graph, GraphPool, padded_size
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
 from cosyvoice_vllm.lm.paged.bursts import MAX_STEPS, Burst, Feed, PeakFinder
 from cosyvoice_vllm.lm.paged.network import PagedQwen
-from cosyvoice_vllm.lm.paged.ops import (
-    HISTORY,
-    LAST_INPUT,
-    NEXT_POSITION,
-    NO_POSITION,
-    Batch,
-    Ops,
-)
-from cosyvoice_vllm.lm.sampling import model_rule, recent_tokens
+from cosyvoice_vllm.lm.paged.ops import HISTORY, LAST_INPUT, NEXT_POSITION, NO_POSITION, Batch, Ops
+from cosyvoice_vllm.lm.sampling import rule_table
 
 _GRAPH_SIZES = (16, 32, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536)
 
@@ -62,8 +55,7 @@ class Runner:
         num_inputs = padded_size(sum(feed.end - feed.start for feed in feeds), self._feeding)
         num_rows = padded_size(len(feeds), self._drawing)
         self._stage(feeds, num_rows, max(num_inputs, num_rows))
-        are_plain = all(feed.row.request.is_plain for feed in feeds)
-        rules = None if are_plain else self._rules(feeds, num_rows)
+        rules = rule_table([feed.row for feed in feeds], num_rows, self._config, self._cache.device)
         finders = self._peak_finders(feeds)
         logits = []
         for step in range(num_steps):
@@ -72,7 +64,7 @@ class Runner:
                 self._feeding[size].replay()
             else:
                 self._feed(size)
-            if are_plain and num_rows in self._drawing:
+            if rules is None and num_rows in self._drawing:
                 self._drawing[num_rows].replay()
             else:
                 self._draw(num_rows, rules)
@@ -107,7 +99,7 @@ class Runner:
                 feed.end if feed.draws_tokens else NO_POSITION,
                 0,
                 request.min_tokens - len(made),
-                *recent_tokens([*request.history, *made[-self._config.window :]], self._config),
+                *feed.row.recent(self._config),
             ]
             kv_blocks[index, : len(feed.kv_blocks)] = feed.kv_blocks
             own = feed.row.draws[len(made) : len(made) + MAX_STEPS]
@@ -117,12 +109,6 @@ class Runner:
         sizes = num_inputs, num_rows, num_rows, num_rows
         for table, staged, size in zip(self._tables, self._staged, sizes, strict=True):
             table[:size].copy_(staged[:size], non_blocking=True)
-
-    def _rules(self, feeds: Sequence[Feed], num_rows: int) -> Tensor:
-        usual = model_rule(self._config)
-        rules = [feed.row.request.rule or usual for feed in feeds]
-        rules += [usual] * (num_rows - len(feeds))
-        return torch.tensor(rules, dtype=torch.float64, device=self._cache.device)
 
     def _feed(self, num_inputs: int) -> None:
         inputs, *others = self._tables

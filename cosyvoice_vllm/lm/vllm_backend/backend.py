@@ -36,8 +36,8 @@ from cosyvoice_vllm.lm.vllm_backend.arguments import (
 )
 from cosyvoice_vllm.lm.vllm_backend.engine_process import EndsWithParent
 
-# Past this many requests, vLLM's own worker hands tokens over several at a time, to spare our loop.
-_FEW_REQUESTS, _BUSY_INTERVAL = 4, 5
+_FEW_REQUESTS = 4  # past which vLLM's own worker batches its tokens, to spare our event loop
+_BUSY_INTERVAL = 5  # tokens that it then hands over at a time
 _EXIT_SECONDS = 15  # before vLLM's process is killed
 
 

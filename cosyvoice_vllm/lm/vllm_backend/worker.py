@@ -92,7 +92,6 @@ class BurstWorker(WorkerBase):
     def init_device(self) -> None:
         self.device = self.device_config.device
         self._feeds: dict[str, Feed] = {}
-        self._num_logprobs: dict[str, int] = {}  # of the requests that want any
         self._step_seconds = 0.0
         self._ops = Ops()
         if self.device.type == "cuda":
@@ -157,7 +156,7 @@ class BurstWorker(WorkerBase):
             feed.end = feed.start + count
         context = min(self.model_config.max_model_len, MAX_CONTEXT)
         num_steps = burst_length(feeds, context, self._step_seconds)
-        wanted = [self._num_logprobs[name] for name in self._num_logprobs.keys() & names]
+        wanted = [feed.num_logprobs for feed in feeds if feed.num_logprobs is not None]
         started_at = time.monotonic()
         burst = self._runner.run(feeds, num_steps, keeps_logits=bool(wanted))
         self._step_seconds = (time.monotonic() - started_at) / num_steps
@@ -173,14 +172,13 @@ class BurstWorker(WorkerBase):
         """Bring the feeds up to date with what vLLM's scheduler has decided."""
         for name in scheduled.finished_req_ids:
             self._feeds.pop(name, None)
-            self._num_logprobs.pop(name, None)
         for new in scheduled.scheduled_new_reqs:
             request = handover.from_sampling_params(new.sampling_params)
             assert request is not None
             row = Row(request, new.prefill_token_ids[len(request.prompt) :])
-            self._feeds[new.req_id] = Feed(row, list(new.block_ids[0]), new.num_computed_tokens)
-            if new.sampling_params.logprobs is not None:
-                self._num_logprobs[new.req_id] = new.sampling_params.logprobs
+            feed = Feed(row, list(new.block_ids[0]), new.num_computed_tokens)
+            feed.num_logprobs = new.sampling_params.logprobs
+            self._feeds[new.req_id] = feed
         old = scheduled.scheduled_cached_reqs
         for name, start, added in zip(
             old.req_ids, old.num_computed_tokens, old.new_block_ids, strict=True
