@@ -1,1 +1,1 @@
-"""The speech-token LM: the layout of its prompts, its sampler, and the backends that run it."""
+"""Makes speech tokens from text: this package lays out the LM's prompts, runs it and samples."""

@@ -1,4 +1,4 @@
-"""The interface of an LM backend, and its requests: token ids in, speech token ids out."""
+"""Defines what an LM backend does, and its requests: token ids in, speech token ids out."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Urgency(NamedTuple):
 
     @property
     def priority(self) -> int:
-        """Its priority in the LM. Where there is no room for all, the lowest goes first."""
+        """The request's priority in vLLM's scheduler, where the lowest number goes first."""
         return 0 if self.num_awaited else 1 if self.is_live else 2
 
 
@@ -58,9 +58,10 @@ NOT_URGENT = Urgency()
 
 @dataclass(frozen=True, eq=False)
 class Probe:
-    """Asks which of some positions of the prompt each head attends to most, as each token is made.
+    """Asks which prompt position each of some attention heads peaks on, as each token is made.
 
-    Before it yields a token, the backend adds a row to `peaks`: an index of `positions` a head.
+    Word times come from these. Before it yields a token, the backend adds a row to `peaks`, with an
+    index into `positions` for each head.
     """
 
     heads: tuple[int, ...]  # counted through all layers
@@ -95,7 +96,7 @@ class LmRequest:
 
 @dataclass(frozen=True)
 class Trace:
-    """A whole request's outputs, with the end token if it came, and their raw log-probabilities."""
+    """Holds a finished request's tokens, with any end token, and their raw log-probabilities."""
 
     outputs: list[int]
     logprobs: list[float]
@@ -123,7 +124,7 @@ class Backend(Protocol):
         """
 
     def use_threads(self, count: int) -> None:
-        """Compute on so many CPU threads, from the next step on. vLLM's own worker cannot."""
+        """Use `count` CPU threads from the next step on. vLLM's own worker cannot change them."""
 
     async def add_adapter(self, adapter: int, lora: Lora) -> None:
         """Load a LoRA adapter. An id is never used twice, so it can key the prefix cache."""

@@ -35,7 +35,7 @@ class _Span:
 
 
 class Interleaver:
-    """The layout of one segment. Give it text, and ask for the request that follows some speech.
+    """Lays out one segment: give it text, and ask for the request that follows some speech.
 
     It keeps no generated tokens, so its owner may drop the latest and have them drawn again.
     """
@@ -50,7 +50,7 @@ class Interleaver:
         policy: Policy = DEFAULT_POLICY,
         heads: tuple[int, ...] = (),
     ) -> None:
-        """The requests report where the attention `heads` look in the segment's text."""
+        """Start an empty layout. With `heads`, its requests probe those attention heads."""
         self._config = config
         self._mode = mode
         self._min_tokens = min_tokens
@@ -90,7 +90,7 @@ class Interleaver:
 
     @property
     def speech_worth(self) -> float | None:
-        """The speech tokens that the text so far stands for, or None once it is complete."""
+        """How many speech tokens the text so far will yield, or None once it is complete."""
         text_group, speech_group = self._config.mix_ratio
         return None if self.is_text_complete else self.num_text_tokens * speech_group / text_group
 
@@ -109,7 +109,7 @@ class Interleaver:
         limit: int = MAX_SEGMENT_TOKENS,
         forced: tuple[int, ...] = (),
     ) -> LmRequest | None:
-        """The request that continues `speech`, the tokens so far, by at most `limit` more.
+        """Build the request that continues `speech`, the tokens so far, by at most `limit` more.
 
         None means that more text is needed or, if the text is complete, that the speech has
         reached its maximum length. A request that yields fewer than its `max_tokens` means that
@@ -140,7 +140,7 @@ class Interleaver:
         return None
 
     def whole_request(self, seed: int, forced: tuple[int, ...] = ()) -> LmRequest:
-        """The first request for a text that is complete, and not empty."""
+        """Build the first request for a text that is complete, and not empty."""
         request = self.next_request(seed, forced=forced)
         assert request is not None
         return request
@@ -162,7 +162,7 @@ class Interleaver:
         return is_open and self._suits_interleaving and self.num_text_tokens > 0
 
     def _add_span(self) -> None:
-        """Nothing is laid out until speech can be generated, so `auto` can still change course."""
+        """Lay out the next span, but only if speech can follow, so `auto` can change course."""
         text_group, speech_group = self._config.mix_ratio
         num_groups = len(self._prompt_speech) // speech_group + 1
         if self._may_interleave() and len(self._text) >= num_groups * text_group:

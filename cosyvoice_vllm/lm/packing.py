@@ -1,4 +1,4 @@
-"""The LM's weights in 16 or 8 bits on a CPU, with float32 activations.
+"""Stores the LM's weights in 16 or 8 bits on a CPU, and multiplies float32 activations by them.
 
 A decode step reads every weight once, so its time is that of the memory traffic. On x86 the
 products are FBGEMM's, the one library in PyTorch whose AVX2 kernels read such weights directly.

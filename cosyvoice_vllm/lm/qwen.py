@@ -1,4 +1,4 @@
-"""The LM in plain PyTorch: the reference that the vLLM backend is compared with."""
+"""Runs the LM in plain PyTorch, for the torch backend and as the reference for the others."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -31,7 +31,7 @@ class KvCache:
         self.queries: dict[int, Tensor] = {}  # of its last position, by layer: [heads, size]
 
     def peaks(self, probe: Probe) -> list[int]:
-        """For each head of the probe, the position that the latest token attended to most."""
+        """Return, for each probed head, the position that the latest token attended to most."""
         num_heads = len(self.queries[0])
         peaks = []
         for layer, head in (divmod(head, num_heads) for head in probe.heads):
@@ -164,7 +164,7 @@ class Qwen:
 
 
 class PackedQwen(Qwen):
-    """The same on a CPU, with each group of projections fused and stored in `packed_dtype`.
+    """Runs `Qwen` on a CPU, with each group of projections fused and stored in `packed_dtype`.
 
     The embedding and the head are float16. It rounds every weight just as `PagedQwen` does.
     """

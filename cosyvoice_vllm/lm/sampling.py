@@ -1,4 +1,4 @@
-"""Repetition-aware sampling as one tensor function, which every backend calls.
+"""Defines repetition-aware sampling (RAS), by which every backend draws the LM's tokens.
 
 Upstream draws from the nucleus and, if that repeats a recent token, draws again from everything
 but that token. Here the two draws are summed into one distribution, so shapes are static and a

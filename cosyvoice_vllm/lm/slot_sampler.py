@@ -1,4 +1,4 @@
-"""Sampling for an engine that keeps each request's tokens in a slot on the device."""
+"""Samples on the device, for a vLLM runner that keeps each request's tokens in a slot there."""
 
 from functools import partial
 

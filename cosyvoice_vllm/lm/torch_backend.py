@@ -1,4 +1,4 @@
-"""The PyTorch backend: all open requests advance together, one token a step."""
+"""Runs the LM without vLLM. All open requests advance together, by one token a step."""
 
 import asyncio
 import logging
@@ -57,7 +57,7 @@ class TorchBackend:
         dtype: torch.dtype,
         packed_dtype: torch.dtype | None = None,
     ) -> None:
-        """`packed_dtype` is for a CPU that stores the weights in less than float32."""
+        """Load the weights. With `packed_dtype`, a CPU stores them in less than float32."""
         self._config = folder.config.lm
         weights = read_lm_weights(folder)
         if packed_dtype is None:
@@ -72,12 +72,15 @@ class TorchBackend:
 
     @property
     def num_requests(self) -> int:
+        """How many requests are in the running batch."""
         return len(self._running)
 
     def generate(self, request: LmRequest) -> AsyncGenerator[list[int], None]:
+        """Add a request to the running batch, and yield its speech tokens one at a time."""
         return self._generate(self._new_sequence(request))
 
     async def trace(self, request: LmRequest, with_rows: bool = False) -> Trace:
+        """Run a request to its end, and record the log-softmax of each step's logits."""
         sequence = self._new_sequence(request)
         logprobs: list[float] = []
         rows: list[list[float]] = []
@@ -96,15 +99,19 @@ class TorchBackend:
         return Trace(sequence.row.generated, logprobs, sequence.num_cached_tokens, rows)
 
     def use_threads(self, count: int) -> None:
+        """Have the LM's thread use `count` CPU threads, once its current step is done."""
         self._thread.submit(use_threads, count)
 
     async def add_adapter(self, adapter: int, lora: Lora) -> None:
+        """Copy a LoRA adapter to the device, between two steps."""
         await self._on_thread(lambda: self._model.add_adapter(adapter, lora))
 
     async def remove_adapter(self, adapter: int) -> None:
+        """Drop a LoRA adapter, between two steps."""
         await self._on_thread(lambda: self._model.adapters.pop(adapter))
 
     async def replace_weights(self, weights: Mapping[str, Tensor]) -> None:
+        """Load new weights once the last step is done, and drop the kept KV caches."""
         if self._stepper is not None:  # a cancelled request's last step may yet leave its cache
             await self._stepper
         await self._on_thread(lambda: self._model.set_weights(weights))
@@ -148,6 +155,7 @@ class TorchBackend:
         return await self._on_thread(run)
 
     async def close(self) -> None:
+        """Stop taking steps, and wait for the LM's thread to end."""
         if self._stepper is not None:
             self._stepper.cancel()
         self._thread.shutdown()

@@ -1,4 +1,4 @@
-"""Hot swapping of the LM's weights and adapters, without changing them under a request."""
+"""Hot-swaps the LM's weights and adapters, without changing them under a request."""
 
 import asyncio
 import itertools
@@ -111,7 +111,7 @@ class Versions:
             ) from None
 
     async def _free_retired(self) -> None:
-        """One that is still in use stays until a later change."""
+        """Unload the retired adapters. One that is still in use stays until a later change."""
         for adapter in self._retired - self._users.keys():
             self._retired.remove(adapter)
             await self._backend.remove_adapter(adapter)

@@ -35,12 +35,11 @@ class Feed:
         probe = self.row.request.probe
         return probe.heads if probe and self.draws_tokens else ()
 
-    def probed_slots(self, block_size: int) -> list[int]:
-        """The KV cache slots of the prompt positions that the probe watches."""
+    def probed_slots(self, size: int) -> list[int]:
+        """Return the KV cache slots of the probed positions, for KV blocks of this `size`."""
         probe = self.row.request.probe
         if probe and not self._slots:
-            places = (divmod(position, block_size) for position in probe.positions)
-            self._slots = [self.kv_blocks[block] * block_size + rest for block, rest in places]
+            self._slots = [self.kv_blocks[at // size] * size + at % size for at in probe.positions]
         return self._slots
 
     def inputs(self) -> list[int]:
@@ -52,7 +51,7 @@ class Feed:
 
 @dataclass(frozen=True)
 class Burst:
-    """What a burst has produced."""
+    """Holds a burst's results: its tokens, and any logits and attention peaks asked for."""
 
     tokens: list[list[int]]  # for each feed. What follows a request's end means nothing
     logits: list[Tensor] = field(default_factory=list)  # [feeds, outputs] for each step
@@ -87,7 +86,7 @@ class PeakFinder:
     def __init__(
         self, feeds: Sequence[Feed], heads: Sequence[int], queries: Tensor, cache: Tensor
     ) -> None:
-        """`queries` is [layers, inputs, heads, size], and holds those of the latest step."""
+        """Prepare for one burst. Each step rewrites `queries`, [layers, inputs, heads, size]."""
         self._queries = queries
         self._cache = cache
         self.rows = [index for index, feed in enumerate(feeds) if feed.probed_heads == heads]

@@ -1,4 +1,4 @@
-"""Qwen2 on a paged KV cache, with its weights fused and reordered for the operations in `ops`."""
+"""Runs Qwen2 on KV blocks, with its weights fused and reordered for the operations in `ops`."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -16,12 +16,12 @@ from cosyvoice_vllm.lm.paged.ops import Batch, Ops, Weight, linear
 
 
 class PagedQwen(nn.Module):
-    """The LM's weights and forward pass. Each RMSNorm's gain is part of the next projection."""
+    """Holds the LM's weights and forward pass. Each RMSNorm's gain is in the next projection."""
 
     def __init__(
         self, config: LmConfig, dtype: torch.dtype, packed_dtype: torch.dtype | None = None
     ) -> None:
-        """With `packed_dtype`, a CPU stores the layers in that and the two tables in float16."""
+        """Allocate the weights. With `packed_dtype`, the embedding and the head are float16."""
         super().__init__()
         self.config = config
         self._dtype = dtype
@@ -41,7 +41,7 @@ class PagedQwen(nn.Module):
 
     @torch.inference_mode()
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> None:
-        """Take the tensors of `read_lm_weights`."""
+        """Load the tensors of `read_lm_weights`, fused and, on a CPU that asks for it, packed."""
         named = dict(weights)
         self.embedding.copy_(named["model.embed_tokens.weight"])
         head = named["lm_head.weight"].float()
@@ -54,11 +54,11 @@ class PagedQwen(nn.Module):
             own = {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
             layer.load({name: v.to(device, torch.float32) for name, v in own.items()})
 
-    def new_cache(self, num_blocks: int, block_size: int) -> Tensor:
+    def new_cache(self, num_kv_blocks: int, kv_block_size: int) -> Tensor:
         """Allocate the KV cache. It is zeroed, so that its memory is committed at once."""
         config = self.config
-        shape = config.num_layers, num_blocks, block_size, 2, config.num_kv_heads, config.head_size
-        return self.embedding.new_zeros(shape, dtype=self._dtype)
+        shape = num_kv_blocks, kv_block_size, 2, config.num_kv_heads, config.head_size
+        return self.embedding.new_zeros(config.num_layers, *shape, dtype=self._dtype)
 
     def embed_input_ids(self, input_ids: Tensor) -> Tensor:
         """Look up the embeddings of token ids."""
@@ -95,7 +95,7 @@ class PagedQwen(nn.Module):
 
 
 class PagedCosyVoice2Model(PagedQwen):
-    """The same network, with the constructor that vLLM's model loader calls."""
+    """Wraps `PagedQwen` in the constructor that vLLM's model loader calls."""
 
     def __init__(self, *, vllm_config: Any, prefix: str = "") -> None:
         config = vllm_config.model_config

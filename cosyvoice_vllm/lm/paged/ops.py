@@ -1,6 +1,6 @@
-"""The five operations of an LM step, in plain PyTorch.
+"""Defines the five operations of an LM step, in plain PyTorch.
 
-This class defines what each computes. `kernels.TritonOps` is faster on a GPU.
+`kernels.TritonOps` computes the same, faster, on a GPU.
 """
 
 from collections.abc import Callable
@@ -32,21 +32,21 @@ class Batch:
 
     inputs: Tensor  # [inputs, 3], int64
     rows: Tensor  # [rows, HISTORY + window + most draws], int64
-    kv_blocks: Tensor  # [rows, most KV blocks], int64: the block tables
+    kv_blocks: Tensor  # [rows, most KV blocks], int64: each request's KV blocks, in order
     draws: Tensor  # [rows, most draws], float64
 
     @cached_property
     def slots(self) -> Callable[[int], "_Slots"]:
-        """For a size of KV blocks, where the inputs lie in the cache. All layers share it."""
+        """A function from the KV blocks' size to the step's cache slots, cached for all layers."""
         return cache(partial(_Slots, self.inputs, self.kv_blocks))
 
 
 class _Slots:
     """The slots of the KV cache that a step writes, and those that each of its rows reads."""
 
-    def __init__(self, inputs: Tensor, kv_blocks: Tensor, block_size: int) -> None:
+    def __init__(self, inputs: Tensor, kv_blocks: Tensor, size: int) -> None:
         def locate(rows: Tensor | int, positions: Tensor) -> Tensor:
-            return kv_blocks[rows, positions // block_size] * block_size + positions % block_size
+            return kv_blocks[rows, positions // size] * size + positions % size
 
         self.used = (inputs[:, POSITION] != NO_POSITION).nonzero()[:, 0]  # inputs that are no spare
         self.written = locate(inputs[self.used, ROW], inputs[self.used, POSITION])
@@ -61,7 +61,7 @@ class _Slots:
 
 
 def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`, for a weight that may be packed."""
+    """Apply `F.linear` to a weight that may be packed."""
     if isinstance(weight, Tensor):
         return F.linear(x, weight, bias)
     return weight(x) if bias is None else weight(x).add_(bias)
@@ -90,13 +90,13 @@ class Ops:
 
         `rotations` is [inputs, head size / 2, cosine and sine], in float32.
         """
-        _, block_size, _, heads, size = cache.shape
+        _, kv_block_size, _, heads, size = cache.shape
         count, width = x.shape
         y = linear(F.rms_norm(x, (width,), eps=eps), weight, bias).float()
         pairs = torch.view_as_complex(y.view(count, -1, size // 2, 2))
         pairs[:, :-heads].mul_(torch.view_as_complex(rotations).unsqueeze(1))
         query, fresh = y.to(x.dtype).tensor_split((width,), 1)
-        slots = batch.slots(block_size)
+        slots = batch.slots(kv_block_size)
         flat = cache.view(-1, 2 * heads * size)
         flat.index_copy_(0, slots.written, fresh.index_select(0, slots.used))
         out.copy_(query)

@@ -1,4 +1,4 @@
-"""The vLLM backend. No other package imports vLLM.
+"""Runs the LM on vLLM. No other package imports vLLM.
 
 vLLM imports this module in each of its processes, whatever model it serves, so it stays light.
 """

@@ -1,4 +1,4 @@
-"""The arguments and environment that vLLM is started with."""
+"""Chooses the engine arguments and the environment that vLLM is started with."""
 
 import logging
 import os

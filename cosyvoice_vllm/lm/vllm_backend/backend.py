@@ -77,13 +77,16 @@ class VllmBackend:
 
     @property
     def num_requests(self) -> int:
+        """How many requests vLLM has not finished, whether running or waiting."""
         return self._engine.get_num_unfinished_requests()
 
     @property
     def is_dead(self) -> bool:
+        """Whether vLLM's engine has died, or has failed partway through new weights."""
         return self._engine.errored or self._has_failed
 
     async def generate(self, request: LmRequest) -> AsyncGenerator[list[int], None]:
+        """Submit a request to vLLM, and yield its speech tokens in the pieces that vLLM sends."""
         is_busy = self.num_requests >= _FEW_REQUESTS and not self._has_bursts
         outputs = self._outputs(request, stream_interval=_BUSY_INTERVAL if is_busy else 1)
         async with aclosing(outputs):
@@ -116,6 +119,7 @@ class VllmBackend:
         await self._engine.collective_rpc("start_guest_thread", args=(name, argument))
 
     def use_threads(self, count: int) -> None:
+        """Ask the bursts worker to use `count` CPU threads, without waiting for its answer."""
         call = self._engine.collective_rpc("use_threads", args=(count,))
         # It fails only if the engine is gone, which `is_dead` reports.
         self._threads_call = asyncio.gather(call, return_exceptions=True)
@@ -167,6 +171,7 @@ class VllmBackend:
         return top.values, top.indices
 
     async def close(self) -> None:
+        """Shut vLLM's process down, and delete our copies of the adapters."""
         if handler := self._engine.output_handler:  # it would report the shutdown as a failure
             handler.cancel()
             await asyncio.gather(handler, return_exceptions=True)

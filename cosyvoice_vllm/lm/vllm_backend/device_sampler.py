@@ -1,4 +1,4 @@
-"""Our sampler for vLLM's Model Runner V2, which GPUs use. Tokens stay on the device."""
+"""Plugs our sampler into vLLM's Model Runner V2, which GPUs use. Tokens stay on the device."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Our hooks in vLLM's engine process: calls from ours, and its exit when ours is killed."""
+"""Hooks into vLLM's engine process, so that it runs our threads and ends when our process does."""
 
 import os
 import pkgutil

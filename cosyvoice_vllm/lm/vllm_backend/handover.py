@@ -1,4 +1,4 @@
-"""How a request reaches our sampler inside vLLM's engine process, and how its choice gets out.
+"""Carries a request to our sampler inside vLLM's engine process, and its choice back out.
 
 vLLM samples greedily. Our logits processor has already drawn the token by then, and leaves it as
 the only peak. So vLLM's own seeds and filters play no part.

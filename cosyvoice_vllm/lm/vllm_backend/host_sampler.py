@@ -1,4 +1,4 @@
-"""Our sampler for vLLM's older model runner, which the CPU build uses. Tokens are in lists."""
+"""Plugs our sampler into vLLM's older model runner, which the CPU build uses."""
 
 from typing import Any
 
@@ -21,12 +21,15 @@ class HostSampler(LogitsProcessor):
         self._rows: dict[int, Row] = {}
 
     def is_argmax_invariant(self) -> bool:
+        """Say that it changes the likeliest token, so that vLLM runs it before greedy sampling."""
         return False
 
     def update_state(self, batch_update: Any) -> None:
+        """Follow the requests that join, leave or move within vLLM's batch."""
         process_dict_updates(self._rows, batch_update, _new_row)
 
     def apply(self, logits: Tensor) -> Tensor:
+        """Replace our rows' logits with one-hot ones, and leave the other rows as they are."""
         if self._rows:
             indices = list(self._rows)
             ours = logits[indices]

@@ -1,4 +1,4 @@
-"""The LM of either generation in vLLM's own layers, which take adapters and quantised weights.
+"""Builds the LM of either generation from vLLM's own layers, which take LoRA and quantisation.
 
 It is Qwen2 with one input table and a head over speech tokens.
 """
@@ -30,6 +30,7 @@ class CosyVoice2Model(nn.Module, SupportsLoRA):
         self.lm_head = nn.Linear(config.hidden_size, num_outputs, dtype=torch.float32)
 
     def embed_input_ids(self, input_ids: Tensor) -> Tensor:
+        """Look up the embeddings of text, speech and control ids, which share one table."""
         return self.model.embed_input_ids(input_ids)
 
     def forward(
@@ -39,10 +40,13 @@ class CosyVoice2Model(nn.Module, SupportsLoRA):
         intermediate_tensors: IntermediateTensors | None = None,
         inputs_embeds: Tensor | None = None,
     ) -> Tensor:
+        """Run Qwen2's layers on a batch's tokens, and return their final hidden states."""
         return self.model(input_ids, positions, intermediate_tensors, inputs_embeds)
 
     def compute_logits(self, hidden_states: Tensor) -> Tensor:
+        """Apply the head over speech tokens, in float32."""
         return self.lm_head(hidden_states.float())
 
     def load_weights(self, weights: Iterable[tuple[str, Tensor]]) -> set[str]:
+        """Load the converted checkpoint, and return the names of the parameters that it set."""
         return AutoWeightsLoader(self).load_weights(weights)

@@ -1,4 +1,4 @@
-"""A vLLM worker that makes several tokens in each of the engine's steps.
+"""Replaces vLLM's worker with one that makes several tokens in each of the engine's steps.
 
 A token of this model takes a GPU less time than vLLM's own worker needs to prepare it. In a burst
 the device goes from token to token by itself, and the interpreter is free for the flow's thread.
@@ -44,7 +44,8 @@ class BurstScheduler(Scheduler):
         super().__init__(**arguments)
         self.num_lookahead_tokens = MAX_STEPS - 1
         self.use_v2_model_runner = True  # a request that was preempted then returns as a new one
-        self._token_seconds = self._began_at = 0.0
+        self._token_seconds = 0.0  # the pace: the least time for each token
+        self._began_at = 0.0
         self._num_steps = 0
 
     def add_request(self, request: Any) -> None:
@@ -90,6 +91,7 @@ class BurstWorker(WorkerBase):
     """Runs `PagedQwen` in bursts. Its public methods are vLLM's worker interface."""
 
     def init_device(self) -> None:
+        """Choose the operations: on a GPU the Triton kernels, on a high-priority stream."""
         self.device = self.device_config.device
         self._feeds: dict[str, Feed] = {}
         self._step_seconds = 0.0
@@ -102,25 +104,32 @@ class BurstWorker(WorkerBase):
             self._ops = TritonOps(self.device)
 
     def load_model(self, *, load_dummy_weights: bool = False) -> None:
+        """Have vLLM's loader build `PagedQwen` and load its weights."""
         with set_current_vllm_config(self.vllm_config):
             self._model = get_model(vllm_config=self.vllm_config)
 
     def reload_weights(self, weights_path: str) -> None:
+        """Load new weights from the folder in which `VllmBackend` has saved them."""
         self._model.load_weights(load_file(Path(weights_path) / LM_FILE).items())
 
     def use_threads(self, count: int) -> None:
+        """Use `count` CPU threads from the next burst on."""
         use_threads(count)
 
     def get_model(self) -> torch.nn.Module:
+        """Return the loaded `PagedQwen`."""
         return self._model
 
     def get_supported_tasks(self) -> tuple[str, ...]:
+        """Tell vLLM that this model only generates."""
         return ("generate",)
 
     def get_supported_kv_cache_layouts(self) -> list[str]:
+        """Name the KV cache's one layout: layer, KV block, position, head, channel."""
         return ["LBNHC"]
 
     def get_kv_cache_spec(self) -> dict[str, Any]:
+        """Describe each layer's KV cache, from which vLLM counts the KV blocks that fit."""
         config = self._model.config
         spec = FullAttentionSpec(
             block_size=self.cache_config.block_size,
@@ -131,14 +140,16 @@ class BurstWorker(WorkerBase):
         return {f"layers.{index}": spec for index in range(config.num_layers)}
 
     def determine_available_memory(self) -> int:
+        """Return the KV cache's size in bytes, which our memory budget has already fixed."""
         return self.cache_config.kv_cache_memory_bytes
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
-        self._cache = self._model.new_cache(
-            kv_cache_config.num_blocks, self.cache_config.block_size
-        )
+        """Allocate the KV cache, with as many KV blocks as vLLM has counted."""
+        kv_block_size = self.cache_config.block_size
+        self._cache = self._model.new_cache(kv_cache_config.num_blocks, kv_block_size)
 
     def compile_or_warm_up_model(self) -> CompilationTimes:
+        """Build the runner, which on a GPU compiles the kernels and captures its CUDA graphs."""
         max_rows = self.scheduler_config.max_num_seqs
         max_inputs = self.scheduler_config.max_num_batched_tokens
         self._runner = Runner(self._model, self._ops, self._cache, max_rows, max_inputs)
@@ -187,9 +198,7 @@ class BurstWorker(WorkerBase):
             self._feeds[name].kv_blocks += added[0] if added else ()
 
     def _logprobs(self, burst: Burst, count: int) -> LogprobsLists:
-        """Return, for each feed and step, the scores of the sampled token and the `count`
-        likeliest.
-        """
+        """Score each feed's sampled token and its `count` likeliest, at each step."""
         scores = torch.stack(burst.logits, 1).flatten(0, 1)
         if self.model_config.logprobs_mode != "raw_logits":
             scores = scores.log_softmax(1)

@@ -1,6 +1,7 @@
-"""The operations as Triton kernels. Their launches depend on shapes alone, so graphs hold them.
+"""Runs the LM's operations on a GPU, as Triton kernels.
 
-Sums are kept in float32, and float32 inputs never go through TF32.
+Launches depend on shapes alone, so CUDA graphs can hold them. Sums are kept in float32, and float32
+inputs never go through TF32.
 """
 
 import math
@@ -61,12 +62,13 @@ class TritonOps(Ops):
         batch: Batch,
         out: Tensor,
     ) -> None:
+        """Apply RMSNorm, `qkv_proj` and RoPE in one kernel, which also writes the KV cache."""
         others = out, eps, bias, rotations, cache, batch.inputs, batch.kv_blocks
-        self._multiply(
-            queries_kernel, PROJECTION_TILES, x, weight, *others, **_paging(cache, batch)
-        )
+        sizes = _kv_sizes(cache, batch)
+        self._multiply(queries_kernel, PROJECTION_TILES, x, weight, *others, **sizes)
 
     def attend(self, queries: Tensor, cache: Tensor, batch: Batch) -> Tensor:
+        """Compute flash attention over the KV cache, with a program for each input and KV head."""
         out = torch.empty_like(queries)
         heads, size = cache.shape[3:]
         group = queries.shape[1] // (heads * size)
@@ -78,7 +80,7 @@ class TritonOps(Ops):
             batch.kv_blocks,
             out,
             math.log2(math.e) / math.sqrt(size),
-            **_paging(cache, batch),
+            **_kv_sizes(cache, batch),
             HEADS=heads,
             GROUP=group,
             PADDED_GROUP=max(_LEAST_DOT_SIZE, next_power_of_2(group)),
@@ -88,12 +90,14 @@ class TritonOps(Ops):
         return out
 
     def gate(self, x: Tensor, weight: Weight, eps: float) -> Tensor:
+        """Apply RMSNorm, `gate_up_proj` and SwiGLU in one kernel."""
         assert isinstance(weight, Tensor)
         out = x.new_empty(len(x), len(weight) // 2)
         self._multiply(gate_kernel, _GATE_UP_TILES, x, weight, out, eps)
         return out
 
     def add_product(self, total: Tensor, x: Tensor, weight: Weight) -> None:
+        """Apply `o_proj` or `down_proj`, in a kernel that adds to the residual stream in place."""
         table = PROJECTION_TILES if x.shape == total.shape else _DOWN_TILES
         self._multiply(add_product_kernel, table, x, weight, total)
 
@@ -150,7 +154,7 @@ class TritonOps(Ops):
         return choose_tile(table, len(x)) if self._card.has_tensor_cores(x) else _SMALL_TILE
 
 
-def _paging(cache: Tensor, batch: Batch) -> dict[str, int]:
+def _kv_sizes(cache: Tensor, batch: Batch) -> dict[str, int]:
     return {
         "MAX_KV_BLOCKS": batch.kv_blocks.shape[1],
         "KV_BLOCK": cache.shape[1],

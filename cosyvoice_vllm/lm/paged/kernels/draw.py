@@ -1,4 +1,4 @@
-"""`sampling.sample` under the model's own rule, as one kernel instead of seventy."""
+"""Samples as `sampling.sample` does under the model's own rule, in one kernel for its seventy."""
 
 import triton
 import triton.language as tl
