@@ -51,7 +51,7 @@ def read_adapter(folder: Path, config: LmConfig, max_rank: int) -> Lora:
 
 
 def save_adapter(lora: Lora, folder: Path) -> None:
-    """With one rank throughout and a scale of 1."""
+    """Write an adapter in PEFT's format, with one rank throughout and a scale of 1."""
     rank = max(len(a) for a, _ in lora.values())
     tensors = {}
     for name, (a, b) in lora.items():

@@ -18,7 +18,7 @@ def cache_dir() -> Path:
 
 
 def cached_folder(name: str, write: Callable[[Path], None], files: Sequence[str]) -> Path:
-    """`write` fills an empty folder with `files`. No process ever sees it half written."""
+    """Return a cached folder, which `write` fills with `files` once. None is seen half written."""
     target = cache_dir().absolute() / name
 
     def is_whole() -> bool:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cosyvoice_vllm.checkpoint.config import QWEN_FOLDER, ModelConfig
-from cosyvoice_vllm.checkpoint.cosyvoice2 import OLD_YAML_FILE, describes_cosyvoice2
-from cosyvoice_vllm.checkpoint.families import COSYVOICE2, FAMILIES, Family
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2, FAMILIES, OLD_YAML_FILE, Family
+from cosyvoice_vllm.checkpoint.hyperparameters import Hyperparameters
 from cosyvoice_vllm.core.environment import keep_private
 from cosyvoice_vllm.core.errors import ModelFolderError
 from cosyvoice_vllm.core.settings import DEFAULT_LLM_FILE
@@ -32,7 +32,7 @@ class ModelFolder:
 
     @property
     def weight_files(self) -> tuple[Path, ...]:
-        """The LM's, the flow's and the vocoder's."""
+        """The weight files of the LM, the flow and the vocoder, in that order."""
         return tuple(self.path / name for name in (self.llm_file, *_ACOUSTIC_WEIGHTS))
 
     @property
@@ -76,7 +76,7 @@ def is_repository_id(name: str) -> bool:
 
 
 def _download(repository: str, llm_file: str) -> Path:
-    """An official repository comes at its pinned revision, and any other at its latest."""
+    """Download a repository: an official one at its pinned revision, any other at its latest."""
     keep_private()
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
@@ -99,7 +99,7 @@ def _download(repository: str, llm_file: str) -> Path:
 
 
 def _family_of(path: Path) -> Family:
-    """By its YAML file."""
+    """Tell a folder's family by its YAML file."""
     if not path.is_dir():
         problem = "is a file, not a folder" if path.exists() else "does not exist"
         raise ModelFolderError(f"The model folder {path} {problem}.")
@@ -115,7 +115,7 @@ def _family_of(path: Path) -> Family:
         names = " or ".join(family.yaml_file for family in FAMILIES)
         raise ModelFolderError(f"The model folder {path} lacks {names}.")
     _check_file(path / OLD_YAML_FILE)
-    if not describes_cosyvoice2(path / OLD_YAML_FILE):
+    if not Hyperparameters(path / OLD_YAML_FILE).is_class("flow", COSYVOICE2.classes["flow"]):
         raise ModelFolderError(
             f"{path / OLD_YAML_FILE} describes a CosyVoice 1 model, and only "
             f"{' and '.join(family.name for family in FAMILIES)} are supported."
@@ -139,7 +139,7 @@ def _check_files(path: Path, family: Family, llm_file: str) -> None:
 
 
 def _check_tokenizer(file: Path, family: Family) -> None:
-    """Another generation's takes the same inputs, and gives tokens that mean other sounds."""
+    """Refuse another generation's speech tokenizer, whose tokens mean other sounds."""
     size = file.stat().st_size if file.is_file() else None
     for other in FAMILIES:
         if other != family and size == other.tokenizer_bytes:

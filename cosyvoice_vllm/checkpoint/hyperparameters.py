@@ -17,7 +17,7 @@ class Hyperparameters:
     """Typed look-ups by dotted path. The file is only parsed into nodes, so no tag ever runs."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         try:
             if path.stat().st_size > _MAX_BYTES:
                 raise ValueError("it is too large")
@@ -56,7 +56,7 @@ class Hyperparameters:
         )
 
     def invalid(self, key: str, expected: str) -> ModelFolderError:
-        return ModelFolderError(f"In {self._path}, {key} must be {expected}.")
+        return ModelFolderError(f"In {self.path}, {key} must be {expected}.")
 
     def _find(self, key: str) -> yaml.Node | None:
         node = self._root
@@ -67,7 +67,7 @@ class Hyperparameters:
 
     def _require(self, key: str) -> yaml.Node:
         if (node := self._find(key)) is None:
-            raise ModelFolderError(f"{self._path} does not set {key}, which the model needs.")
+            raise ModelFolderError(f"{self.path} does not set {key}, which the model needs.")
         return node
 
     def _items(self, node: yaml.Node, key: str) -> list[yaml.Node]:

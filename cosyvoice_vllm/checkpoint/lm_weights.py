@@ -1,36 +1,39 @@
-"""The LM's weights in the layout of both backends, and their cached copy for vLLM."""
+"""Reads the LM's weights into the layout of both backends, and caches a copy for vLLM."""
 
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
 from cosyvoice_vllm.checkpoint.cache import cached_folder
 from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig, Vocabulary
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
-from cosyvoice_vllm.checkpoint.weights import Weights, check_finite
+from cosyvoice_vllm.checkpoint.weights import Weights, check_finite, read_tensors
 from cosyvoice_vllm.core.errors import ModelFolderError
 
-ARCHITECTURE = "CosyVoice2Model"
 LM_FILE = "model.safetensors"
 
 _log = logging.getLogger(__name__)
 _LAYOUT_VERSION = 1  # part of the cache key
+_AWQ_FOLDER = "llm-awq"
+_LAYERS = "model.layers."
+_NORM = "model.norm.weight"
 
 
 def read_lm_weights(folder: ModelFolder) -> dict[str, Tensor]:
-    """Qwen2's tensors under `model.`, with one input table, and the head under `lm_head.`."""
+    """Read Qwen2's tensors as `model.*`, with one embedding, and the head as `lm_head.*`."""
     return _read(folder.llm_path, folder)
 
 
 def read_replacement(path: Path, folder: ModelFolder) -> dict[str, Tensor]:
-    """The same from a file like llm.pt, or a folder that holds one, which may change afterwards."""
+    """Read and copy new weights from a file like llm.pt, or from a folder that holds one."""
     file = path / "llm.pt" if path.is_dir() else path
     if not file.is_file():
         raise ModelFolderError(f"There is no file {file}.")
@@ -44,48 +47,88 @@ def save_for_vllm(tensors: Mapping[str, Tensor], target: Path) -> None:
 
 
 def _read(file: Path, folder: ModelFolder) -> dict[str, Tensor]:
-    config, weights = folder.config.lm, Weights(file)
+    config = folder.config.lm
+    num_outputs = config.vocabulary.num_outputs
+    weights = Weights(file)
     qwen = weights / "llm.model.model"
-    inputs, head, head_bias = folder.family.read_lm_tables(weights, config)
     tensors = {
-        "model.embed_tokens.weight": inputs,
-        "model.norm.weight": qwen.take("norm.weight", config.width),
-        "lm_head.weight": head,
-        "lm_head.bias": head_bias,
+        "model.embed_tokens.weight": _read_embedding(weights, config),
+        _NORM: qwen.take("norm.weight", config.width),
+        "lm_head.weight": weights.take("llm_decoder.weight", num_outputs, config.width),
+        "lm_head.bias": torch.zeros(num_outputs),
     }
+    if folder.family.has_head_bias:
+        tensors["lm_head.bias"] = weights.take("llm_decoder.bias", num_outputs)
     for layer in range(config.num_layers):
         for name, shape in layer_shapes(config).items():
-            tensors[f"model.layers.{layer}.{name}"] = qwen.take(f"layers.{layer}.{name}", *shape)
+            tensors[f"{_LAYERS}{layer}.{name}"] = qwen.take(f"layers.{layer}.{name}", *shape)
     weights.ignore("llm.model.lm_head.weight")
     weights.check_all_taken()
     return tensors
 
 
-def convert_for_vllm(folder: ModelFolder) -> Path:
-    return cached_for_vllm(folder, [folder.llm_path], lambda: read_lm_weights(folder))
+def _read_embedding(weights: Weights, config: LmConfig) -> Tensor:
+    """Join upstream's embedding tables into one, in the order of the vocabulary's ids."""
+    ids = config.vocabulary
+    tables = [
+        weights.take("speech_embedding.weight", ids.num_outputs, config.width),
+        weights.take("llm.model.model.embed_tokens.weight", ids.num_text, config.width),
+    ]
+    if ids.sos >= ids.num_outputs:  # SOS and TASK have their own table, with a gap on either side
+        gap = torch.zeros(1, config.width)
+        tables += [gap, weights.take("llm_embedding.weight", 2, config.width), gap]
+    return torch.cat(tables)
 
 
-def cached_for_vllm(
-    folder: ModelFolder,
-    sources: Sequence[Path],
-    read: Callable[[], Mapping[str, Tensor]],
-    **settings: Any,
-) -> Path:
-    """A folder that vLLM can load. It is made once for each content of the sources and config."""
-    config = json.dumps({**_vllm_config(folder.config.lm), **settings}, indent=1)
+def convert_for_vllm(folder: ModelFolder, is_awq: bool = False) -> Path:
+    """Return a folder that vLLM can load, made once for each content of the weights and config.
+
+    With `is_awq`, its layers are the quantised ones in the model folder's llm-awq.
+    """
+    settings = _vllm_config(folder.config.lm)
+    awq_files: list[Path] = []
+    if is_awq:
+        awq_files, settings["quantization_config"] = _find_awq(folder.path / _AWQ_FOLDER)
+    config = json.dumps(settings, indent=1)
     digest = hashlib.sha256()
-    for source in sources:
+    for source in (folder.llm_path, *awq_files):
         with source.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     digest.update(f"{_LAYOUT_VERSION}{config}".encode())
 
     def write(target: Path) -> None:
         _log.info("Converting %s for vLLM, once, into %s", folder.llm_file, target.parent)
-        save_for_vllm(read(), target)
+        save_for_vllm(_read_awq(folder, awq_files) if is_awq else read_lm_weights(folder), target)
         (target / "config.json").write_text(config)
 
     name = f"vllm-{digest.hexdigest()[:32]}"
     return cached_folder(name, write, ["config.json", LM_FILE])
+
+
+def _find_awq(source: Path) -> tuple[list[Path], Any]:
+    """Return the files of a folder's quantised weights, and its `quantization_config`."""
+    if not (files := sorted(source.glob("*.safetensors"))):
+        raise ModelFolderError(f"{source} holds no weights: make them with client/make_awq.py.")
+    file = source / "config.json"
+    try:
+        return files, json.loads(file.read_bytes())["quantization_config"]
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ModelFolderError(f"{file} is missing, or has no quantization_config.") from error
+
+
+def _read_awq(folder: ModelFolder, files: Sequence[Path]) -> dict[str, Tensor]:
+    """Join quantised Qwen2 layers with the embedding and the head of llm.pt."""
+    ours = read_lm_weights(folder)
+    theirs = {name: value for file in files for name, value in read_tensors(file).items()}
+    # Quantising leaves the last norm alone, and training does not.
+    if _NORM not in theirs or not theirs[_NORM].equal(ours[_NORM].to(theirs[_NORM].dtype)):
+        raise ModelFolderError(
+            f"{files[0].parent} was not made from this {folder.llm_file}: make it again."
+        )
+    return {
+        **{name: value for name, value in ours.items() if not name.startswith(_LAYERS)},
+        **{name: value for name, value in theirs.items() if name.startswith(_LAYERS)},
+    }
 
 
 def layer_shapes(config: LmConfig) -> dict[str, tuple[int, ...]]:
@@ -107,7 +150,7 @@ def layer_shapes(config: LmConfig) -> dict[str, tuple[int, ...]]:
 
 
 def from_vllm_config(hf_config: Any) -> LmConfig:
-    """Reads ours back out of the configuration that vLLM has loaded."""
+    """Read our configuration back out of the one that vLLM has loaded."""
     fields = hf_config.cosyvoice
     vocabulary, sampling = Vocabulary(**fields["vocabulary"]), SamplingConfig(**fields["sampling"])
     return LmConfig(**{**fields, "vocabulary": vocabulary, "sampling": sampling})
@@ -115,7 +158,7 @@ def from_vllm_config(hf_config: Any) -> LmConfig:
 
 def _vllm_config(config: LmConfig) -> dict[str, Any]:
     return {
-        "architectures": [ARCHITECTURE],
+        "architectures": ["CosyVoice2Model"],
         "model_type": "qwen2",
         "hidden_act": "silu",
         "hidden_size": config.width,

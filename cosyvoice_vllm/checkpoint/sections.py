@@ -1,9 +1,8 @@
-"""The sections of the model's YAML file that all generations share."""
+"""Reads the sections of the model's YAML file that all generations share."""
 
 import json
 import math
 from collections.abc import Callable
-from pathlib import Path
 
 from cosyvoice_vllm.checkpoint.config import (
     QWEN_FOLDER,
@@ -29,13 +28,12 @@ def read_mix_ratio(values: Hyperparameters) -> tuple[int, int]:
 
 def read_lm(
     values: Hyperparameters,
-    folder: Path,
     make_vocabulary: Callable[[int, int], Vocabulary],
     mix_ratio: tuple[int, int],
 ) -> LmConfig:
-    """`make_vocabulary` takes the numbers of speech and text tokens."""
+    """Read the LM's settings from the YAML file, and from Qwen2's config.json beside it."""
     num_speech = values.count("llm.speech_token_size")
-    qwen_file = folder / QWEN_FOLDER / "config.json"
+    qwen_file = values.path.parent / QWEN_FOLDER / "config.json"
     try:
         qwen = json.loads(qwen_file.read_bytes())
         vocabulary = make_vocabulary(num_speech, int(qwen["vocab_size"]))
@@ -101,7 +99,7 @@ def read_vocoder(values: Hyperparameters) -> VocoderConfig:
 
 
 def read_prompt_mel(values: Hyperparameters) -> dict[str, int]:
-    """Without an `fmax`, the filters span the whole spectrum."""
+    """Read the settings of a prompt's mel. Without an `fmax`, it spans the whole spectrum."""
     rate = values.count("feat_extractor.sampling_rate")
     is_whole = values.is_null("feat_extractor.fmax")
     sizes = ("n_fft", "hop_size", "win_size", "num_mels")

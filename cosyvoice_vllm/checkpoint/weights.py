@@ -74,7 +74,7 @@ class Weights:
         self._unused.discard(self._prefix + name)
 
     def check_all_taken(self) -> None:
-        """A tensor that nothing reads belongs to another architecture, which would sound wrong."""
+        """Refuse a file with a tensor that nothing has read: it belongs to another architecture."""
         if self._unused:
             raise ModelFolderError(
                 f"{self._path} holds {min(self._unused)}, which this model does not have."
@@ -82,7 +82,7 @@ class Weights:
 
 
 def read_tensors(path: Path) -> dict[str, Tensor]:
-    """They may be mapped from the file, so copy what has to outlive a change to it."""
+    """Read a file's tensors. They may be mapped, so copy what must outlive a change to it."""
     try:
         if path.suffix == ".safetensors":
             return load_file(path)

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from cosyvoice_vllm import ModelFolderError, Synthesizer
 from cosyvoice_vllm.checkpoint import lm_weights
-from cosyvoice_vllm.checkpoint.cosyvoice2 import read_config
 from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3, FAMILIES
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.checkpoint.weights import Weights, read_tensors
@@ -158,7 +157,7 @@ def test_a_trainers_checkpoint_with_old_weight_norm_loads(folder):
 
 
 def test_the_official_configuration_is_read():
-    config = read_config(external("reference/model_files"))
+    config = COSYVOICE2.read_config(external("reference/model_files"))
     assert (config.lm.num_layers, config.lm.mix_ratio, config.flow.block_frames) == (
         24,
         (5, 15),
@@ -180,7 +179,7 @@ def test_any_damaged_value_gives_our_error_or_a_configuration(tmp_path_factory, 
     shutil.copytree(DEMO / "CosyVoice-BlankEN", folder / "CosyVoice-BlankEN", dirs_exist_ok=True)
     (folder / "cosyvoice2.yaml").write_text(YAML.replace(line, f"{line.split(': ')[0]}: {value}"))
     try:
-        assert read_config(folder).flow.block_tokens > 0
+        assert COSYVOICE2.read_config(folder).flow.block_tokens > 0
     except ModelFolderError as error:
         assert "cosyvoice2.yaml" in str(error)
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from cosyvoice_vllm.checkpoint.cosyvoice3 import vocabulary
+from cosyvoice_vllm.checkpoint.families import COSYVOICE3
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.engine.loading import load_tokenizer
@@ -14,7 +14,7 @@ from tests.lm.test_interleaver import drive, shorten
 from tests.paths import GOLDEN3
 from tests.tiny import tiny_cosyvoice3
 
-VOCABULARY, DELIMITER = vocabulary(6561, 151936), 151646
+VOCABULARY, DELIMITER = COSYVOICE3.vocabulary(6561, 151936), 151646
 OPENING = f"sos t50-51 t{DELIMITER} "
 UPSTREAM = {
     case["name"]: case for case in json.loads((GOLDEN3 / "bistream.json").read_text())["cases"]

@@ -5,13 +5,13 @@ import torch
 
 from cosyvoice_vllm import ConfigurationError
 from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig
-from cosyvoice_vllm.checkpoint.cosyvoice2 import vocabulary
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2
 from cosyvoice_vllm.core.settings import DEFAULT_MEMORY_GIB, Settings
 from cosyvoice_vllm.engine import hardware
 from cosyvoice_vllm.engine.hardware import GIB, Hardware, choose_hardware
 
 FULL_SIZE = LmConfig(
-    vocabulary(6561, 151936),
+    COSYVOICE2.vocabulary(6561, 151936),
     SamplingConfig(0.8, 25, 10, 1, 6561, 6561),
     (5, 15),
     896,

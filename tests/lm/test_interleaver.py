@@ -7,13 +7,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig
-from cosyvoice_vllm.checkpoint.cosyvoice2 import vocabulary
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2
 from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Interleaving
 from cosyvoice_vllm.lm.interleaver import Interleaver
 from tests.paths import GOLDEN
 
-VOCABULARY = vocabulary(6561, 2048)
+VOCABULARY = COSYVOICE2.vocabulary(6561, 2048)
 UPSTREAM = {
     case["name"]: case for case in json.loads((GOLDEN / "bistream.json").read_text())["cases"]
 }

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import torch
 
-from cosyvoice_vllm.checkpoint import cosyvoice2
 from cosyvoice_vllm.checkpoint.config import LmConfig, SamplingConfig
 from cosyvoice_vllm.checkpoint.families import COSYVOICE2, COSYVOICE3
 from cosyvoice_vllm.checkpoint.folder import ModelFolder, is_repository_id, open_folder
@@ -80,7 +79,7 @@ class Footprint:
 
 # CosyVoice3's has 197 more outputs, which take under 1 MB.
 _OFFICIAL_LM = LmConfig(
-    vocabulary=cosyvoice2.vocabulary(num_speech=6561, num_text=151_936),
+    vocabulary=COSYVOICE2.vocabulary(6561, 151_936),
     sampling=SamplingConfig(0.8, 25, window=10, min_repeats=1, num_speech=6561, eos=6561),
     mix_ratio=(5, 15),
     width=896,

@@ -21,7 +21,6 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from cosyvoice_vllm.checkpoint.adapter import Lora, save_adapter
-from cosyvoice_vllm.checkpoint.awq import convert_awq
 from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.checkpoint.lm_weights import convert_for_vllm, save_for_vllm
 from cosyvoice_vllm.core.environment import keep_private
@@ -60,7 +59,7 @@ class VllmBackend:
         keep_private()
         self._vocabulary = folder.config.lm.vocabulary
         self._ids = itertools.count()
-        model = convert_awq(folder) if quantization == "awq" else convert_for_vllm(folder)
+        model = convert_for_vllm(folder, is_awq=quantization == "awq")
         arguments = engine_arguments(model, device, dtype, cache_bytes, overrides)
         self.can_probe = self._has_bursts = has_bursts(arguments)
         with engine_environment(device, num_threads):

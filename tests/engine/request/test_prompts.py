@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from cosyvoice_vllm.checkpoint.cosyvoice2 import read_config
-from cosyvoice_vllm.checkpoint.families import FAMILIES
+from cosyvoice_vllm.checkpoint.families import COSYVOICE2, FAMILIES
 from cosyvoice_vllm.core.options import Interleaving, Mode, Options
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.engine.request.prompts import flow_voice, lm_prompt, resolve_mode
@@ -37,7 +36,10 @@ def tokenizer():
     ],
 )
 def test_the_layout_of_each_mode(tokenizer, case, options, num_flow_tokens):
-    config, options = read_config(external("reference/model_files")).lm, Options(**options)
+    config, options = (
+        COSYVOICE2.read_config(external("reference/model_files")).lm,
+        Options(**options),
+    )
     mode = resolve_mode(options, VOICE)
     interleaver = Interleaver(
         config,

@@ -6,9 +6,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from cosyvoice_vllm import ConfigurationError, ModelFolderError, Synthesizer
-from cosyvoice_vllm.checkpoint.awq import convert_awq
 from cosyvoice_vllm.checkpoint.folder import open_folder
-from cosyvoice_vllm.checkpoint.lm_weights import read_lm_weights
+from cosyvoice_vllm.checkpoint.lm_weights import convert_for_vllm, read_lm_weights
 from tests.paths import DEMO
 
 PACKED = "model.layers.0.mlp.up_proj.weight_packed"
@@ -32,7 +31,7 @@ def test_quantised_layers_are_joined_with_the_models_own_tables(folder):
     own = read_lm_weights(folder)
     for value in (1, 2):
         write_awq(folder, own["model.norm.weight"], value)
-        converted = convert_awq(folder)
+        converted = convert_for_vllm(folder, is_awq=True)
         joined = load_file(converted / "model.safetensors")
         assert joined.pop(PACKED).tolist() == [value]
     assert joined.keys() == {name for name in own if ".layers." not in name}
@@ -42,10 +41,10 @@ def test_quantised_layers_are_joined_with_the_models_own_tables(folder):
 
 def test_missing_or_foreign_quantised_weights_are_refused(folder):
     with pytest.raises(ModelFolderError, match="make_awq"):
-        convert_awq(folder)
+        convert_for_vllm(folder, is_awq=True)
     write_awq(folder, read_lm_weights(folder)["model.norm.weight"] * 2, 1)
     with pytest.raises(ModelFolderError, match="not made from this"):
-        convert_awq(folder)
+        convert_for_vllm(folder, is_awq=True)
 
 
 @pytest.mark.parametrize(
