@@ -18,7 +18,7 @@ Recording = str | os.PathLike[str] | BinaryIO | torch.Tensor | NDArray[Any]
 
 
 def clip_of(recording: Recording) -> bytes:
-    """From a path, an open file, or floats of shape [1, samples] at 16 kHz."""
+    """Return an audio file's bytes, from a path, an open file, or [1, samples] at 16 kHz."""
     if isinstance(recording, str | os.PathLike):
         try:
             return Path(recording).read_bytes()
@@ -42,7 +42,7 @@ def clip_of(recording: Recording) -> bytes:
 
 
 def clip_of_samples(samples: NDArray[np.float32], sample_rate: int) -> bytes:
-    """A WAV file of floats. libsndfile would add the time of day, and defeat the clip cache."""
+    """Write a WAV file of floats. libsndfile would add the time of day, and defeat the cache."""
     if not MIN_RATE <= sample_rate <= MAX_RATE:
         raise InvalidRequestError(
             f"A clip's sample rate must be from {MIN_RATE} to {MAX_RATE} Hz, not {sample_rate}."

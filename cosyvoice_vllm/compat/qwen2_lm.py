@@ -14,8 +14,8 @@ from torch import Tensor
 from cosyvoice_vllm.api.calls import Closeable
 from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
+from cosyvoice_vllm.compat.cosyvoice import draw_seed
 from cosyvoice_vllm.compat.lm_runner import LmRunner
-from cosyvoice_vllm.compat.seeds import draw_seed
 from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError, NothingToSpeakError
 from cosyvoice_vllm.core.options import MAX_SEGMENT_TOKENS, Interleaving
 from cosyvoice_vllm.core.settings import Settings
@@ -44,7 +44,7 @@ class Completion:
 
 
 class VllmQwen2LM(Closeable):
-    """Many threads may call it at once. Further keywords are those of `Synthesizer`.
+    """Runs the LM alone, for any number of threads. Further keywords are those of `Synthesizer`.
 
     The lengths, `embedding`, `sampling`, `uuid` and `request_id` are accepted and unused.
     """
@@ -59,12 +59,16 @@ class VllmQwen2LM(Closeable):
             raise ConfigurationError(f"mix_ratio must be two positive integers, not {mix_ratio}.")
         chosen = Settings(model_dir=model_dir, **settings)
         folder = open_folder(model_dir, chosen.llm_file)
-        self._family, self._tokenizer = folder.family, load_tokenizer(folder)
+        self._family = folder.family
+        self._tokenizer = load_tokenizer(folder)
         self._config = replace(folder.config.lm, mix_ratio=(mix_ratio[0], mix_ratio[1]))
         self._vocabulary = vocabulary = self._config.vocabulary
-        self.mix_ratio, self.fp16 = list(mix_ratio), False
-        self.speech_token_size, self.llm_token_size = vocabulary.num_outputs, vocabulary.num_text
-        self.sos_eos_token_id, self.task_token_id = vocabulary.sos, vocabulary.task
+        self.mix_ratio = list(mix_ratio)
+        self.fp16 = False
+        self.speech_token_size = vocabulary.num_outputs
+        self.llm_token_size = vocabulary.num_text
+        self.sos_eos_token_id = vocabulary.sos
+        self.task_token_id = vocabulary.task
         self.zero_token_id = vocabulary.task + 1
         self._runner = LmRunner(folder, chosen)
 
@@ -120,7 +124,8 @@ class VllmQwen2LM(Closeable):
         max_tokens: int | None = None,
     ) -> Generator[Completion, None, None]:
         """Continue a prompt that the caller has laid out. The stop token is the last one given."""
-        vocabulary, stops = self._vocabulary, set(stop_token_ids or ())
+        vocabulary = self._vocabulary
+        stops = set(stop_token_ids or ())
         prompt = _ids(prompt_token_ids, vocabulary.size, "prompt_token_ids")
         most = max_tokens or _DEFAULT_MAX_TOKENS
         if not prompt or most < 0:
@@ -129,7 +134,8 @@ class VllmQwen2LM(Closeable):
         # As everywhere in this engine, a group ends by position, not by the model's prediction.
         is_group = vocabulary.fill in stops and vocabulary.task not in prompt
         wanted = min(most, max(0, self.mix_ratio[1] - len(speech))) if is_group else most
-        request, count = LmRequest(prompt, draw_seed(), wanted if is_group else 0, wanted), 0
+        request = LmRequest(prompt, draw_seed(), wanted if is_group else 0, wanted)
+        count = 0
         with closing(self._runner.generate(request)) as tokens:
             for count, token in enumerate(tokens, 1):
                 if token in stops:
@@ -174,7 +180,7 @@ class VllmQwen2LM(Closeable):
 
 
 def _ids(tokens: Tensor | Sequence[int], size: int, name: str) -> tuple[int, ...]:
-    """An id outside the embedding table would end vLLM's process, and everyone's requests."""
+    """Check a caller's token ids. One outside the embedding table would end vLLM's process."""
     try:
         ids = tuple(torch.as_tensor(tokens).flatten().tolist())
     except (TypeError, ValueError, RuntimeError) as error:

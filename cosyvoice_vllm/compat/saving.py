@@ -17,7 +17,7 @@ from cosyvoice_vllm.voices.spk2info import MODELS_KEY
 
 
 def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
-    """The file's other entries stay as they are."""
+    """Write voices to the folder's spk2info.pt, whose other entries stay as they are."""
     path, tokenizer = folder.path / "spk2info.pt", load_tokenizer(folder)
     form = folder.family.prompt_format
     try:

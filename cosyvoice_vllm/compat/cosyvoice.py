@@ -1,4 +1,4 @@
-"""The methods of cosyvoice.cli.cosyvoice.CosyVoice2."""
+"""Offers the classes of cosyvoice.cli.cosyvoice: CosyVoice2, CosyVoice3 and AutoModel."""
 
 import logging
 import os
@@ -10,12 +10,12 @@ import torch
 
 from cosyvoice_vllm.api.calls import Closeable, SpeechStream, Text
 from cosyvoice_vllm.audio import from_pcm
-from cosyvoice_vllm.checkpoint.folder import open_folder
+from cosyvoice_vllm.checkpoint.families import COSYVOICE3
+from cosyvoice_vllm.checkpoint.folder import ModelFolder, open_folder
 from cosyvoice_vllm.compat.clips import Recording, clip_of
 from cosyvoice_vllm.compat.saving import save_voices
-from cosyvoice_vllm.compat.seeds import draw_seed
 from cosyvoice_vllm.core.encoding import Encoding
-from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.core.errors import InvalidRequestError, ModelFolderError
 from cosyvoice_vllm.core.events import AudioChunk, Finished, FinishReason, Segment
 from cosyvoice_vllm.core.options import Mode
 from cosyvoice_vllm.core.settings import DEFAULT_LLM_FILE
@@ -34,8 +34,9 @@ class _Synthesizer(Synthesizer):
 
 
 class CosyVoice2(Closeable):
-    """Many threads may call it at once. Further keywords are those of `Synthesizer`.
+    """Speaks through CosyVoice's own methods, from any number of threads at once.
 
+    Further keywords of the constructor are those of `Synthesizer`.
     Each inference method yields `{"tts_speech": floats of shape [1, samples]}`: one for each
     segment of the text, or with `stream`, one for each chunk. `prompt_speech_16k` and
     `source_speech_16k` are CosyVoice's older names for `prompt_wav` and `source_wav`.
@@ -53,8 +54,9 @@ class CosyVoice2(Closeable):
     ) -> None:
         if load_jit or load_trt or fp16:
             _log.warning("load_jit, load_trt and fp16 have no effect; dtype= sets the precision.")
-        self.model_dir, self.fp16 = model_dir, fp16
-        self._folder = open_folder(model_dir, settings.get("llm_file", DEFAULT_LLM_FILE))
+        self.model_dir = model_dir
+        self.fp16 = fp16
+        self._folder = _open(model_dir, settings)
         self.sample_rate = self._folder.config.sample_rate
         self._added: dict[str, tuple[bytes, str]] = {}  # a clip and its transcript
         self._saving = threading.Lock()
@@ -72,8 +74,9 @@ class CosyVoice2(Closeable):
         *,
         prompt_speech_16k: Recording | None = None,
     ) -> bool:
-        """The voice lives in memory until `save_spkinfo`."""
-        name, clip = names.checked(zero_shot_spk_id), _clip(prompt_wav, prompt_speech_16k)
+        """Add a named voice, which lives only in memory until `save_spkinfo`."""
+        name = names.checked(zero_shot_spk_id)
+        clip = _clip(prompt_wav, prompt_speech_16k)
         self._synthesizer.prepare(clip, prompt_text)  # refuses a bad clip now
         self._added[name] = clip, prompt_text
         return True
@@ -191,8 +194,42 @@ class CosyVoice2(Closeable):
         yield from _outputs(events, stream)
 
 
+class CosyVoice3(CosyVoice2):
+    """Has the methods of `CosyVoice2`. Texts may begin with the system prompt, or leave it out."""
+
+    def __init__(
+        self,
+        model_dir: str | os.PathLike[str],
+        load_trt: bool = False,
+        load_vllm: bool = False,
+        fp16: bool = False,
+        trt_concurrent: int = 1,
+        **settings: Any,
+    ) -> None:
+        if _open(model_dir, settings).family != COSYVOICE3:
+            raise ModelFolderError(
+                f"{model_dir} has no {COSYVOICE3.yaml_file}: open it with AutoModel or CosyVoice2."
+            )
+        super().__init__(model_dir, load_trt=load_trt, load_vllm=load_vllm, fp16=fp16, **settings)
+
+
+def AutoModel(model_dir: str | os.PathLike[str], **arguments: Any) -> CosyVoice2:
+    """Open a folder as the class that it calls for, with its keywords. CosyVoice 1 is refused."""
+    kind = CosyVoice3 if _open(model_dir, arguments).family == COSYVOICE3 else CosyVoice2
+    return kind(model_dir, **arguments)
+
+
+def draw_seed() -> int:
+    """Draw a request's seed from PyTorch, which CosyVoice's callers seed to repeat a result."""
+    return int(torch.randint(2**62, (), device="cpu"))
+
+
+def _open(model_dir: str | os.PathLike[str], settings: dict[str, Any]) -> ModelFolder:
+    return open_folder(model_dir, settings.get("llm_file", DEFAULT_LLM_FILE))
+
+
 def _clip(*recordings: Recording | None) -> bytes:
-    """A clip that has two names, of which the caller uses one."""
+    """Read a clip whose parameter has two names, of which the caller must use one."""
     given = [recording for recording in recordings if recording is not None]
     if len(given) != 1:
         raise InvalidRequestError("Give the clip once: as a path, an open file or a tensor.")
@@ -200,8 +237,8 @@ def _clip(*recordings: Recording | None) -> bytes:
 
 
 def _delivery(stream: bool, speed: float) -> dict[str, Any]:
-    encoding, seed = Encoding.PCM_F32, draw_seed()
-    return {"streaming": bool(stream), "speed": speed, "encoding": encoding, "seed": seed}
+    seed = draw_seed()
+    return {"streaming": bool(stream), "speed": speed, "encoding": Encoding.PCM_F32, "seed": seed}
 
 
 def _outputs(events: SpeechStream, stream: bool) -> Outputs:
