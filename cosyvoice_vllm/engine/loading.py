@@ -20,9 +20,8 @@ from cosyvoice_vllm.lm.torch_backend import TorchBackend
 from cosyvoice_vllm.lm.vllm_backend.arguments import setting_arguments
 from cosyvoice_vllm.lm.vllm_backend.backend import VllmBackend
 from cosyvoice_vllm.text import Tokenizer
-from cosyvoice_vllm.voices import MelSettings, VoiceLibrary
+from cosyvoice_vllm.voices import VoiceLibrary
 from cosyvoice_vllm.voices.limits import MAX_PROMPT_TOKENS
-from cosyvoice_vllm.voices.spk2info import Origin
 
 
 def load_tokenizer(folder: ModelFolder) -> Tokenizer:
@@ -75,17 +74,14 @@ def load_voices(
     folder: ModelFolder, voice_dir: Path | None, use_cuda: bool = False
 ) -> VoiceLibrary:
     """Open the model's own voices and those stored in `voice_dir`."""
-    return VoiceLibrary(
-        folder.path,
-        clip_models=folder.family.clip_models,
-        mel=MelSettings(**folder.config.prompt_mel),
-        embedding_size=folder.config.flow.embedding_size,
-        num_speech_tokens=folder.config.lm.vocabulary.num_speech,
-        voice_dir=voice_dir,
-        use_cuda=use_cuda,
-        origin=_origin(folder),
-        prompt_format=folder.family.prompt_format,
-    )
+    tokenizer = cache(partial(load_tokenizer, folder))
+
+    def is_own(voice: Voice) -> bool:
+        """Tell by the transcript, since upstream saves nothing about the model with a voice."""
+        ids = voice.transcript_ids or tokenizer().encode(voice.transcript, control=True)
+        return folder.family.prompt_format.fits(ids, tokenizer())
+
+    return VoiceLibrary(folder, is_own, voice_dir, use_cuda)
 
 
 def count_pages(folder: ModelFolder, hardware: Hardware, spec: AcousticSpec) -> int:
@@ -98,17 +94,6 @@ def clip_model_bytes(folder: ModelFolder) -> int:
     """The size of the ONNX models that prepare clips."""
     files = (folder.path / name for name in folder.family.clip_models)
     return sum(file.stat().st_size for file in files if file.exists())
-
-
-def _origin(folder: ModelFolder) -> Origin:
-    """Upstream saves nothing about the model with a voice, so its transcript has to tell."""
-    tokenizer = cache(partial(load_tokenizer, folder))
-
-    def is_own(voice: Voice) -> bool:
-        ids = voice.transcript_ids or tokenizer().encode(voice.transcript, control=True)
-        return folder.family.prompt_format.fits(ids, tokenizer())
-
-    return Origin(folder.family.name, is_own)
 
 
 def _max_blocks(folder: ModelFolder) -> int:

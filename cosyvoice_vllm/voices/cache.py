@@ -15,7 +15,8 @@ class OnceCache(Generic[T]):
     def __init__(self, capacity: int) -> None:
         self._values: LRUCache[Hashable, T] = LRUCache(capacity)
         self._lock = threading.Condition()  # never held while a value is made
-        self._get = cached(self._values, lambda key, _: key, condition=self._lock)(_make)
+        once = cached(self._values, lambda key, make: key, condition=self._lock)
+        self._get = once(lambda key, make: make())
 
     def peek(self, key: Hashable) -> T | None:
         """Return the value if it is there, without waiting."""
@@ -25,7 +26,3 @@ class OnceCache(Generic[T]):
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         """Return the value, and make it first if it is missing."""
         return self._get(key, make)
-
-
-def _make(key: Hashable, make: Callable[[], T]) -> T:
-    return make()

@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cosyvoice_vllm.audio import Clip, read_clip
-from cosyvoice_vllm.checkpoint.prompt_format import PromptFormat
+from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import (
     ConfigurationError,
@@ -24,7 +23,6 @@ from cosyvoice_vllm.core.errors import (
     PermissionDeniedError,
     VoiceExistsError,
     VoiceNotFoundError,
-    VoiceStoreError,
 )
 from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.core.voice import Voice
@@ -36,18 +34,10 @@ from cosyvoice_vllm.voices.bundled import (
     describe_bundled,
 )
 from cosyvoice_vllm.voices.cache import OnceCache
-from cosyvoice_vllm.voices.features import MelSettings
-from cosyvoice_vllm.voices.frontend import Frontend
-from cosyvoice_vllm.voices.limits import (
-    MAX_PROMPT_SECONDS,
-    MAX_SILENT_SECONDS,
-    TOKENS_PER_SECOND,
-    VoiceLimits,
-)
-from cosyvoice_vllm.voices.margins import with_margins
-from cosyvoice_vllm.voices.spk2info import Origin, Spk2Info, has_lost_prompt, read_spk2info
+from cosyvoice_vllm.voices.frontend import FOREIGN, Frontend
+from cosyvoice_vllm.voices.limits import IsOwn, VoiceLimits
+from cosyvoice_vllm.voices.spk2info import Spk2Info, has_lost_prompt, read_spk2info
 from cosyvoice_vllm.voices.store import VoiceStore, not_found
-from cosyvoice_vllm.voices.transcript import check_transcript
 from cosyvoice_vllm.voices.voice_file import Header, StoredVoice, describe
 
 logger = logging.getLogger(__name__)
@@ -55,9 +45,7 @@ logger = logging.getLogger(__name__)
 # A voice takes at most 0.5 MB.
 STORED_CACHE_SIZE = 256
 CLIP_CACHE_SIZE = 64
-_MAX_SYSTEM_PROMPT = 512
 _UPSTREAMS_DEFAULT = "中文女"  # what CosyVoice's sample clients send when their user names no voice
-_FOREIGN = "it was imported for another model and has no clip to be rebuilt from; import it again"
 _HIDDEN = "a stored voice has the same name and is not used with this model"
 _SHARED = "the voice {!r} is shared, and only the server's operator can change it"
 
@@ -77,27 +65,14 @@ class VoiceLibrary:
     """
 
     def __init__(
-        self,
-        model_dir: Path,
-        *,
-        clip_models: tuple[str, str],
-        mel: MelSettings,
-        embedding_size: int,
-        num_speech_tokens: int,
-        voice_dir: Path | None = None,
-        use_cuda: bool = False,
-        origin: Origin,
-        prompt_format: PromptFormat,
+        self, folder: ModelFolder, is_own: IsOwn, voice_dir: Path | None, use_cuda: bool
     ) -> None:
-        self._limits = VoiceLimits(embedding_size, num_speech_tokens, mel.num_mels)
-        tokenizer, speaker = (model_dir / name for name in clip_models)
-        self._frontend = Frontend(tokenizer, speaker, mel, self._limits, use_cuda=use_cuda)
+        self._limits = VoiceLimits(folder, is_own)
+        self._frontend = Frontend(folder, self._limits, use_cuda=use_cuda)
         self._caller = DEFAULT_CALLER
         # The caller writes to the first store, and reads them all in order. The last is shared.
         self._stores = [] if voice_dir is None else [VoiceStore(voice_dir)]
-        self._origin = origin
-        self._prompt_format = prompt_format
-        spk2info = _read_model_voices(model_dir / "spk2info.pt", self._limits, origin)
+        spk2info = _read_model_voices(folder.path / "spk2info.pt", self._limits)
         self._model_voices = spk2info.voices
         self._default_name = self._choose_default(spk2info.speakers)
         self._bundled_names = () if self._default_name in self._model_voices else BUNDLED_NAMES
@@ -146,7 +121,7 @@ class VoiceLibrary:
         found = self._find(name)
         if found is None:
             raise self._not_found(name)
-        return self._stored.get(found, lambda: self._adapt(found.store.read(name)))
+        return self._stored.get(found, lambda: self._frontend.adapt(found.store.read(name)))
 
     def peek(self, name: str | None) -> Voice | None:
         """What `get` would return, if that takes no more than a stat."""
@@ -172,11 +147,11 @@ class VoiceLibrary:
         """Return the voice in a reference clip, without storing it."""
         # With the caller in the key, a quick answer does not betray that another sent this clip.
         key = (self._caller.name, hashlib.sha256(data).digest(), transcript)
-        return self._clips.get(key, lambda: self._prepare(data, transcript))
+        return self._clips.get(key, lambda: self._frontend.prepare(data, transcript))
 
     def speech_tokens(self, data: bytes) -> NDArray[np.int32]:
         """What a recording says, as the source of a voice conversion."""
-        return self._frontend.speech_tokens(read_clip(data, max_seconds=MAX_PROMPT_SECONDS))
+        return self._frontend.speech_tokens(data)
 
     def list(self) -> builtins.list[VoiceInfo]:
         """The default voice, the other built-in ones, then the stored ones by name."""
@@ -215,7 +190,7 @@ class VoiceLibrary:
         """Store every voice of a spk2info.pt file, or none if one is refused."""
         store = self._require_store()
         try:
-            voices = read_spk2info(data, self._limits, self._origin).voices
+            voices = read_spk2info(data, self._limits).voices
         except ValueError as error:
             raise InvalidRequestError(f"the spk2info file cannot be imported: {error}") from error
         if not voices:
@@ -258,45 +233,10 @@ class VoiceLibrary:
                 return _Found(store, name, stamp)
         return None
 
-    def _prepare(self, data: bytes, transcript: str) -> Voice:
-        clip = _read_prompt(data)
-        prompt = with_margins(clip)
-        _, spoken = self._prompt_format.split_transcript(transcript)
-        if len(transcript) - len(spoken) > _MAX_SYSTEM_PROMPT:
-            raise InvalidRequestError(
-                f"the transcript's system prompt is longer than {_MAX_SYSTEM_PROMPT} characters"
-            )
-        check_transcript(spoken, min(clip, prompt, key=lambda either: either.seconds))
-        return self._frontend.make_voice(prompt, transcript)
-
-    def _adapt(self, stored: StoredVoice) -> Voice:
-        """The stored voice for this model.
-
-        A rebuilt voice is not written back: two models that shared the folder would keep
-        undoing each other's work, and the folder may be read-only.
-        """
-        voice = stored.voice
-        try:
-            if stored.model_key == self._frontend.key:
-                checked = self._limits.make_voice(voice.embedding, voice.tokens, voice.mel)
-                return dataclasses.replace(
-                    voice, embedding=checked.embedding, tokens=checked.tokens, mel=checked.mel
-                )
-            if stored.clip is None:
-                raise ValueError(_FOREIGN)
-            logger.info("Rebuilding the voice %r from its clip for this model", stored.name)
-            clip = _read_prompt(stored.clip)
-            # A voice that was stored with all of its clip's silence keeps it.
-            if not -0.01 < clip.seconds * TOKENS_PER_SECOND - len(voice.tokens) < 1.01:
-                clip = with_margins(clip)
-        except ValueError as error:
-            raise VoiceStoreError(f"the voice {stored.name!r} cannot be used: {error}") from error
-        return self._frontend.make_voice(clip, voice.transcript)
-
     def _describe(self, header: Header) -> VoiceInfo:
         if header.has_clip or header.model_key == self._frontend.key:
             return header.info
-        return _warn(header.info, _FOREIGN)
+        return _warn(header.info, FOREIGN)
 
     def _not_found(self, name: str) -> VoiceNotFoundError:
         bundled = filter(self.is_bundled, BUNDLED_NAMES)
@@ -323,13 +263,9 @@ class VoiceLibrary:
         return self._stores[0]
 
 
-def _read_prompt(data: bytes) -> Clip:
-    return read_clip(data, max_seconds=MAX_PROMPT_SECONDS, spare_seconds=MAX_SILENT_SECONDS)
-
-
-def _read_model_voices(path: Path, limits: VoiceLimits, origin: Origin) -> Spk2Info:
+def _read_model_voices(path: Path, limits: VoiceLimits) -> Spk2Info:
     try:
-        spk2info = read_spk2info(path.read_bytes(), limits, origin)
+        spk2info = read_spk2info(path.read_bytes(), limits)
     except FileNotFoundError:
         return Spk2Info({}, [])
     except OSError as error:

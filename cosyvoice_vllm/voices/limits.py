@@ -1,10 +1,12 @@
 """What a model requires of a voice's arrays, wherever they come from."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cosyvoice_vllm.checkpoint.folder import ModelFolder
 from cosyvoice_vllm.core.voice import Voice
 
 TOKENS_PER_SECOND = 25
@@ -14,19 +16,27 @@ FRAMES_PER_TOKEN = 2
 LONG_PROMPT_SECONDS = 15
 MAX_PROMPT_SECONDS = 30
 MAX_PROMPT_TOKENS = 765  # with the margins that a clip of that length gets
-MAX_SILENT_SECONDS = 30  # that a clip may have beyond that, and that are cut
+
+# Tells whether a prompt has this family's speech tokens, for a spk2info entry that does not say.
+IsOwn = Callable[[Voice], bool]
 
 
-@dataclass(frozen=True)
 class VoiceLimits:
-    """Its methods raise ValueError. The caller knows whose fault that is, and says so."""
+    """What one model requires of a voice.
 
-    embedding_size: int
-    num_speech_tokens: int
-    num_mels: int
+    Its methods raise ValueError. The caller knows whose fault that is, and says so.
+    """
 
-    def make_voice(self, embedding: NDArray, tokens: NDArray, mel: NDArray) -> Voice:
-        """A checked, read-only Voice with its tokens and frames cut to the same duration."""
+    def __init__(self, folder: ModelFolder, is_own: IsOwn) -> None:
+        self.family = folder.family.name
+        self.embedding_size = folder.config.flow.embedding_size
+        self.num_speech_tokens = folder.config.lm.vocabulary.num_speech
+        self.num_mels = folder.config.prompt_mel["num_mels"]
+        self.is_own = is_own
+
+    def checked(self, voice: Voice) -> Voice:
+        """Return a read-only copy of a voice, its tokens and frames cut to the same duration."""
+        embedding, mel = voice.embedding, voice.mel
         if embedding.shape != (self.embedding_size,):
             raise ValueError(
                 f"the speaker embedding has shape {list(embedding.shape)}, "
@@ -34,15 +44,14 @@ class VoiceLimits:
             )
         if mel.ndim != 2 or mel.shape[1] != self.num_mels:
             raise ValueError(f"the mel has shape {list(mel.shape)}, not [frames, {self.num_mels}]")
-        tokens = self.make_tokens(tokens)
+        tokens = self.checked_tokens(voice.tokens)
         length = min(len(tokens), len(mel) // FRAMES_PER_TOKEN)
-        return Voice(
-            _floats(embedding, "speaker embedding"),
-            tokens[:length],
-            _floats(mel[: FRAMES_PER_TOKEN * length], "mel"),
-        )
+        embedding = _floats(embedding, "speaker embedding")
+        mel = _floats(mel[: FRAMES_PER_TOKEN * length], "mel")
+        return replace(voice, embedding=embedding, tokens=tokens[:length], mel=mel)
 
-    def make_tokens(self, tokens: NDArray) -> NDArray[np.int32]:
+    def checked_tokens(self, tokens: NDArray) -> NDArray[np.int32]:
+        """Return a read-only copy of speech tokens."""
         if tokens.ndim != 1 or tokens.dtype.kind not in "iu":
             raise ValueError("the speech tokens are not a row of integers")
         if len(tokens) and not 0 <= int(tokens.min()) <= int(tokens.max()) < self.num_speech_tokens:

@@ -9,10 +9,11 @@ to 37.
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 
-from cosyvoice_vllm.audio import Clip
-from cosyvoice_vllm.audio.clips.activity import speech_frames
-from cosyvoice_vllm.audio.silence import FRAME_SECONDS
+from cosyvoice_vllm.audio import Clip, read_clip
+from cosyvoice_vllm.audio.silence import FRAME_SECONDS, frame_levels
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.voices.limits import LONG_PROMPT_SECONDS, MAX_PROMPT_SECONDS, TOKENS_PER_SECOND
 
@@ -21,12 +22,24 @@ _BLOCK_TOKENS, _FIRST_END, _LAST_END = 25, 12, 15
 _LEAST_TAIL, _MOST_TAIL = 0.04, 0.24
 _LEAST_LEAD, _USUAL_LEAD = 0.04, 0.24  # the lead takes what the tail cannot
 _PAUSE_FRAMES = 60  # the most that is kept of a pause
+_MAX_SILENT_SECONDS = 30  # that a clip may have beyond the limit on its speech
+# For telling speech from its background, which may rumble, drift or hold a tap.
+_STRETCH_FRAMES = 40  # speech is never quiet or steady for so long
+_FAINTEST_DB, _LOUDEST_BACKGROUND_DB = -50, -20  # against the loudest frame
+_ABOVE_BACKGROUND_DB = 3
+_STEADY_DB = 6
+_SHORTEST_WORD_FRAMES = 10
+
+
+def read_prompt(data: bytes) -> Clip:
+    """Decode a reference clip, whose length `with_margins` checks once its silences are cut."""
+    return read_clip(data, max_seconds=MAX_PROMPT_SECONDS, spare_seconds=_MAX_SILENT_SECONDS)
 
 
 def with_margins(clip: Clip) -> Clip:
-    """Only silence is cut or added. A clip that is still long gets a warning."""
+    """Cut or add silence, and nothing else. A clip that is still long gets a warning."""
     rate, frame = clip.sample_rate, round(FRAME_SECONDS * clip.sample_rate)
-    sounds = speech_frames(clip)
+    sounds = _speech_frames(clip)
     is_kept = np.ones(len(clip.samples), bool)
     for index in np.flatnonzero(np.diff(sounds) > _PAUSE_FRAMES + 1):
         first, last = sounds[index] + 1 + _PAUSE_FRAMES // 2, sounds[index + 1] - _PAUSE_FRAMES // 2
@@ -63,3 +76,27 @@ def _prompt_length(least: int) -> int:
     """The first from `least` tokens on that ends in the right part of a block."""
     block_start = math.ceil((least - _LAST_END) / _BLOCK_TOKENS) * _BLOCK_TOKENS
     return max(least, block_start + _FIRST_END)
+
+
+def _speech_frames(clip: Clip) -> NDArray[np.intp]:
+    """The indices of the frames with speech, however soft. There is at least one."""
+    levels = frame_levels(clip.samples, clip.sample_rate)
+    size = min(_STRETCH_FRAMES, len(levels))
+    peaks = sliding_window_view(levels, size).max(axis=1)
+    is_quiet = peaks < levels.max() + _LOUDEST_BACKGROUND_DB
+    threshold = levels.max() + _FAINTEST_DB
+    if is_quiet.any():
+        threshold = max(threshold, peaks.min() + _ABOVE_BACKGROUND_DB)
+
+    # Differences leave out rumble, whose level swings from frame to frame.
+    treble = frame_levels(np.diff(clip.samples, prepend=clip.samples[0]), clip.sample_rate)
+    is_steady = np.ptp(sliding_window_view(treble, size), axis=1) < _STEADY_DB
+    is_background = np.convolve(is_quiet & is_steady, np.ones(size)) > 0
+    return _without_taps(np.flatnonzero((levels > threshold) & ~is_background))
+
+
+def _without_taps(frames: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Drops the sounds that stand alone and are too short for a word, unless that is all."""
+    sounds = np.split(frames, np.flatnonzero(np.diff(frames) > _STRETCH_FRAMES) + 1)
+    words = [sound for sound in sounds if len(sound) >= _SHORTEST_WORD_FRAMES]
+    return np.concatenate(words or sounds)

@@ -114,7 +114,7 @@ class OnnxModel:
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 3
         # A clip is prepared beside live streams, which need the cores more.
-        options.intra_op_num_threads = _num_threads()
+        options.intra_op_num_threads = max(1, min(_MAX_THREADS, (os.cpu_count() or 1) // 2))
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         providers: list[Any] = [_CPU]
         if use_cuda and _CUDA in onnxruntime.get_available_providers():
@@ -146,7 +146,3 @@ def _emptying_the_arena() -> Any:
     options = onnxruntime.RunOptions()
     options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "gpu:0")
     return options
-
-
-def _num_threads() -> int:
-    return max(1, min(_MAX_THREADS, (os.cpu_count() or 1) // 2))

@@ -2,8 +2,7 @@
 
 import io
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,17 +36,7 @@ _MAX_TEXT = 2000
 _MAX_TENSOR_VALUES = 1 << 20
 _MAX_EXPANSION = 1 << 28
 _MAX_PICKLE_BYTES = 1 << 24  # without the tensors; it is read in pure Python
-
-
 _SPEAKER_ONLY = "only its speaker embedding is used"
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Tells whose speech tokens an entry holds, since every generation has its own."""
-
-    family: str
-    is_own: Callable[[Voice], bool]  # for an entry that does not say
 
 
 class Spk2Info(NamedTuple):
@@ -63,7 +52,7 @@ def has_lost_prompt(voice: Voice) -> bool:
     return any(_SPEAKER_ONLY in warning for warning in voice.warnings)
 
 
-def read_spk2info(data: bytes, limits: VoiceLimits, origin: Origin) -> Spk2Info:
+def read_spk2info(data: bytes, limits: VoiceLimits) -> Spk2Info:
     """Read a file's voices, or raise ValueError with the reason.
 
     An entry with another generation's prompt becomes a speaker with a warning: all generations
@@ -84,7 +73,7 @@ def read_spk2info(data: bytes, limits: VoiceLimits, origin: Origin) -> Spk2Info:
         if name in voices:
             raise ValueError(f"two voices are named {name!r}")
         try:
-            voices[name] = _read_entry(entry, limits, origin)
+            voices[name] = _read_entry(entry, limits)
         except ValueError as error:
             raise ValueError(f"in voice {name!r}, {error}") from error
         if "embedding" in entry:
@@ -111,7 +100,7 @@ def _unpickle(data: bytes, max_bytes: int) -> Any:
         raise ValueError("it is damaged, or is not a PyTorch file of plain tensors") from error
 
 
-def _read_entry(entry: Any, limits: VoiceLimits, origin: Origin) -> Voice:
+def _read_entry(entry: Any, limits: VoiceLimits) -> Voice:
     if not isinstance(entry, dict):
         raise ValueError("the entry is not a dictionary")
     embedding = _array(entry, _EMBEDDING, rank=1)
@@ -119,34 +108,34 @@ def _read_entry(entry: Any, limits: VoiceLimits, origin: Origin) -> Voice:
     if embedding is None:
         raise ValueError("there is no speaker embedding")
     no_mel = np.empty((0, limits.num_mels), np.float32)
-    speaker = limits.make_voice(embedding, np.empty(0, np.int32), no_mel)
+    speaker = limits.checked(Voice(embedding, np.empty(0, np.int32), no_mel))
     if tokens is None and mel is None:
         return speaker
     if tokens is None or mel is None:
         raise ValueError("the prompt has only one of its speech tokens and its mel")
     if abs(len(mel) - FRAMES_PER_TOKEN * len(tokens)) > _SPARE_FRAMES:
         if abs(len(mel) - _FIRST_FRAMES_PER_TOKEN * len(tokens)) <= _SPARE_FRAMES:
-            return _without_prompt(speaker, "was made by CosyVoice 1", origin)
+            return _without_prompt(speaker, "was made by CosyVoice 1", limits)
         raise ValueError(
             f"the prompt has {len(mel)} mel frames for {len(tokens)} speech tokens, "
-            f"where {origin.family} has {FRAMES_PER_TOKEN} for each"
+            f"where {limits.family} has {FRAMES_PER_TOKEN} for each"
         )
-    voice = limits.make_voice(embedding, tokens, mel)
+    voice = limits.checked(Voice(embedding, tokens, mel))
     if len(voice.tokens) > MAX_PROMPT_TOKENS:
         raise ValueError(f"the prompt is longer than the limit of {MAX_PROMPT_SECONDS} s")
     if not voice.has_prompt:
         return voice
     voice = _with_transcript(voice, entry)
     models = entry.get(MODELS_KEY)
-    if origin.family in models if isinstance(models, list) else origin.is_own(voice):
+    if limits.family in models if isinstance(models, list) else limits.is_own(voice):
         return voice
-    return _without_prompt(speaker, "seems to be another generation's", origin)
+    return _without_prompt(speaker, "seems to be another generation's", limits)
 
 
-def _without_prompt(speaker: Voice, cause: str, origin: Origin) -> Voice:
+def _without_prompt(speaker: Voice, cause: str, limits: VoiceLimits) -> Voice:
     warning = (
         f"its prompt {cause}, so {_SPEAKER_ONLY}; add the voice from its clip to clone it with "
-        f"{origin.family}"
+        f"{limits.family}"
     )
     return replace(speaker, warnings=(warning,))
 

@@ -2,29 +2,33 @@
 
 import io
 import shutil
+from dataclasses import asdict, replace
 
 import torch
 
-from cosyvoice_vllm.checkpoint.prompt_format import PromptFormat
+from cosyvoice_vllm.checkpoint.folder import open_folder
 from cosyvoice_vllm.voices import MelSettings, VoiceLibrary
-from cosyvoice_vllm.voices.spk2info import Origin
 from tests.paths import DEMO
 
 NAMES = ("slt", "rms", "awb")
 ONNX_FILES = ("speech_tokenizer_v2.onnx", "campplus.onnx")
 
 
-def library(voice_dir=None, model_dir=DEMO, **settings):
-    defaults = {
-        "mel": MelSettings(),
-        "embedding_size": 192,
-        "num_speech_tokens": 6561,
-        "origin": Origin("CosyVoice2", lambda voice: True),
-        "prompt_format": PromptFormat(),
-    }
-    return VoiceLibrary(
-        model_dir, voice_dir=voice_dir, clip_models=ONNX_FILES, **defaults | settings
-    )
+def library(
+    voice_dir=None,
+    model_dir=DEMO,
+    mel=MelSettings(),  # noqa: B008
+    use_cuda=False,
+    embedding_size=192,
+    num_speech_tokens=6561,
+):
+    folder = open_folder(DEMO)
+    flow = replace(folder.config.flow, embedding_size=embedding_size)
+    vocabulary = replace(folder.config.lm.vocabulary, num_speech=num_speech_tokens)
+    lm = replace(folder.config.lm, vocabulary=vocabulary)
+    config = replace(folder.config, prompt_mel=asdict(mel), flow=flow, lm=lm)
+    folder = replace(folder, path=model_dir, config=config)
+    return VoiceLibrary(folder, lambda voice: True, voice_dir, use_cuda)
 
 
 def prompt_files(name="slt"):
