@@ -16,7 +16,7 @@ _FULL_SCALE = 32768
 
 
 def to_pcm(samples: Samples, encoding: Encoding) -> bytes:
-    """The integer encodings clip at full scale."""
+    """Encode samples as bare bytes. The integer encodings clip at full scale."""
     _require_pcm(encoding)
     if encoding == Encoding.PCM_F32:
         return np.asarray(samples, "<f4").tobytes()

@@ -56,7 +56,7 @@ class LeadTrimmer:
 
     @property
     def seconds_dropped(self) -> float:
-        """All of it so far, until a sound has come."""
+        """The length of the silence to drop, which is all that was pushed until a sound comes."""
         return (len(self._held) if self._start is None else self._start) / self._rate
 
     @property
@@ -65,7 +65,7 @@ class LeadTrimmer:
 
     @property
     def num_dropped(self) -> int:
-        """Of the samples, by `take`."""
+        """How many samples `take` leaves out."""
         return self._start or 0
 
     def push(self, samples: Samples) -> None:
@@ -74,7 +74,7 @@ class LeadTrimmer:
             self._start = max(0, frame * round(FRAME_SECONDS * self._rate) - self._kept)
 
     def take(self) -> Samples:
-        """All from just before the first sound. If there was none, nothing is dropped."""
+        """Return the audio from just before the first sound, or all of it if there was none."""
         return self._held[self._start :]
 
 

@@ -17,7 +17,7 @@ _NAMES = (
 def add_flags(
     group: argparse._ActionsContainer, seed_help: str, *, has_sound_flags: bool = True
 ) -> None:
-    """Without `has_sound_flags`, the command sets the level and trims silence itself."""
+    """Add the flags. Without `has_sound_flags`, the command itself levels and trims the sound."""
     add = group.add_argument
     add("--voice", metavar="V", help="a voice's name (default: the model's first)")
     add("--reference-audio", type=Path, metavar="CLIP", help="clone the voice in this clip")
@@ -55,7 +55,7 @@ def add_flags(
 
 
 def given_options(args: argparse.Namespace, *others: str) -> dict[str, Any]:
-    """Only those that were given, also of the flags named `others`. A clip is still its path."""
+    """Return the options that were given, with the flags named `others`. A clip is still a path."""
     given = {name: v for name in (*_NAMES, *others) if (v := vars(args).get(name)) is not None}
     if args.pronunciations:
         given["pronunciations"] = common.read_pronunciations(

@@ -124,7 +124,7 @@ def _say(args: argparse.Namespace) -> None:
 
 
 def _target(name: str) -> Path | None:
-    """None is standard output."""
+    """Return the path to write, or None for standard output."""
     if name == "-":
         return None
     if (path := Path(name)).is_dir() or not path.absolute().parent.is_dir():
@@ -159,7 +159,7 @@ def _options(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _read_text(args: argparse.Namespace) -> Iterator[str]:
-    """Standard input is passed on as it arrives."""
+    """Yield the text to speak. Standard input is passed on as it arrives."""
     if args.text != "-":
         # Python escapes the bytes of an argument that the locale does not explain.
         is_raw = re.search("[\udc80-\udcff]", args.text)

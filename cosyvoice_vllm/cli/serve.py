@@ -206,7 +206,7 @@ def _serve(args: argparse.Namespace) -> None:
 
 
 def _exit_soon() -> None:
-    """Python waits for its threads when it exits, and a stuck one never ends."""
+    """Set a time limit on the exit, since Python would wait for a stuck thread for ever."""
     timer = threading.Timer(_EXIT_SECONDS, os._exit, [1])
     timer.daemon = True
     timer.start()

@@ -102,13 +102,13 @@ def _in_folder(args: argparse.Namespace, data: bytes) -> list[VoiceInfo]:
 
 
 def _hear(data: bytes, model: str | None) -> str:
-    """The language is detected, so that a transcript in another one is found too."""
+    """Transcribe a clip in its detected language, which a wrong transcript may not share."""
     clip = read_clip(data, spare_seconds=_SILENT_SECONDS)
     return Recogniser(model).transcribe([clip.samples], clip.sample_rate, None)[0]
 
 
 def _check_transcript(args: argparse.Namespace, data: bytes) -> None:
-    """Only warns, since the recogniser may be the one that is wrong."""
+    """Warn if the clip does not say its transcript. The recogniser may be the one that is wrong."""
     try:
         with needs_server("[asr]"):
             from cosyvoice_vllm.proofreading.comparison import compare

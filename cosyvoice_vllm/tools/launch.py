@@ -26,7 +26,7 @@ class RunningServer:
 def launch_server(
     flags: Sequence[str], log: IO[str] | None = None, environment: Mapping[str, str] = os.environ
 ) -> Iterator[RunningServer]:
-    """Returns once the server is ready. Its log goes to `log`, or to standard error."""
+    """Start a server, and wait until it is ready. It logs to `log`, or to standard error."""
     ports = ["--port", "0", "--http-port", "0"]
     command = [*_SERVE, *ports, *flags]
     with subprocess.Popen(

@@ -29,7 +29,7 @@ class MelSettings:
 
 
 def prompt_mel(wav_24k: Samples, settings: MelSettings = MelSettings()) -> NDArray[np.float32]:
-    """[T, num_mels], for the flow."""
+    """Compute the flow's mel spectrogram, as [frames, num_mels]."""
     n_fft, hop = settings.n_fft, settings.hop_size
     margin = n_fft - settings.win_size
     window = np.pad(_periodic_hann(settings.win_size), (margin // 2, margin - margin // 2))
@@ -42,7 +42,7 @@ def prompt_mel(wav_24k: Samples, settings: MelSettings = MelSettings()) -> NDArr
 
 
 def tokenizer_features(wav_16k: Samples) -> NDArray[np.float32]:
-    """[128, T], Whisper's log-mel, for the speech tokenizer."""
+    """Compute Whisper's log-mel for the speech tokenizer, as [128, frames]."""
     frames = _frames(np.pad(wav_16k, _WINDOW // 2, "reflect"), _WINDOW, _HOP)[:-1]
     power = _power(frames * _periodic_hann(_WINDOW), _WINDOW)
     level = np.log10(np.maximum(power @ _slaney_filters(ONNX_RATE, _WINDOW, 128, 0, 8000), 1e-10))
@@ -50,7 +50,7 @@ def tokenizer_features(wav_16k: Samples) -> NDArray[np.float32]:
 
 
 def speaker_features(wav_16k: Samples) -> NDArray[np.float32]:
-    """[T, 80], Kaldi's filter bank less its mean over time, for the speaker model."""
+    """Compute Kaldi's filter bank less its mean, for the speaker model, as [frames, 80]."""
     n_fft = 512
     frames = _frames(wav_16k, _WINDOW, _HOP)
     frames = frames - frames.mean(axis=1, keepdims=True)
@@ -75,7 +75,7 @@ def _power(frames: _Array, n_fft: int) -> _Array:
 
 
 def _triangles(bins: _Array, edges: _Array) -> _Array:
-    """[bins, edges - 2], each with a peak of 1."""
+    """Return triangular filters with a peak of 1, as [bins, edges - 2]."""
     rising = (bins[:, None] - edges[:-2]) / (edges[1:-1] - edges[:-2])
     falling = (edges[2:] - bins[:, None]) / (edges[2:] - edges[1:-1])
     return np.minimum(rising, falling).clip(min=0)

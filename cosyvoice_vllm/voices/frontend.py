@@ -46,7 +46,7 @@ class Frontend:
 
     @cached_property
     def key(self) -> str:
-        """Equal for models that make the same arrays from a clip.
+        """A digest that is equal for models that make the same arrays from a clip.
 
         Stored voices hold it, and an imported one cannot be rebuilt: never change the recipe.
         """

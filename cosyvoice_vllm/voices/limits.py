@@ -70,6 +70,6 @@ def _floats(array: NDArray, what: str) -> NDArray[np.float32]:
 
 
 def _read_only(array: NDArray) -> NDArray:
-    """Concurrent requests share a voice."""
+    """Freeze an array, since concurrent requests share a voice."""
     array.flags.writeable = False
     return array

@@ -10,7 +10,7 @@ _UNPRINTABLE = ("Cc", "Cs", "Zl", "Zp")
 
 
 def canonical(name: str) -> str:
-    """Keyboards and file systems compose accents differently, but the name is the same.
+    """Compose a name's accents, which keyboards and file systems write in different ways.
 
     What is too long to be a name is left alone, since composing it can take quadratic time.
     """
@@ -18,7 +18,7 @@ def canonical(name: str) -> str:
 
 
 def checked(name: str) -> str:
-    """The canonical form of a new voice's name."""
+    """Return the canonical form of a new voice's name, or refuse it."""
     name = canonical(name)
     if not 1 <= len(name) <= MAX_LENGTH:
         raise InvalidRequestError(f"a voice's name must have 1 to {MAX_LENGTH} characters")

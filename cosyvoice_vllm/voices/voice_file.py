@@ -71,7 +71,7 @@ def serialize(stored: StoredVoice) -> bytes:
 
 
 def read_header(path: Path, *, verify: bool = False) -> Header:
-    """`verify` reads the rest of the file too, and compares it with its checksums."""
+    """Read a voice's description. `verify` also compares the rest with its checksums."""
     with _open(path) as (archive, header):
         if verify:
             for name in (_ARRAYS, _CLIP) if header["has_clip"] else (_ARRAYS,):
@@ -99,7 +99,7 @@ def read_voice(path: Path) -> StoredVoice:
 
 @contextmanager
 def _open(path: Path) -> Iterator[tuple[zipfile.ZipFile, dict[str, Any]]]:
-    """FileNotFoundError passes through: another process may just have removed the voice."""
+    """Open a file and check its header. FileNotFoundError passes: it may just have been removed."""
     try:
         file = path.open("rb")
     except FileNotFoundError:

@@ -90,7 +90,7 @@ def _decode_stream(container: InputContainer, max_seconds: float, spare_seconds:
 def _frames(
     container: InputContainer, stream: av.AudioStream, stray: list[int]
 ) -> Iterator[av.AudioFrame]:
-    """Notes in `stray` the size of each packet that it passes over.
+    """Yield the decoded frames, and note in `stray` the size of each packet passed over.
 
     Where a format marks no end, tags and padding that editors add reach its decoder.
     """

@@ -59,7 +59,7 @@ def _caf_end(data: bytes) -> int:
 
 
 def _asf_end(data: bytes) -> int:
-    """The data object follows the header object. Each has its size after a 16-byte name."""
+    """Where the data object ends. It follows the header, and each has a size after its name."""
     start = int.from_bytes(data[16:24], "little")
     return start + int.from_bytes(data[start + 16 : start + 24], "little")
 
@@ -106,7 +106,7 @@ def _webm_end(data: bytes) -> int:
 
 
 def _mp3_end(data: bytes) -> int:
-    """From the byte count in a Xing header. An MP3 file without one states no length."""
+    """Where the Xing header says that the file ends. Without one, it states no length."""
     start = 0
     if data[:3] == b"ID3":
         start = 10 + sum(byte << 7 * place for place, byte in enumerate(reversed(data[6:10])))

@@ -45,7 +45,7 @@ _OPUS_RATE = 48000  # of granule positions, whatever the stream's rate
 
 
 class Resampler:
-    """Its output does not depend on where the input was cut."""
+    """Changes a stream's rate. The output does not depend on where the input was cut."""
 
     def __init__(self, rate_in: int, rate_out: int) -> None:
         self._rate_in, self._rate_out = rate_in, rate_out
@@ -71,7 +71,7 @@ class Resampler:
 
 
 class _Pipe:
-    """Has no `seek`, so a muxer never goes back to bytes that were already sent."""
+    """Collects a muxer's bytes. It has no `seek`, so the muxer cannot change what was sent."""
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
@@ -138,7 +138,7 @@ class Compressor:
             self.num_samples_out = max(0, start + (packet.duration or 0))
 
     def _count_pages(self, data: bytes) -> None:
-        """The Ogg muxer holds packets back, so only its pages tell what has left."""
+        """Count the samples in Ogg pages, since that muxer holds packets back."""
         at = 0
         while at < len(data):
             granule, num_lacings = _OGG_PAGE.unpack_from(data, at)

@@ -81,13 +81,13 @@ class Encoder:
         return self._compressor.num_samples_out if self._compressor else self.num_samples
 
     def encode(self, samples: Samples) -> bytes:
-        """Empty while the codec waits for a whole frame."""
+        """Encode a chunk. The result is empty while the codec waits for a whole frame."""
         if self._is_finished:
             raise RuntimeError("encode() was called after finish()")
         return self._pack(self._resampler.push(samples) if self._resampler else samples)
 
     def finish(self) -> bytes:
-        """What the resampler and the codec still hold."""
+        """End the stream, and return what the resampler and the codec still hold."""
         if self._is_finished:
             return b""
         self._is_finished = True

@@ -13,7 +13,7 @@ _FLAC_COUNT_BITS = 36
 
 
 def wav_header(sample_rate: int, num_bytes: int = _UNKNOWN) -> bytes:
-    """For 16-bit mono. The default length tells players to read to the end."""
+    """Return a header for 16-bit mono. The default length tells players to read to the end."""
     riff = (b"RIFF", min(num_bytes + _WAV.size - 8, _UNKNOWN))
     layout = (b"WAVEfmt ", 16, 1, 1, sample_rate, 2 * sample_rate, 2, 16)
     return _WAV.pack(*riff, *layout, b"data", min(num_bytes, _UNKNOWN))

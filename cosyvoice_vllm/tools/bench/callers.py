@@ -25,7 +25,7 @@ class Callers:
     """Hands requests to the processes in turn. Each times its own, by the machine's one clock."""
 
     def __init__(self, address: str, connection: Mapping[str, Any], num_processes: int) -> None:
-        """`connection` holds further arguments for `AsyncClient`."""
+        """Prepare to call `address`. `connection` holds further arguments for `AsyncClient`."""
         self._arguments, self._num_processes = (address, connection), num_processes
         self._pipes: list[Connection] = []
         self._pending: dict[int, asyncio.Future[Trial]] = {}
@@ -45,7 +45,7 @@ class Callers:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        """A process ends when its pipe does."""
+        """Close the pipes, which ends the processes."""
         for pipe in self._pipes:
             asyncio.get_running_loop().remove_reader(pipe)
             pipe.close()

@@ -16,7 +16,7 @@ _LOG_CHARACTERS = 1000
 
 
 class MpsDaemon:
-    """Only processes with `client_environment` find it. It changes no setting of the GPU."""
+    """Runs a daemon that only processes with `client_environment` find. No GPU setting changes."""
 
     def __enter__(self) -> Self:
         if shutil.which(_PROGRAM) is None:
@@ -37,11 +37,11 @@ class MpsDaemon:
 
     @property
     def client_environment(self) -> dict[str, str]:
-        """The daemon has chosen the GPUs already, and numbers them anew for its clients."""
+        """The server's variables, without the choice of GPUs, which the daemon numbers anew."""
         return {k: v for k, v in self._environment.items() if k != "CUDA_VISIBLE_DEVICES"}
 
     def check_in_use(self) -> None:
-        """CUDA goes on without MPS, and says nothing, if it cannot reach the daemon."""
+        """Raise unless the daemon has a client. CUDA silently goes on without it."""
         servers = self._process_ids("get_server_list")
         if not any(self._process_ids(f"get_client_list {server}") for server in servers):
             logs = "".join(path.read_text(errors="replace") for path in self._folder.glob("*.log"))

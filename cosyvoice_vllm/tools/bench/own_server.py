@@ -57,7 +57,7 @@ def _host_bytes(pid: int) -> int:
 
 
 def _gpu_bytes() -> int:
-    """Zero without NVIDIA's driver or its Python bindings."""
+    """Return the memory in use on all GPUs, or 0 without NVIDIA's driver or its bindings."""
     try:
         import pynvml
     except ImportError:

@@ -27,7 +27,7 @@ _RETRY_SECONDS = 1.0  # after a refusal or a failure
 
 
 def standard_words(rng: random.Random) -> list[str]:
-    """One token each. They differ for each request, so no prefix cache holds them."""
+    """Draw a request's words, of one token each. They differ, so no prefix cache holds them."""
     return [FIRST_WORD, *(f" {word}" for word in rng.choices(WORDS, k=TEXT_TOKENS - 2)), "."]
 
 
@@ -73,13 +73,13 @@ class Trial(Playback):
 
     @property
     def first_token(self) -> float:
-        """Derived, since asking for the tokens as well would add dozens of messages to a reply."""
+        """Seconds until the first token. It is derived, since tokens would add many messages."""
         assert self.finished is not None
         after = self.finished.timings
         return self.first_audio - (after.tokens + after.queue + after.flow + after.vocoder)
 
     def record_audio(self, now: float, seconds: float, sound_at: float | None = None) -> None:
-        """`sound_at` is how far into this audio its first sound lies, if it has one."""
+        """Note a chunk's arrival. `sound_at` is how far into it a sound begins, if one does."""
         self.num_underruns += self.runs_dry_at is not None and now > self.runs_dry_at
         plays_at = self.play(now, seconds)
         if self.audible_after is None and sound_at is not None:
@@ -88,7 +88,7 @@ class Trial(Playback):
 
 
 async def run_trial(send: Callable[[], AsyncSpeechStream]) -> Trial:
-    """A caller who got no speech waits before this returns, as it would before trying again."""
+    """Send a request and time its reply. After a refusal or failure, wait as a caller would."""
     trial = Trial(time.perf_counter())
     try:
         await _listen(send, trial)

@@ -121,7 +121,7 @@ def _conversion(folder: ModelFolder) -> Comparison:
 def _teacher_forcing(
     rows: torch.Tensor, expected: torch.Tensor, dtype: torch.dtype
 ) -> Iterator[Comparison | str]:
-    """vLLM reports log-probabilities, which are the logits up to a constant for each step."""
+    """Compare the logits of each step, which are log-probabilities up to a constant."""
     logits = (values - values.mean(1, keepdim=True) for values in (rows, expected))
     yield compare("logits under teacher forcing", next(logits), next(logits), logits_gate(dtype))
     divergence = (expected.exp() * (expected - rows)).sum(1).mean().clamp(min=0)

@@ -39,7 +39,7 @@ def check_lm(subject: Subject, golden: Golden) -> Iterator[Comparison]:
 
 
 def _our_request(subject: Subject, case: Golden) -> LmRequest | None:
-    """A case with `speech_token` is a training example, in the interleaved layout."""
+    """Lay a case out as we would. One with `speech_token` is an interleaved training example."""
     is_example = case.has("speech_token")
     speech = "speech_token" if is_example else "prompt_speech_token"
     if not case.has("text_ids", "prompt_text_ids", speech):

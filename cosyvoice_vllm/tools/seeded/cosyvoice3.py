@@ -19,7 +19,7 @@ _BLOCK_TAPS = (3, 7, 11)
 
 @dataclass(frozen=True)
 class Sizes:
-    """Those that no configuration file is read for. The defaults are the official model's."""
+    """The sizes that no configuration file gives. The defaults are the official model's."""
 
     flow_width: int = 1024
     flow_layers: int = 22
@@ -28,7 +28,7 @@ class Sizes:
 
 
 def shapes(config: ModelConfig, sizes: Sizes) -> dict[str, Shapes]:
-    """For each file, by its stem."""
+    """Return the shapes of the tensors in each weights file, by the file's stem."""
     return {"llm": _lm(config), "flow": _flow(config, sizes), "hift": _vocoder(config, sizes)}
 
 

@@ -41,14 +41,14 @@ _SPACE = "\N{LATIN CAPITAL LETTER G WITH DOT ABOVE}"  # as byte-level BPE writes
 
 
 def seeded_folder(model: str = "cosyvoice2") -> Path:
-    """2.6 or 3.4 GB, made once in the cache. It has no ONNX models, so it takes no clips."""
+    """Return the model's folder, of 2.6 or 3.4 GB, made once in the cache. It takes no clips."""
     (family,) = (family for family in FAMILIES if family.name.lower() == model)
     files = [family.yaml_file, *(f"{part}.pt" for part in weights.PARTS)]
     return cached_folder(_NAMES[family], partial(_write, family), files)
 
 
 def write_settings(folder: Path, family: Family, qwen: Mapping[str, float] = _QWEN) -> None:
-    """All but the weights."""
+    """Write all of a model folder but its weights."""
     shutil.copyfile(Path(__file__).parent / family.yaml_file, folder / family.yaml_file)
     _write_tokenizer(folder / QWEN_FOLDER, family, int(qwen["vocab_size"]))
     (folder / QWEN_FOLDER / "config.json").write_text(json.dumps(qwen))
@@ -59,7 +59,7 @@ def write_settings(folder: Path, family: Family, qwen: Mapping[str, float] = _QW
 
 
 def write_cosyvoice3_weights(folder: Path, sizes: cosyvoice3.Sizes) -> None:
-    """For the settings that the folder holds."""
+    """Write the weights that fit the settings in the folder."""
     for part, shapes in cosyvoice3.shapes(COSYVOICE3.read_config(folder), sizes).items():
         torch.save(weights.state_dict(shapes, is_third=True), folder / f"{part}.pt")
 
