@@ -29,10 +29,9 @@ from cosyvoice_vllm.narration.books.reading import read_book
 from cosyvoice_vllm.narration.chapter_files import ChapterFolder
 from cosyvoice_vllm.narration.cues import read_subtitles
 from cosyvoice_vllm.narration.dubbing import write_dub
-from cosyvoice_vllm.narration.languages import main_language
-from cosyvoice_vllm.narration.passages import Passage
+from cosyvoice_vllm.narration.passages import SENTENCE_BREAK, Passage, main_language
 from cosyvoice_vllm.narration.record import Place, Record
-from cosyvoice_vllm.narration.script import SENTENCE_BREAK, Pauses, Script
+from cosyvoice_vllm.narration.script import Pauses, Script
 from cosyvoice_vllm.narration.sounds import Recordings
 from cosyvoice_vllm.narration.video import VideoTarget
 from cosyvoice_vllm.text import left_out, split_text

@@ -8,7 +8,7 @@ from itertools import accumulate
 from cosyvoice_vllm.batch.manifest import Entry
 from cosyvoice_vllm.batch.subtitle_files import SubtitleFile, shown
 from cosyvoice_vllm.batch.wrapping import columns
-from cosyvoice_vllm.narration.script import SENTENCE_BREAK
+from cosyvoice_vllm.narration.passages import SENTENCE_BREAK
 
 _LINE_COLUMNS = 42
 _MAX_SECONDS = 7.0

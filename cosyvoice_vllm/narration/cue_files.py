@@ -3,7 +3,7 @@
 import html
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from pysubs2 import SSAEvent
 
 from cosyvoice_vllm.batch.subtitle_files import timestamp
 from cosyvoice_vllm.core.errors import InvalidRequestError
+from cosyvoice_vllm.narration.passages import Passage
 from cosyvoice_vllm.narration.record import Place, Record, at_line
 
 _MAX_HOURS = 24
@@ -45,43 +46,45 @@ class Line(NamedTuple):
 
 
 @dataclass
-class Event:
-    """One cue as the file has it. Times are in seconds."""
+class Cue:
+    """One cue: its lines as the file has them, and then the passages that are spoken of them."""
 
-    start: float
+    start: float  # in seconds
     end: float
     place: Place
     lines: list[Line]
     name: str  # of the speaker, in ASS
     style: str
+    passages: list[Passage] = field(default_factory=list)  # one for each turn to speak
+    opens_turn: bool = False  # whether a dash or a label shows that another speaker begins
 
     @property
     def text(self) -> str:
         return "\n".join(line.text for line in self.lines)
 
 
-def read_events(text: str, kind: str, path: Path, record: Record) -> list[Event]:
+def read_cues(text: str, kind: str, path: Path, record: Record) -> list[Cue]:
     """Return the cues in the order of their times. One that starts before zero starts at zero."""
     if text.lstrip().startswith("WEBVTT"):  # whatever a download called it
         kind = "vtt"
-    found = _ass_events(text, path) if kind == "ass" else _timed_events(text, kind, path, record)
-    events = []
-    for number, own in enumerate(found, 1):
-        start = max(0, own.start / 1000)
+    events = _ass_events(text, path) if kind == "ass" else _timed_events(text, kind, path, record)
+    cues = []
+    for number, event in enumerate(events, 1):
+        start = max(0, event.start / 1000)
         place = Place(1, number, f"cue {number} at {timestamp(start)}")
         where = f"{path}, {place.name}"
-        written = _ASS_DRAWING.sub("", own.text) if kind == "ass" else own.text
-        if max(own.start, own.end) > pysubs2.make_time(h=_MAX_HOURS):
+        written = _ASS_DRAWING.sub("", event.text) if kind == "ass" else event.text
+        if max(event.start, event.end) > pysubs2.make_time(h=_MAX_HOURS):
             raise InvalidRequestError(f"{where}: The limit is {_MAX_HOURS} hours.")
         if len(written) > _MAX_LENGTH:
             raise InvalidRequestError(f"{where}: The limit is {_MAX_LENGTH} characters.")
-        event = Event(start, own.end / 1000, place, [], own.name.strip(), own.style)
-        event.lines += _plain_lines(written, kind, place, record)
-        if own.is_comment:
-            record.add(place, "comment", event.text)
+        lines = list(_plain_lines(written, kind, place, record))
+        cue = Cue(start, event.end / 1000, place, lines, event.name.strip(), event.style)
+        if event.is_comment:
+            record.add(place, "comment", cue.text)
         else:
-            events.append(event)
-    return sorted(events, key=lambda event: event.start)
+            cues.append(cue)
+    return sorted(cues, key=lambda cue: cue.start)
 
 
 def _plain_lines(text: str, kind: str, place: Place, record: Record) -> Iterator[Line]:

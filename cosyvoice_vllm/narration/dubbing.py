@@ -11,7 +11,7 @@ from cosyvoice_vllm.audio import Samples
 from cosyvoice_vllm.batch.outputs import Place
 from cosyvoice_vllm.batch.runner import progress_bar
 from cosyvoice_vllm.narration.audio_files import AudioTarget, filtered
-from cosyvoice_vllm.narration.cues import Cue
+from cosyvoice_vllm.narration.cue_files import Cue
 from cosyvoice_vllm.narration.sounds import Mixer, Recordings, Sound
 
 _TURN_SECONDS = 0.2  # between the segments and the speakers of one cue

@@ -7,16 +7,13 @@ from dataclasses import dataclass
 from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.narration.books import signs
 from cosyvoice_vllm.narration.books.parts import Block, Chapter, Kind
-from cosyvoice_vllm.narration.languages import language_for
-from cosyvoice_vllm.narration.passages import Passage
+from cosyvoice_vllm.narration.passages import SENTENCE_BREAK, Passage, language_for
 from cosyvoice_vllm.narration.sentences import (
     MAX_SENTENCE_LENGTH,
     split_quotations,
     split_sentences,
 )
 
-# It makes each sentence a segment, so that the pause after it can be set when they are joined.
-SENTENCE_BREAK = '<break time="1ms"/>'
 _CLAUSE_SECONDS = 0.2
 _ROMAN = re.compile(r"\b[IVXLC]+\b")
 
