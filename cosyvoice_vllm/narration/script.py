@@ -1,6 +1,7 @@
-"""Turns a book's chapters into passages, with their voices and the pauses between them."""
+"""Cuts a book's chapters into passages of sentences, with their voices and their pauses."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -8,14 +9,27 @@ from cosyvoice_vllm.batch.wrapping import ends_sentence
 from cosyvoice_vllm.narration.books import signs
 from cosyvoice_vllm.narration.books.parts import Block, Chapter, Kind
 from cosyvoice_vllm.narration.passages import SENTENCE_BREAK, Passage, language_for
-from cosyvoice_vllm.narration.sentences import (
-    MAX_SENTENCE_LENGTH,
-    split_quotations,
-    split_sentences,
-)
+from cosyvoice_vllm.text.clauses import TAIL_LENGTH, ends_a_clause
 
+MAX_SENTENCE_LENGTH = 2000
 _CLAUSE_SECONDS = 0.2
 _ROMAN = re.compile(r"\b[IVXLC]+\b")
+_CLOSERS = r"""(?:["'”’)»」』）]| [»’](?=\s|$)){0,4}"""
+_SENTENCE_END = re.compile(
+    rf"(?P<mark>[.!?…]){_CLOSERS}+\s+(?=[\"'“‘„«»(¿¡—– ]{{0,4}}(?P<next>\w))"
+    r"|[。！？][”’」』）]{0,4}+\s*+(?=[^。！？])(?!(?<=[」』])[とっ])"
+)
+_GERMAN_ORDINAL = re.compile(r"\b(?:am|im|vom|zum|zur|bis|de[rnms]|die|das) \d{1,3}\.$", re.I)
+# A speech of several paragraphs closes only its last one.
+_QUOTATION = re.compile(
+    r"“[^“”]*”?|„[^“”]*[“”]?|«[^«»]*»?|»[^«»]*«|「[^「」]*」?|『[^『』]*』?"
+    r'|(?<![A-Za-z0-9])"[^"]*"?'
+    r"|(?<!\w)['‘](?=\w)(?:[^'‘’]|(?<=\w)['’]|’(?=\w)){1,2000}+['’](?!\w)"
+    r"|^‘.*"
+)
+_SPOKEN_ENDING = re.compile(r"""[,.!?…:;—–，。！？、-][\s"'”’“»«」』]*$|[」』]$""")
+_INTRODUCTION = re.compile(r"(?:^|[,:，：—])\s*$")
+_LOOSE_PUNCTUATION = re.compile(r"[,.;:!?，。；：！？、]*")
 
 
 @dataclass(frozen=True)
@@ -36,7 +50,7 @@ class Pauses:
 
 @dataclass(frozen=True)
 class Script:
-    """One chapter. Its passages are made anew for each use, and so take no memory."""
+    """One chapter as it is read aloud. Its passages are made for each use, and take no memory."""
 
     number: int
     chapter: Chapter
@@ -94,6 +108,46 @@ def _in_sentences(text: str) -> Iterator[str]:
             group.append(sentence)
     if group:
         yield SENTENCE_BREAK.join(group).strip()
+
+
+def split_sentences(text: str) -> Iterator[str]:
+    """Yield the sentences, each with the space after it."""
+    start = 0
+    for end in _SENTENCE_END.finditer(text):
+        if not end["mark"] or _ends_here(text, end):
+            yield from _bounded(text[start : end.end()])
+            start = end.end()
+    yield from _bounded(text[start:])
+
+
+def split_quotations(text: str) -> Iterator[tuple[str, bool]]:
+    """Yield each stretch of the text, and whether it is speech. A quoted name or term is not."""
+    start = 0
+    for quotation in _QUOTATION.finditer(text):
+        before = text[start : quotation.start()]
+        is_speech = _SPOKEN_ENDING.search(quotation[0][-9:]) or _INTRODUCTION.search(before[-9:])
+        if is_speech and signs.has_words(quotation[0]):
+            if signs.has_words(before):
+                yield before.strip(), False
+            loose = _LOOSE_PUNCTUATION.match(text, quotation.end())
+            start = loose.end() if loose else quotation.end()
+            yield text[quotation.start() : start].strip(), True
+    if signs.has_words(text[start:]):
+        yield text[start:].strip(), False
+
+
+def _ends_here(text: str, end: re.Match[str]) -> bool:
+    before = text[max(0, end.start() - TAIL_LENGTH) : end.end("mark")]
+    is_number = end["next"].isdigit() and before.endswith("No.")
+    if end["next"].islower() or is_number or _GERMAN_ORDINAL.search(before[-9:]):
+        return False
+    return ends_a_clause(f"\n{before} ")
+
+
+def _bounded(sentence: str) -> list[str]:
+    if len(sentence) <= MAX_SENTENCE_LENGTH:
+        return [sentence]
+    return textwrap.wrap(sentence, MAX_SENTENCE_LENGTH, drop_whitespace=False)
 
 
 def _with_spoken_numeral(heading: str) -> str:

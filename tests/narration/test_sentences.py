@@ -1,6 +1,6 @@
 import pytest
 
-from cosyvoice_vllm.narration.sentences import (
+from cosyvoice_vllm.narration.script import (
     MAX_SENTENCE_LENGTH,
     split_quotations,
     split_sentences,
