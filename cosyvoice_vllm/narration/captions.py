@@ -41,12 +41,14 @@ def words_by_segment(entry: Entry) -> list[list[TimedWord]]:
 
 
 class Captions:
+    """Writes cues for sentences in order. Each waits for the next, which limits its stay."""
+
     def __init__(self, file: SubtitleFile) -> None:
         self._file = file
         self._waiting: TimedWord | None = None
 
     def add(self, words: Sequence[TimedWord], shift: float, start: float, end: float) -> None:
-        """One sentence, which is heard from `start` to `end`. Its words' times move by `shift`."""
+        """Add a sentence heard from `start` to `end`. Its words' times move by `shift`."""
         cues = list(_cues(words))
         inner = (min(max(cue[0].start + shift, start), end) for cue in cues[1:])
         times = [*accumulate([start, *inner], max), end]
@@ -55,7 +57,7 @@ class Captions:
             self._waiting = TimedWord("\n".join(map(_text, _lines(cue))), first, last)
 
     def close_before(self, time: float) -> None:
-        """Writes the cue that waited to learn how long it may stay."""
+        """Write the cue that waited to learn how long it may stay, which is until `time`."""
         if cue := self._waiting:
             end = min(max(cue.end, cue.start + _LEAST_SECONDS), time)
             self._file.add(cue.start, end, cue.text)
@@ -63,7 +65,7 @@ class Captions:
 
 
 def _start_of(text: str, start: int) -> int:
-    """A word begins with the marks that open it, and outside a tag."""
+    """Return where a word begins: with the marks that open it, and outside a tag."""
     if (tag := text.rfind("<sub ", 0, start)) >= 0 and text.find(">", tag) == start - 1:
         start = tag
     marks = _OPENERS.search(text, max(0, start - 4), start)
@@ -83,7 +85,7 @@ def _cues(words: Sequence[TimedWord]) -> Iterator[Sequence[TimedWord]]:
 
 
 def _lines(words: Sequence[TimedWord]) -> list[Sequence[TimedWord]]:
-    """One line, or two if there are two that fit."""
+    """Return the words as one line, or as two if one is too long and two fit."""
     if not _LINE_COLUMNS < _width(words) <= 2 * _LINE_COLUMNS + 1:
         return [words]
     cuts = [
@@ -98,7 +100,7 @@ def _lines(words: Sequence[TimedWord]) -> list[Sequence[TimedWord]]:
 
 
 def _best_cut(words: Sequence[TimedWord], cuts: Sequence[int]) -> int:
-    """The one nearest the middle. One after a clause may be a quarter of the whole further off."""
+    """Return the cut nearest the middle. One after a clause may be a quarter further off."""
     widths = [0, *accumulate(columns(word.text) for word in words)]
 
     def cost(cut: int) -> float:

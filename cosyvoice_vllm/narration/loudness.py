@@ -33,7 +33,7 @@ _TOLERANCE = 0.1  # LU
 
 
 def loudness(samples: Samples, rate: int) -> float:
-    """In LUFS, with silence around the sound as in a recording. Silence itself gives -inf."""
+    """Return the loudness in LUFS, as if silence lay around the sound. Silence gives -inf."""
     step = round(_STEP_SECONDS * rate)
     num_steps = len(samples) // step + _BLOCK_STEPS
     size = 1 << (num_steps * step).bit_length()
@@ -47,7 +47,7 @@ def loudness(samples: Samples, rate: int) -> float:
 
 
 def levelled(samples: Samples, rate: int, target: float) -> Samples:
-    """At `target` LUFS. What the limiter takes from the peaks is made up for."""
+    """Return the samples at `target` LUFS, making up for what the limiter takes from the peaks."""
     result = samples
     level = loudness(samples, rate)
     gain = 0.0  # in dB
@@ -64,7 +64,7 @@ def levelled(samples: Samples, rate: int, target: float) -> Samples:
 
 
 def limited(samples: Samples, rate: int) -> Samples:
-    """Turns the level down smoothly around each peak above `CEILING`."""
+    """Return the samples with the level turned down smoothly around each peak above `CEILING`."""
     if np.abs(samples).max(initial=0) <= CEILING:
         return samples
     size = round(_LIMITER_SECONDS * rate)

@@ -28,7 +28,7 @@ def at_line(number: int) -> Place:
 
 @dataclass
 class Record:
-    """Every rule that takes words out of a file adds them here."""
+    """The words of a file that are not spoken. Every rule that takes words out adds them here."""
 
     entries: list[Unspoken] = field(default_factory=list)
 

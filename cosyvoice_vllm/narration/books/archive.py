@@ -91,7 +91,7 @@ class Archive:
             )
 
     def read(self, name: str) -> bytes:
-        """No more is unpacked than the archive declares."""
+        """Return a member's bytes. No more is unpacked than the archive declares."""
         size = self.size(name)
         try:
             with self._file.open(self.members[self._find(name)]) as member:

@@ -64,7 +64,10 @@ def _find_details(book: Book) -> None:
 
 
 def _sections(blocks: list[Block]) -> Iterator[Chapter]:
-    """Front matter ends with its document, and a list of contents also where prose begins."""
+    """Cut the blocks at each chapter mark, and where front matter or a list of contents ends.
+
+    Front matter ends with its document, and a list of contents also where prose begins.
+    """
     section = Chapter("", [])
     for block in blocks:
         is_over = block.kind == Kind.DOCUMENT and signs.is_matter_title(section.title)

@@ -194,7 +194,7 @@ def _is_text(item: Element) -> bool:
 
 
 def _chapters(contents: list[_Link]) -> dict[Target, str]:
-    """Of two entries for one place, the inner one gives the title."""
+    """Return where chapters begin, with their titles. Of two entries there, the inner one wins."""
     chapters = {}
     documents = set()
     outer: list[_Link] = []
@@ -209,7 +209,7 @@ def _chapters(contents: list[_Link]) -> dict[Target, str]:
 
 
 def _is_chapter(link: _Link, outer: list[_Link], *, is_in_new_file: bool) -> bool:
-    """What lies within a chapter or a numbered story is only a section of it."""
+    """Whether an entry is a chapter. One within a chapter or a numbered story is a section."""
     if signs.chapter_label(link.title):
         return True
     labels = (signs.chapter_label(own.title) for own in outer)

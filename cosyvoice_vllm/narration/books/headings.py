@@ -172,7 +172,7 @@ def _numbered_chapters(blocks: list[Block], level: int) -> set[Block]:
 
 
 def _levels_of_text(blocks: list[Block]) -> Iterator[int]:
-    """The level of each heading that has prose below it, unlike the lines of a title page."""
+    """Yield the level of each heading that has prose below it, unlike the lines of a title page."""
     above: list[int] = []
     for block in blocks:
         if block.kind == Kind.HEADING:

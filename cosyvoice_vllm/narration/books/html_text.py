@@ -187,7 +187,7 @@ class HtmlReader:
         self._is_note &= rule != "note"  # its anchor has been used up
 
     def _find_lost_chapters(self, root: Element) -> None:
-        """An entry of the contents whose anchor is missing stands for the document's start."""
+        """Move an entry of the contents whose anchor is missing to the document's start."""
         ids = {element.get(key) for element in root.iter() for key in ("id", "name")} | {""}
         for name, fragment in list(self._chapters):
             if name == self._name and fragment not in ids:
@@ -266,7 +266,7 @@ class HtmlReader:
         self._add(element.tail)
 
     def _part_at(self, element: Element) -> None:
-        """A block begins or ends a paragraph, but in a stanza only a line."""
+        """End the open paragraph at a block element's edge, or in a stanza only the line."""
         if element.tag in _BLOCKS:
             parent = element.getparent()
             if element.tag in ("p", "div") and parent is not None and _classes(parent) & _STANZAS:
@@ -283,7 +283,7 @@ class HtmlReader:
                 self._is_only_links &= self._open[-1].is_link or not any(map(str.isalpha, text))
 
     def _break_line(self) -> None:
-        """Two in a row end a paragraph, outside a heading."""
+        """Add a <br>. Two in a row end a paragraph, outside a heading."""
         if self._text_before.rstrip(" \t\r\n").endswith("\v") and not self._open[-1].heading_level:
             self._flush()
         else:

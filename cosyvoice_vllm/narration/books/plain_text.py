@@ -37,6 +37,7 @@ class _Layout:
         gaps = [above for above, line in pairwise(lines) if above and not line]
         num_lines = sum(map(bool, lines))
         self._has_gaps = len(gaps) * 20 > num_lines  # between paragraphs, and not only chapters
+        self._is_in_block = self._is_wrapped and self._has_gaps
 
     def continues(self, paragraph: list[str], line: str) -> bool:
         above = paragraph[-1]
@@ -60,10 +61,6 @@ class _Layout:
         if _is_heading(line) or (is_indented and not self._has_gaps):
             return False
         return text[0].islower() or is_full or self._is_in_block
-
-    @property
-    def _is_in_block(self) -> bool:
-        return self._is_wrapped and self._has_gaps
 
 
 def _paragraphs(text: str) -> Iterator[tuple[int, list[str]]]:

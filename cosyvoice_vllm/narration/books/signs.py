@@ -209,7 +209,7 @@ def opening_number(text: str) -> str:
 
 
 def numbered_title(text: str) -> str:
-    """The start of a title such as "IV. Rain" or "STORY 4. RAIN." Empty for any other text."""
+    """Return the start of a title such as "IV. Rain" or "STORY 4. RAIN.", or "" for other text."""
     match = _NUMBERED_TITLE.match(text)
     is_title = text.isupper() or not ends_sentence(text) or text.endswith(("？", "！"))
     return match[0] if match and is_title else ""

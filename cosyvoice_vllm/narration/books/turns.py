@@ -68,7 +68,7 @@ def find_turns(book: Book, voices: Mapping[str, str], *, is_table: bool) -> None
 
 
 def _split_at_labels(blocks: list[Block], cast: Cast, record: Record) -> Iterator[Block]:
-    """A turn lasts until the next label, heading or scene break."""
+    """Yield a block for each turn, which lasts until the next label, heading or scene break."""
     speaker = ""
     for block in blocks:
         if block.kind != Kind.PARAGRAPH or not signs.has_words(block.text) or _is_heading(block):
