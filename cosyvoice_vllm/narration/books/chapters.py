@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cosyvoice_vllm.batch.wrapping import columns, ends_sentence
 from cosyvoice_vllm.narration.books import signs
-from cosyvoice_vllm.narration.books.headings import with_chapter_marks
+from cosyvoice_vllm.narration.books.headings import mark_chapters
 from cosyvoice_vllm.narration.books.parts import Block, Book, Chapter, Kind
 from cosyvoice_vllm.narration.record import excerpt
 
@@ -20,8 +20,9 @@ def add_chapters(book: Book, *, keeps_matter: bool) -> None:
         if block.kind == Kind.HEADING and columns(block.text) > _MAX_TITLE_COLUMNS:
             block.kind = Kind.PARAGRAPH
     _find_details(book)
-    is_marked = sum(block.kind == Kind.CHAPTER for block in book.blocks) > 1
-    sections = list(_sections(book.blocks if is_marked else with_chapter_marks(book)))
+    if sum(block.kind == Kind.CHAPTER for block in book.blocks) < 2:
+        mark_chapters(book)
+    sections = list(_sections(book.blocks))
     waiting: list[Block] = []  # a part's heading is read at the start of its first chapter
     is_in_front = True
     for section in sections:

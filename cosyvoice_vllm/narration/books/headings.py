@@ -121,14 +121,15 @@ def _is_in_capitals(text: str) -> bool:
     return is_title and text.isupper() and columns(text) == len(text) and signs.is_short(text)
 
 
-def with_chapter_marks(book: Book) -> list[Block]:
+def mark_chapters(book: Book) -> None:
     """Begin chapters at the highest level that has several headings, or else at each document."""
     book.blocks = [block for block in book.blocks if block.kind != Kind.CHAPTER]
     book.leave_out(_listed_headings(book.blocks), "contents")
     blocks = book.blocks
     headings = [block for block in blocks if block.kind == Kind.HEADING]
     if not headings:
-        return [Block(Kind.CHAPTER) if block.kind == Kind.DOCUMENT else block for block in blocks]
+        book.blocks = [Block(Kind.CHAPTER) if own.kind == Kind.DOCUMENT else own for own in blocks]
+        return
     counts = Counter(block.level for block in headings)
     repeated = (level for level, count in Counter(_levels_of_text(blocks)).items() if count > 1)
     level = min(repeated, default=max(counts))
@@ -144,7 +145,7 @@ def with_chapter_marks(book: Book) -> list[Block]:
             title = f"{block.text} {below.text}" if _is_subtitle(below, block) else block.text
             marked.append(Block(Kind.CHAPTER, title))
         marked.append(block)
-    return marked
+    book.blocks = marked
 
 
 def _numbered_chapters(blocks: list[Block], level: int) -> set[Block]:
