@@ -24,7 +24,7 @@ _OPEN_MARKUP = Pattern(
 
 
 def ends_a_clause(tail: str) -> bool:
-    """Not inside a number or markup, and not after an abbreviation."""
+    """Whether a text ends in a mark that is in no number or markup, and ends no abbreviation."""
     if not (end := _END.search(tail)) or _OPEN_MARKUP.search(tail):
         return False
     before, mark = tail[: end.start()], end["mark"]

@@ -47,7 +47,7 @@ class Katakana:
         self._was_japanese = False  # the sentence before
 
     def push(self, pieces: list[Piece]) -> list[Piece]:
-        """A line break releases everything."""
+        """The pieces that are now decided, with Japanese converted. A line break releases all."""
         if self._stated not in (None, "ja"):
             return pieces
         released: list[Piece] = []

@@ -42,7 +42,7 @@ class _Stretch:
 
 
 class WordFinder:
-    """Give it the input, and then the events that a `TextStream` made of it."""
+    """Finds one stream's written words, given its input and then the events made of it."""
 
     def __init__(self) -> None:
         self._input, self._input_start = "", 0

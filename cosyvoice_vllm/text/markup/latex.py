@@ -35,7 +35,7 @@ _NOT_IN_WORDS = rf"(?<!\\(?:{_WORDS}) ?\{{[^{{}}]*)"
 
 
 def _command(match: Match) -> str:
-    """A Greek letter, or any command without a symbol, is read by its name."""
+    """A command's symbol. A Greek letter, or any command without one, is read by its name."""
     name = match[1].removeprefix("var")
     return f" {_SYMBOLS.get(name, name)} "
 

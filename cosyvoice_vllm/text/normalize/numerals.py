@@ -93,7 +93,7 @@ def english_ordinal(value: int) -> str:
 
 
 def english_pairs(value: int) -> str:
-    """As years and model numbers are said: nineteen oh five, seven twenty."""
+    """A number in two halves, as years and models are said: nineteen oh five, seven twenty."""
     high, low = divmod(value, 100)
     if not high or (value >= 1000 and value % 1000 < 10):
         return english_cardinal(value)

@@ -41,7 +41,7 @@ def _date(*parts: str) -> str:
 
 
 def _month_and_day(match: Match) -> str | None:
-    """3/15 may also be a fraction, 3-15 a range and 3.15 a decimal."""
+    """Read a date without a year, unless 3/15 is a fraction, 3-15 a range or 3.15 a decimal."""
     month, mark, day = match.groups()
     is_padded = month[0] == "0" or (day[0] == "0" and mark != ".")
     has_cue = _AFTER_DATE_CUE.at_start(match) or _BEFORE_DATE_CUE.at_end(match)
@@ -54,7 +54,7 @@ def _month_and_day(match: Match) -> str | None:
 
 
 def _year_and_month(match: Match) -> str | None:
-    """2023.9 may also be a decimal."""
+    """Read a year and its month, unless a form such as 2023.9 is a decimal."""
     is_decimal = match["mark"] == "." and len(match["month"]) == 1
     has_cue = _AFTER_PREPOSITION.at_start(match) or _BEFORE_DATE_CUE.at_end(match)
     if _AFTER_AMOUNT_CUE.at_start(match) or (is_decimal and not has_cue):
@@ -63,7 +63,7 @@ def _year_and_month(match: Match) -> str | None:
 
 
 def _year(match: Match) -> str | None:
-    """A round number of years next to a word of duration is a quantity."""
+    """Read a year digit by digit. A round number beside a word of duration is a quantity."""
     is_duration = _AFTER_DURATION_CUE.at_start(match) or _DURATION.at_end(match)
     has_month = re.match(r" ?年 ?\d+ ?月", match.string[match.end() :])
     if is_duration and match[0].endswith("00") and not has_month:

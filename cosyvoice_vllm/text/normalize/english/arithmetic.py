@@ -71,7 +71,7 @@ def _minus(match: Match) -> str | None:
 
 
 def _times(match: Match) -> str | None:
-    """None leaves a size, which later rules read with "by"."""
+    """Read an x between numbers as "times". None leaves a size, which is later read with "by"."""
     if _is_sum(match) or _POWER_OF_TEN.at_start(match):
         return " times "
     is_size = _AFTER_SIZE_CUE.at_start(match) or _BEFORE_SIZE.at_start(match)

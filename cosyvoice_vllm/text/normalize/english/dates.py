@@ -97,7 +97,7 @@ def _date(year: str, month: str, day: str) -> str:
 
 
 def _slashed_date(match: Match) -> str | None:
-    """Month first, as in the US, unless dots or a number above 12 show the day to be first."""
+    """Read a date month first, unless dots or a number above 12 show the day to be first."""
     first, separator, second, year = match.groups()
     month, day = (second, first) if int(first) > 12 or separator == "." else (first, second)
     if int(month) > 12 or (len(year) == 2 and separator != "/"):
@@ -191,7 +191,7 @@ def _plural(value: int) -> str:
 
 
 def _is_decade(match: Match) -> bool:
-    """30s may also be seconds."""
+    """Whether a form such as 30s is a decade. It may also be seconds."""
     if len(match[1]) == 4 or not match[0][0].isdigit() or _BEFORE_DECADE_CUE.at_end(match):
         return True
     if match[1] == "10" and not _AFTER_LONG_DECADE.at_start(match):

@@ -43,7 +43,7 @@ def _fraction(numerator: int, denominator: int, whole: str | None) -> str:
 
 
 def _sure_fraction(match: Match) -> str:
-    """One that has an ordinal's ending, or that comes from a formula."""
+    """Read what is surely a fraction: it has an ordinal's ending, or comes from a formula."""
     whole, numerator, denominator = match[1], int(match[2]), int(match[3].replace(",", ""))
     if denominator > 1 and (numerator < denominator or "/" in match[0]):
         return _fraction(numerator, denominator, whole)
