@@ -35,6 +35,7 @@ _STOPS = "。！？!?"
 _ENDINGS = _STOPS + ".…;；:："
 _OPENERS = "“‘(（「『《" + STAND_INS["<strong>"] + STAND_INS["<laughter>"]
 _CLOSERS = "”’)）」』》" + STAND_INS["</strong>"] + STAND_INS["</laughter>"]
+_LAST_MARKS = _STOPS + _CLOSERS + '"'  # with which a sentence is over
 _CLOSING_QUOTES = "”’」』"
 _TRAILERS = _CLOSERS + "\"'"
 _SOUNDS = "".join(stand_in for tag, stand_in in STAND_INS.items() if tag[0] == "[")
@@ -128,7 +129,7 @@ class Segmenter:
         if not is_word and (pause := pause_of(atom)):
             self._close()
             self._events.append(pause)
-        elif 0 <= (index := ord(atom[0]) - FIRST_VOICE) < len(self._voices):
+        elif not is_word and 0 <= (index := ord(atom[0]) - FIRST_VOICE) < len(self._voices):
             self._close()
             self._voice = self._voices[index]
         elif atom == WORD_GAP:
@@ -185,8 +186,9 @@ class Segmenter:
     def _ends_after(self, segment: _Segment, atom: str) -> bool:
         if segment.length < segment.least_sentence:
             return False
-        is_closed = not segment.open_marks and atom in _STOPS + _CLOSERS + '"'
-        if atom == "\n" or (segment.is_at_sentence_end and (atom == " " or is_closed)):
+        if atom == "\n" or (atom == " " and segment.is_at_sentence_end):
+            return True
+        if segment.is_at_sentence_end and not segment.open_marks and atom in _LAST_MARKS:
             return True
         if segment.length < segment.least_clause:
             return False
