@@ -126,7 +126,7 @@ def _settings(args: argparse.Namespace) -> Settings:
 
 def _check(args: argparse.Namespace) -> None:
     settings = _settings(args)
-    Limits(**common.field_values(args, _LIMIT_FLAGS))
+    Limits(**common.field_values(args, _LIMIT_FLAGS))  # which refuses a wrong value
     with needs_server():
         from cosyvoice_vllm.engine.health.diagnosis import diagnose
     access_flags.server_access(args)

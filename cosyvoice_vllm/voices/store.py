@@ -105,7 +105,7 @@ class VoiceStore:
                     raise VoiceExistsError(
                         f"the voice {name!r} exists; remove it, or ask to replace it"
                     )
-        present = self._file_names()
+        present = self._file_names()  # replacing one of these takes no room
         new = {self._path(name).name for name in wanted}.difference(present)
         if new and len(present) + len(new) > MAX_STORED_VOICES:
             raise InvalidRequestError(

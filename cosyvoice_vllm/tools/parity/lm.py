@@ -62,7 +62,8 @@ def _check_steps(subject: Subject, case: Golden, layout: list[int]) -> Iterator[
     logits = subject.loop.run(subject.backend.logits(layout, greedy[: num_steps - 1]))
     if len(expected):
         yield compare(case.name("logits"), logits[: len(expected)], expected, subject.gates.logits)
-    if greedy and subject.hardware.lm_weight_dtype == torch.float32:  # or close calls may flip
+    # In half precision, close calls may flip.
+    if greedy and subject.hardware.lm_weight_dtype == torch.float32:
         yield compare(case.name("greedy"), logits[: len(greedy)].argmax(1), greedy, EXACT)
 
 
