@@ -5,14 +5,14 @@ Only such speech is offered, and each piece once, so equal rows keep readings of
 
 import json
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.archive import Archive, name_of, row_of
 from cosyvoice_vllm.batch.manifest import Entry
 from cosyvoice_vllm.batch.rows import ScratchDatabase
-from cosyvoice_vllm.batch.sentences import Sentence, split_sentences, stretches_of
-from cosyvoice_vllm.batch.takes import Recording, Studio
+from cosyvoice_vllm.batch.sentences import Piece, split_sentences, stretches_of
+from cosyvoice_vllm.batch.takes import Studio
 
 _MAX_CANDIDATES = 64  # takes of one text that are compared with a row
 _MAX_SENTENCES = 30  # short ones that the engine may have put into one segment
@@ -20,16 +20,6 @@ _WHOLE = -1  # stands for all of a take's stretches
 _SCHEMA = """CREATE TABLE takes (name TEXT UNIQUE, row, made_at, entry);
     CREATE TABLE texts (text, name, stretch, UNIQUE(name, stretch));
     CREATE INDEX by_text ON texts (text)"""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """A span of a row's text, with the earlier speech that says it, if there is any."""
-
-    start: int
-    end: int
-    pause: float = 0.0  # seconds before it
-    recording: Recording | None = None
 
 
 class UnusedSpeech:
@@ -71,7 +61,7 @@ class UnusedSpeech:
         self._index.executemany("REPLACE INTO texts VALUES (?, ?, ?)", lines)
         self._is_empty = False
 
-    async def _claim_longest(self, studio: Studio, sentences: list[Sentence]) -> Piece:
+    async def _claim_longest(self, studio: Studio, sentences: list[Piece]) -> Piece:
         """Return the longest start of the sentences that has a take, or else the first alone."""
         first = sentences[0]
         for last in reversed(sentences):
@@ -81,13 +71,16 @@ class UnusedSpeech:
                 stretch = stretches_of(source)[index]
                 recording = results.load(*self._archive.locate(source), stretch.segments)
                 recording = recording.shifted(first.start - stretch.start)
-                return Piece(first.start, last.end, first.pause, recording)
-        return Piece(first.start, first.end, first.pause)
+                return replace(first, end=last.end, recording=recording)
+        return first
 
     async def _claim(
         self, studio: Studio, text: str, *, is_whole: bool
     ) -> tuple[Entry, int] | None:
-        """The row's own takes come first, and then the latest, which holds the user's retakes."""
+        """Return a take that says the text, and the index of the stretch that does.
+
+        The row's own takes come first, and then the latest, which holds the user's retakes.
+        """
         query = """SELECT name, stretch, entry FROM texts JOIN takes USING (name)
             WHERE text = ? AND (stretch < 0) = ? ORDER BY row = ? DESC, made_at DESC LIMIT ?"""
         values = (_key(text), is_whole, studio.job.row.id, _MAX_CANDIDATES)

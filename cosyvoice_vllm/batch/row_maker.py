@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -11,8 +12,9 @@ from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.archive import Archive, name_of
 from cosyvoice_vllm.batch.jobs import short_seed
 from cosyvoice_vllm.batch.manifest import Entry, Manifest
-from cosyvoice_vllm.batch.reuse import Piece, UnusedSpeech, sentence_readings
-from cosyvoice_vllm.batch.takes import Recording, Span, Studio, concatenate
+from cosyvoice_vllm.batch.reuse import UnusedSpeech, sentence_readings
+from cosyvoice_vllm.batch.sentences import Piece
+from cosyvoice_vllm.batch.takes import Recording, Span, Studio
 from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.files import temporary_path, write_atomically
 
@@ -47,7 +49,7 @@ class RowMaker:
             changes = {"seed": own["seed"]} if own and results.lacks_words(own, job) else {}
             whole = [Piece(0, len(job.row.text))]
             pieces = await self._unused.claim_sentences(studio) if may_reuse else whole
-            recording = await self._assemble(studio, pieces, changes)
+            recording = await _assemble(studio, pieces, changes)
         elif job.is_divisible:
             recording = results.load(*self._archive.locate(source))
         else:
@@ -72,24 +74,6 @@ class RowMaker:
             self._manifest.add(entry)
         return entry
 
-    async def _assemble(
-        self, studio: Studio, pieces: list[Piece], changes: dict[str, int]
-    ) -> Recording:
-        """Speak the pieces that have no speech yet, and join all. A silent row gets no takes."""
-        job = studio.job
-        recordings = []
-        for piece in pieces:
-            recording = piece.recording
-            if recording is None and (text := job.row.text[piece.start : piece.end]):
-                with suppress(NothingToSpeakError):
-                    recording = (await studio.speak(text, **changes)).shifted(piece.start)
-            recordings.append((piece.pause if job.audio_name else 0, recording))
-            changes["trim_silence"] = False  # that is for the row's beginning only
-        joined = concatenate(recordings)
-        if not (joined.takes or job.recipe.allows_silence):
-            raise NothingToSpeakError
-        return joined
-
     async def _install(self, studio: Studio, entry: Entry, files: list[bytes]) -> Entry:
         """Archive the row's old files, write its line, and only then name its new files."""
         folder = self._manifest.folder
@@ -104,6 +88,31 @@ class RowMaker:
         for path, name in zip(staged, results.file_names(entry), strict=True):
             path.replace(folder / name)
         return entry
+
+
+async def _assemble(studio: Studio, pieces: list[Piece], changes: dict[str, int]) -> Recording:
+    """Speak the pieces that have no speech yet, and join all. A silent row gets no takes."""
+    job = studio.job
+    for piece in pieces:
+        if piece.recording is None and (text := job.row.text[piece.start : piece.end]):
+            with suppress(NothingToSpeakError):
+                piece.recording = (await studio.speak(text, **changes)).shifted(piece.start)
+        changes["trim_silence"] = False  # that is for the row's beginning only
+    recordings = [piece.recording for piece in pieces if piece.recording]
+    first = recordings[0] if recordings else Recording([], 0, sample_rate=0, seed=0, warnings=())
+    takes = []
+    silence = 0
+    for piece in pieces:
+        silence += round(piece.pause * first.sample_rate) if job.audio_name else 0
+        if piece.recording:
+            for take in piece.recording.takes:
+                takes.append(replace(take, silence=silence + take.silence))
+                silence = 0
+            silence += piece.recording.silence
+    if not (takes or job.recipe.allows_silence):
+        raise NothingToSpeakError
+    warnings = tuple(dict.fromkeys(chain.from_iterable(own.warnings for own in recordings)))
+    return replace(first, takes=takes, silence=silence, warnings=warnings)
 
 
 def _stage(files: list[bytes], folder: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cosyvoice_vllm.batch.manifest import Entry
+from cosyvoice_vllm.batch.takes import Recording
 
 _MAX_BREAK_SECONDS = 10  # as in the engine
 _BREAK = re.compile(r"""<break time=["'](\d{1,6}(?:\.\d{1,3})?)(ms|s)["'] ?/>""")
@@ -25,13 +26,14 @@ _LOCAL_TAG = re.compile(f"{_INLINE_TAG}|{_BREAK.pattern}")
 _WIDE_MARKUP = re.compile(r"<\S|`|~~~|\]\(|\$\$|\\[\[(]")
 
 
-@dataclass(frozen=True)
-class Sentence:
-    """A span of a row's text. The last of a row is empty if the row ends with a break."""
+@dataclass
+class Piece:
+    """One or more sentences of a row's text. The last is empty if the row ends with a break."""
 
     start: int
     end: int
-    pause: float  # seconds that <break> tags ask for before it
+    pause: float = 0.0  # seconds that <break> tags ask for before it
+    recording: Recording | None = None  # None while it has no speech
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Stretch:
     segments: range
 
 
-def split_sentences(text: str) -> list[Sentence]:
+def split_sentences(text: str) -> list[Piece]:
     """Return the sentences in order, or none if the text can only be spoken whole."""
     if _WIDE_MARKUP.search(_LOCAL_TAG.sub("", text)):
         return []
@@ -54,12 +56,12 @@ def split_sentences(text: str) -> list[Sentence]:
         written = text[start:end]
         if written.strip():
             first = end - len(written.lstrip())
-            sentences.append(Sentence(first, first + len(written.strip()), pause))
+            sentences.append(Piece(first, first + len(written.strip()), pause))
             pause = 0.0
         start = next_start
         pause += seconds
     if pause:
-        sentences.append(Sentence(len(text), len(text), pause))
+        sentences.append(Piece(len(text), len(text), pause))
     return sentences
 
 

@@ -181,23 +181,6 @@ class Studio:
         return self._num_wrong_words(take), bool(take.fault), abs(take.num_speech_tokens - expected)
 
 
-def concatenate(pieces: Sequence[tuple[float, Recording | None]]) -> Recording:
-    """Join recordings, each after its pause in seconds. None stands for a silent piece."""
-    recordings = [recording for _, recording in pieces if recording]
-    first = recordings[0] if recordings else Recording([], 0, sample_rate=0, seed=0, warnings=())
-    takes = []
-    silence = 0
-    for pause, recording in pieces:
-        silence += round(pause * first.sample_rate)
-        if recording:
-            for take in recording.takes:
-                takes.append(replace(take, silence=silence + take.silence))
-                silence = 0
-            silence += recording.silence
-    warnings = tuple(dict.fromkeys(chain.from_iterable(own.warnings for own in recordings)))
-    return replace(first, takes=takes, silence=silence, warnings=warnings)
-
-
 def delayed(word: Word, num_samples: int) -> Word:
     """Return the word as it is timed in audio that begins this much earlier."""
     start = word.sample_start + num_samples
