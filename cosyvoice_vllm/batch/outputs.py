@@ -1,12 +1,13 @@
-"""Remembers the finished files that were made from a folder, and where each segment lies in them.
+"""What a folder records about its runs: the finished files made from it, and the last command.
 
-docs/batch.md describes the format.
+docs/batch.md and docs/proofreading.md describe the formats.
 """
 
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,6 +18,10 @@ from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.files import remove_unfinished, write_atomically
 
 FORMAT = 1
+PAGE_NAME = "proofreading.html"
+_LAST_RUN = ".run.json"
+# A key is a secret, and the others were meant for that one run.
+_NOT_KEPT = {"--api-key": 1, "--retake": 1, "--prune": 0, "--overwrite": 0, "--proofread": 0}
 
 _Record = TypeVar("_Record")
 
@@ -77,8 +82,8 @@ class Outputs:
 
     def add(self, output: FinishedFile) -> None:
         self.folder.mkdir(exist_ok=True)
-        path = relative_path(output.path, self.folder.parent)
-        write_record(self._record_of(output.path), vars(output) | {"path": path})
+        path = _relative_path(output.path, self.folder.parent)
+        _write_record(self._record_of(output.path), vars(output) | {"path": path})
 
     def delete(self, output: FinishedFile) -> None:
         """Delete the file and its record."""
@@ -106,7 +111,7 @@ class Outputs:
         self.add(replace(output, num_bytes=path.stat().st_size, digest=_digest_of(path)))
 
     def _record_of(self, path: Path) -> Path:
-        digest = hashlib.sha256(os.fsencode(relative_path(path, self.folder.parent)))
+        digest = hashlib.sha256(os.fsencode(_relative_path(path, self.folder.parent)))
         return self.folder / f"{digest.hexdigest()[:16]}.json"
 
     def _read(self, file: Path) -> FinishedFile:
@@ -114,7 +119,44 @@ class Outputs:
             whole = Path(os.path.normpath(self.folder.parent / path))
             return FinishedFile(whole, places=[Place(*place) for place in places], **others)
 
-        return read_record(file, build)
+        return _read_record(file, build)
+
+
+@dataclass(frozen=True)
+class LastRun:
+    """A folder's last command, from which the page of doubts makes one that retakes a segment."""
+
+    command: list[str] = field(default_factory=list)  # empty if it is not known
+    directory: str = "."  # in which it ran. Like `page`, this is relative to the folder
+    page: str = PAGE_NAME
+    outdated: list[str] = field(default_factory=list)  # rows that a book no longer has
+
+    @classmethod
+    def of(cls, folder: Path, command: Sequence[str], page: Path, outdated: list[str]) -> Self:
+        kept = []
+        words = iter(command)
+        for word in words:
+            flag, equals, _ = word.partition("=")
+            if flag not in _NOT_KEPT:
+                kept.append(word)
+            elif _NOT_KEPT[flag] and not equals:
+                next(words)
+        return cls(kept, _relative_path(Path.cwd(), folder), _relative_path(page, folder), outdated)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / _LAST_RUN
+        return _read_record(path, cls) if path.exists() else cls()
+
+    def write(self, folder: Path) -> None:
+        _write_record(folder / _LAST_RUN, vars(self))
+
+    def retake_command(self, folder: Path, where: str) -> str:
+        flags = ["--proofread", f"--retake={where}"]
+        if not self.command:
+            return f"Run the command that made this folder again, with {shlex.join(flags)}"
+        directory = shlex.quote(str((folder.resolve() / self.directory).resolve()))
+        return f"cd {directory} && {shlex.join([self.command[0], *flags, *self.command[1:]])}"
 
 
 def _digest_of(path: Path) -> str:
@@ -122,12 +164,12 @@ def _digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def write_record(file: Path, fields: dict[str, Any]) -> None:
+def _write_record(file: Path, fields: dict[str, Any]) -> None:
     write_atomically(file, json.dumps({"format": FORMAT, **fields}).encode())
 
 
-def read_record(file: Path, build: Callable[..., _Record]) -> _Record:
-    """Return what `build` makes of the fields that `write_record` has stored."""
+def _read_record(file: Path, build: Callable[..., _Record]) -> _Record:
+    """Return what `build` makes of the fields that `_write_record` has stored."""
     try:
         fields = dict(json.loads(file.read_bytes()))
         if fields.pop("format") > FORMAT:
@@ -137,7 +179,7 @@ def read_record(file: Path, build: Callable[..., _Record]) -> _Record:
         raise ConfigurationError(f"{file} is damaged. Delete it, and run again.") from error
 
 
-def relative_path(path: Path, folder: Path) -> str:
+def _relative_path(path: Path, folder: Path) -> str:
     """Return a path as it is stored: from the folder, so that both can be moved together."""
     path = path.parent.resolve() / path.name
     folder = folder.resolve()

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from cosyvoice_vllm.api.speech import Speech
 from cosyvoice_vllm.batch.archive import Archive
 from cosyvoice_vllm.batch.jobs import Recipe
-from cosyvoice_vllm.batch.last_run import PAGE_NAME, LastRun
 from cosyvoice_vllm.batch.manifest import Manifest
+from cosyvoice_vllm.batch.outputs import PAGE_NAME, LastRun
 from cosyvoice_vllm.batch.protection import clips_of
 from cosyvoice_vllm.batch.retakes import find_retake
 from cosyvoice_vllm.batch.rows import Row, Rows

@@ -8,9 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cosyvoice_vllm.batch.last_run import PAGE_NAME, LastRun
 from cosyvoice_vllm.batch.manifest import NAME, Entry, Manifest, open_manifest
-from cosyvoice_vllm.batch.outputs import Outputs
+from cosyvoice_vllm.batch.outputs import PAGE_NAME, LastRun, Outputs
 from cosyvoice_vllm.batch.runner import progress_bar
 from cosyvoice_vllm.batch.subtitle_files import timestamp
 from cosyvoice_vllm.cli import common
