@@ -51,25 +51,21 @@ class RowCheck:
     def __init__(self, recipe: Recipe, client: Client | None) -> None:
         self._recipe = recipe
         self._client = client
-        self._check_clip = lru_cache(maxsize=1)(self._check_new_clip)
+        self._check_clip = lru_cache(maxsize=1)(check_clip)
         self._gaps: set[str] = set()
 
-    def __call__(self, row: Row) -> Job:
+    def __call__(self, row: Row) -> None:
         job = self._recipe.job(row)
         if clip := job.options.get("reference_audio"):
-            self._check_clip(clip)
+            try:
+                self._check_clip(clip)
+            except ConfigurationError as error:
+                self._note_gap("The clips' contents", error)
         self._check_text(job)
         if self._client and row.text:
             self._ask_server(self._client, job)
         elif "voice" in job.options and not self._client:
             self._note_gap("Voices", "Give --server for that.")
-        return job
-
-    def _check_new_clip(self, data: bytes) -> None:
-        try:
-            check_clip(data)
-        except ConfigurationError as error:
-            self._note_gap("The clips' contents", error)
 
     def _check_text(self, job: Job) -> None:
         if "The texts" in self._gaps:

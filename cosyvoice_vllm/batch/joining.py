@@ -1,6 +1,6 @@
 """Joins the rows' WAV files into one recording, and times its subtitles."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -32,9 +32,14 @@ def join(rows: Rows, manifest: Manifest, pause: float, path: Path) -> list[Place
     places = []
     offset = 0.0
     with open_atomically(path) as file:
-        for entry, seconds in _with_pauses(rows, manifest, pause):
+        for number, row in enumerate(rows, 1):
+            entry = manifest.result(row.id)
+            assert entry is not None  # a list with a failed row is not joined
             for index, own in enumerate(entry["segments"]):
                 places.append(Place.of(entry, index, offset + own["start"], offset + own["end"]))
+            # The last row has no pause after it, unless it asks for one or is one.
+            usual = pause if number < len(rows) or is_silent(entry) else 0
+            seconds = usual if row.pause is None else row.pause
             silence = np.zeros(round(seconds * rate), np.float32)
             for samples in (read_samples(entry, manifest.folder, rate), silence):
                 file.write(encoder.encode(samples))
@@ -70,7 +75,7 @@ def content_id_of_rows(entries: Iterable[Entry]) -> str:
 
 
 def rate_of(rows: Rows, manifest: Manifest) -> int:
-    """The sample rate of the first row that has audio."""
+    """Return the sample rate of the first row that has audio."""
     for row in rows:
         if (entry := manifest.result(row.id)) and entry["sample_rate"]:
             return entry["sample_rate"]
@@ -81,11 +86,3 @@ def read_samples(entry: Entry, folder: Path, rate: int) -> Samples:
     if is_silent(entry):
         return np.zeros(0, np.float32)
     return from_pcm(read_pcm(entry, folder, rate), Encoding.PCM_S16)
-
-
-def _with_pauses(rows: Rows, manifest: Manifest, pause: float) -> Iterator[tuple[Entry, float]]:
-    """Each entry, and the seconds after it. The last has none, unless it asks or is a pause."""
-    for number, row in enumerate(rows, 1):
-        if entry := manifest.result(row.id):
-            usual = pause if number < len(rows) or is_silent(entry) else 0
-            yield entry, usual if row.pause is None else row.pause
