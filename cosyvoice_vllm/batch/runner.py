@@ -14,8 +14,7 @@ from tqdm import tqdm
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.jobs import Job, Recipe
 from cosyvoice_vllm.batch.manifest import Entry, Manifest
-from cosyvoice_vllm.batch.reuse import sentence_readings
-from cosyvoice_vllm.batch.row_maker import RowMaker
+from cosyvoice_vllm.batch.row_maker import RowMaker, sentence_readings
 from cosyvoice_vllm.batch.rows import Row, Rows
 from cosyvoice_vllm.batch.takes import Span, Speaker, Studio
 from cosyvoice_vllm.core.errors import (
