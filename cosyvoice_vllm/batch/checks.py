@@ -25,7 +25,7 @@ _PLAIN_START = re.compile(r"[^\W\d_]{2}")
 
 
 def check_codec(encoding: Encoding, rate: int | None, *, may_resample: bool) -> None:
-    """Refuses a missing codec, or a rate that it lacks."""
+    """Refuse a missing codec, or a rate that it lacks."""
     rate = rate or MODEL_RATE
     try:
         Encoder(encoding, rate, default_rate(encoding, rate) if may_resample else rate)
@@ -40,13 +40,13 @@ def check_clip(data: bytes) -> None:
 
 
 def text_options(job: Job) -> dict[str, Any]:
-    """The job's arguments for `split_text`."""
+    """Return the job's arguments for `split_text`."""
     names = job.options.keys() & {"language", "normalize", "pronunciations"}
     return {name: job.options[name] for name in names}
 
 
 class RowCheck:
-    """Raises InvalidRequestError for a row that would fail. What it cannot check, it says once."""
+    """The dry run's check. It raises for a row that would fail, and says what it cannot check."""
 
     def __init__(self, recipe: Recipe, client: Client | None) -> None:
         self._recipe = recipe

@@ -58,7 +58,7 @@ class Manifest:
         return found and json.loads(found[0])
 
     def result(self, row_id: str) -> Entry | None:
-        """The entry that describes the row's files, even if a later attempt has failed."""
+        """Return the entry that describes the row's files, even if a later attempt has failed."""
         entry = self.get(row_id)
         return entry and (entry if entry["status"] == "done" else entry.get("previous"))
 
@@ -92,7 +92,7 @@ class Manifest:
                     self._remember(row_id, line.strip() + b"\n")
 
     def _id_of(self, line: bytes, number: int) -> str | None:
-        """None for a last line that a crash cut short."""
+        """Check a line and return its id, or None for a last line that a crash cut short."""
         try:
             entry = json.loads(line)
         except (ValueError, RecursionError):

@@ -31,7 +31,7 @@ _SPARE_SECONDS = 600  # by which an edited file may have grown
 
 
 class Judge:
-    """Hears what the recogniser `model` has not heard yet."""
+    """Proofreads speech with the recogniser `model`, which hears no audio twice."""
 
     def __init__(self, model: str | None, device: str, retries: int) -> None:
         self._retries = retries
@@ -115,7 +115,7 @@ def _fault(earlier: str | None, proof: Record) -> str | None:
 
 
 def _recordings(entry: Entry, folder: Path) -> list[tuple[Record, Recording]]:
-    """A file whose size has changed is heard as one piece, since its times no longer hold."""
+    """Cut a row's audio into segments. A file of another size stays whole: its times are wrong."""
     if results.is_silent(entry):
         return []
     if not entry.get("audio"):

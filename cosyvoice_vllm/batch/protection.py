@@ -74,7 +74,7 @@ def refuse_unknown(paths: Sequence[Path]) -> None:
 
 
 def _identity(path: Path) -> object:
-    """What is equal for two names of one file, through links or in another case."""
+    """Return a value that is equal for two names of one file, through links or in another case."""
     try:
         status = path.stat()
     except ValueError:  # no file can have this name

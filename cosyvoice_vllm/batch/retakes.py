@@ -39,7 +39,7 @@ def find_retake(
 
 
 def _place_at(time: re.Match[str], outputs: Outputs, files: Sequence[Path]) -> Place:
-    """A time in a pause means the segment before it, since a listener stops after the fault."""
+    """Return the segment at a time. In a pause it is the one before, which was just heard."""
     chapter, hours, minutes, seconds = time.groups()
     if not files:
         raise InvalidRequestError("A time needs --join. Give some of the words, or the row's id.")
@@ -83,7 +83,7 @@ def _by_words(request: str, rows: Rows) -> tuple[Row, Span]:
 
 
 def _occurrences(request: str, rows: Iterable[Row]) -> Iterator[tuple[Row, Span]]:
-    """Case, punctuation and tags do not count."""
+    """Yield each place where the words occur. Case, punctuation and tags do not count."""
     wanted = [word for word, _ in _words(request)]
     for row in rows if wanted else ():
         words = _words(row.text)

@@ -36,6 +36,8 @@ _DEATH_SECONDS = 1.0  # within which an engine's watchdog finds that it has died
 
 @dataclass
 class Tally:
+    """What has become of a run's rows so far."""
+
     num_made: int = 0
     num_kept: int = 0  # from an earlier run, under the same id or another
     num_failed: int = 0
@@ -81,7 +83,7 @@ class Runner:
         return len(self._rows) - self.tally.num_made - self.tally.num_kept - self.tally.num_failed
 
     async def run(self, speaker: Speaker, concurrency: int) -> None:
-        """Stops early only if the engine is gone or the folder cannot be written."""
+        """Keep or make each row. It stops early only if the engine or the folder fails."""
         for row in self._samples:
             await Studio(speaker, self._recipe.job(row), None).fingerprint(row.text)
         self.has_begun = True
@@ -154,7 +156,7 @@ class Runner:
             report(self._rows, job.row, f"The speech is suspect ({', '.join(faults)}).")
 
     def _earlier(self, job: Job) -> Entry | None:
-        """The entry of an earlier run, if its files are whole and no retake is asked for."""
+        """Return the row's earlier entry, if its files are whole and no retake is asked for."""
         entry = self._manifest.result(job.row.id)
         if entry is None or job.row.id in self._retakes:
             return None
@@ -173,7 +175,7 @@ class Runner:
         self.tally.num_suspect += entry["suspect"]
 
     def _unused(self) -> Iterator[Entry]:
-        """The folder's finished entries that no row has kept."""
+        """Yield the folder's finished entries that no row has kept."""
         for line in self._manifest:
             is_kept = line["status"] == "done" and self._rows.is_done(line["id"])
             if not is_kept and (entry := self._manifest.result(line["id"])):
@@ -190,7 +192,7 @@ class Runner:
 
 
 def progress_bar(title: str, total: int, unit: str) -> tqdm:
-    """Shown on a terminal only. Rows end in bursts, so the time left goes by the mean pace."""
+    """Return a bar for a terminal. Rows end in bursts, so the time left goes by the mean pace."""
     layout = "{l_bar}{bar}| {n_fmt}/{total_fmt} {unit}s, {remaining} left"
     return tqdm(
         desc=title,

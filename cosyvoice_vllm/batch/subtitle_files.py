@@ -15,6 +15,8 @@ _SRT_SYNTAX = re.compile(r"<(?=\s*[/A-Za-z])|\{(?=\\|\w:)|--(?=>)")
 
 
 class SubtitleFile:
+    """An SRT or WebVTT file that is being written."""
+
     def __init__(self, file: BinaryIO, is_vtt: bool) -> None:
         self._file = file
         self._is_vtt = is_vtt
@@ -23,7 +25,7 @@ class SubtitleFile:
             file.write(b"WEBVTT\n\n")
 
     def add(self, start: float, end: float, text: str) -> None:
-        """One cue. Times are in seconds, and the text holds no empty line."""
+        """Write one cue. Times are in seconds, and the text holds no empty line."""
         self._number += 1
         times = f"{timestamp(start)} --> {timestamp(end)}"
         if self._is_vtt:
@@ -36,7 +38,7 @@ class SubtitleFile:
 
 @contextmanager
 def open_subtitles(path: Path) -> Iterator[SubtitleFile]:
-    """WebVTT if the name ends in .vtt, and otherwise SRT. The file appears whole or not at all."""
+    """Write WebVTT if the name ends in .vtt, or else SRT. The file appears whole or not at all."""
     with open_atomically(path) as file:
         yield SubtitleFile(file, path.suffix.lower() == ".vtt")
 

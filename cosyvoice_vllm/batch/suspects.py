@@ -1,4 +1,4 @@
-"""Signs that a segment does not say its text."""
+"""Finds signs that a segment does not say its text, without listening to it."""
 
 import re
 from collections.abc import Sequence

@@ -83,7 +83,7 @@ class Recording:
 
 
 class Studio:
-    """Asks the engine for the speech of one job. A `judge` proofreads it."""
+    """Asks the engine for the speech of one job, which a `judge` may proofread."""
 
     def __init__(self, speaker: Speaker, job: Job, judge: "Judge | None") -> None:
         self.job = job

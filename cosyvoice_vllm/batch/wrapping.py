@@ -12,7 +12,7 @@ _FULL = 0.75  # of that width
 
 
 def columns(line: str) -> int:
-    """The width in a terminal, where a Chinese character takes two."""
+    """Return a line's width in a terminal, where a Chinese character takes two columns."""
     if line.isascii():
         return len(line)
     return sum(1 + (unicodedata.east_asian_width(letter) in "WF") for letter in line)
@@ -23,7 +23,7 @@ def ends_sentence(line: str) -> bool:
 
 
 def full_width(lines: Sequence[str]) -> float:
-    """The width from which a line counts as reaching the margin."""
+    """Return the width from which a line counts as reaching the margin."""
     widths = sorted(columns(line.rstrip()) for line in lines if line.strip())
     return _FULL * widths[len(widths) * 9 // 10] if widths else 0
 

@@ -149,7 +149,7 @@ def _describe_run(
 
 
 def _speak_remaining(args: argparse.Namespace, runner: Runner) -> None:
-    """A finished folder needs no engine, but only an engine can tell that it is outdated."""
+    """Run the rows that are left. If no engine starts, a finished folder is kept as it is."""
     if not runner.num_remaining:
         return
     try:
@@ -176,6 +176,8 @@ def _summarise(runner: Runner) -> None:
 
 
 class _InProcess:
+    """An engine in this process, with the methods of a `Speaker`."""
+
     def __init__(self, engine: "Synthesizer") -> None:
         self._engine = engine
 

@@ -100,7 +100,7 @@ def write_report(manifest: Manifest, run: LastRun, entries: Iterable[Entry]) -> 
 
 
 def _find(given: Path) -> Path:
-    """A narration's output stands for the work folder that it has by default."""
+    """Return the folder to hear. A narration's output stands for its default work folder."""
     for folder in (given, given / ".parts", given.parent / f"{given.stem}.parts"):
         if (folder / NAME).is_file():
             return folder
