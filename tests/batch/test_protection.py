@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -136,3 +137,16 @@ def test_an_edit_that_keeps_a_rows_size_stays_with_the_row_and_is_not_pruned(com
     assert run("Zero.\nNew.", "--prune") == ["New."]
     assert [path.read_bytes() for path in Path("out/.takes").glob("0*")] == [one]
     assert Path("out/000003.wav").read_bytes() == two
+
+
+def test_records_without_a_digest_still_go_by_size(command, engine):
+    Path("book.md").write_text("# Rain\n\nIt fell.")
+    arguments = ["narrate", "book.md", "--format", "wav", "-o", "out/"]
+    command(*arguments)
+    for path in (*Path("out/.parts/.outputs").iterdir(), Path("out/.parts/manifest.jsonl")):
+        older, count = re.subn(r', "digest": "\w+"', "", path.read_text())
+        assert count
+        path.write_text(older)
+    Path("book.md").write_text("# Rain\n\nSo it ended.")
+    status, output, _ = command(*arguments, "--prune")
+    assert (status, "1 made, 1 kept" in output, "deleted: 1" in output) == (0, True, True)
