@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
@@ -15,10 +15,6 @@ _STARTING = "The model is still loading."
 _UNLOADED = "The model is unloaded. An administrator can load it with POST /v1/models/load."
 
 
-async def _ignore(is_loaded: bool) -> None:
-    pass
-
-
 class ModelSlot:
     """Holds the server's engine, if one is loaded.
 
@@ -26,14 +22,11 @@ class ModelSlot:
     unloaded, it raises UnavailableError.
     """
 
-    def __init__(self, on_change: Callable[[bool], Awaitable[None]] = _ignore) -> None:
-        """`on_change` is told whether there is an engine now."""
+    def __init__(self) -> None:
         self.engine: Engine | None = None
-        self._on_change = on_change
         self._absence = _STARTING
         self._has_started = asyncio.Event()
-        self._lock = asyncio.Lock()
-        self._thread = ThreadPoolExecutor(1, "cosyvoice-loader")
+        self._thread = ThreadPoolExecutor(1, "cosyvoice-loader")  # loads and unloads take turns
         self._make_engine: Callable[[], Engine] | None = None
 
     def __await__(self) -> Generator[Any, None, Engine]:
@@ -64,49 +57,41 @@ class ModelSlot:
         self.engine = engine
         self._make_engine = make_engine
         self._has_started.set()
-        await self._on_change(True)
 
     async def load(self) -> None:
         """Load the model again, unless it is loaded."""
         await self._has_started.wait()
-        async with self._lock:
-            if self.engine is not None:
-                return
-            self._absence = _STARTING
-            try:
-                await asyncio.wrap_future(self._thread.submit(self._load))
-            finally:
-                self._absence = _UNLOADED
-            await self._on_change(True)
-            _log.info("The model is loaded")
+        await asyncio.wrap_future(self._thread.submit(self._load))
 
     async def unload(self) -> None:
         """Close the engine and free its memory."""
         await self._has_started.wait()
-        async with self._lock:
-            if self.engine is None:
-                return
-            if self._make_engine is None:
-                raise ConfigurationError("This server could not load its model again.")
-            self._absence = _UNLOADED
-            await self._on_change(False)
-            await asyncio.wrap_future(self._thread.submit(self._unload))
-            _log.info("The model is unloaded")
+        if self._make_engine is None:
+            raise ConfigurationError("This server could not load its model again.")
+        await asyncio.wrap_future(self._thread.submit(self._unload))
 
     def close(self) -> None:
         """Wait for a load that is under way, and close the engine unless it was only lent."""
-        self._thread.shutdown()
+        self._thread.shutdown(cancel_futures=True)
         if self._make_engine is not None:
             self._close_engine()
 
     def _load(self) -> None:
-        assert self._make_engine is not None
-        heap.release()  # of an attempt that failed
-        self.engine = self._make_engine()
+        if self.engine is None and self._make_engine is not None:
+            self._absence = _STARTING
+            try:
+                heap.release()  # of an attempt that failed
+                self.engine = self._make_engine()
+            finally:
+                self._absence = _UNLOADED
+            _log.info("The model is loaded")
 
     def _unload(self) -> None:
-        self._close_engine()
-        heap.release()
+        if self.engine is not None:
+            self._absence = _UNLOADED
+            self._close_engine()
+            heap.release()
+            _log.info("The model is unloaded")
 
     def _close_engine(self) -> None:
         engine = self.engine

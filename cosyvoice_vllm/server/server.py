@@ -16,7 +16,6 @@ from cosyvoice_vllm.server.listening import CannotListenError
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _log = logging.getLogger(__name__)
-_HEALTH_POLL_SECONDS = 0.25
 
 
 class Server:
@@ -35,7 +34,7 @@ class Server:
         """Without `needs_http`, an HTTP port that is taken is only worth a warning."""
         self._access = access or Access()
         self._idle_timeout = idle_timeout
-        self._slot = ModelSlot(lambda is_loaded: self._grpc.set_ready(is_loaded))
+        self._slot = ModelSlot()
         self._loop = LoopThread("cosyvoice-server")
         self._ports: list[GrpcServer | HttpServer] = []
         self.http_address: str | None = None
@@ -44,7 +43,6 @@ class Server:
         except BaseException:
             self.stop()
             raise
-        self.address = self._grpc.address
 
     @property
     def has_dead_engine(self) -> bool:
@@ -57,7 +55,8 @@ class Server:
 
     def hand_over(self) -> None:
         """Make clients bring their next requests on new connections. Open requests go on."""
-        self._loop.run(self._hand_over())
+        for port in self._ports:
+            self._loop.run(port.hand_over())
 
     def drain(self, seconds: float) -> None:
         """Fail the readiness check, and wait up to `seconds` for the open requests to end."""
@@ -74,10 +73,10 @@ class Server:
 
     async def _listen(self, host: str, port: int, http_port: int | None, needs_http: bool) -> None:
         intake = Intake()
-        self._grpc = GrpcServer(self._slot, host, port, self._access, intake, self._idle_timeout)
-        await self._grpc.start()
-        self._ports.append(self._grpc)
-        self._reporting = asyncio.create_task(self._report_health())
+        grpc = GrpcServer(self._slot, host, port, self._access, intake, self._idle_timeout)
+        await grpc.start()
+        self._ports.append(grpc)
+        self.address = grpc.address
         if http_port is None:
             return
         try:
@@ -91,16 +90,6 @@ class Server:
         await http.start()
         self._ports.append(http)
         self.http_address = http.address
-
-    async def _report_health(self) -> None:
-        while True:
-            await self._grpc.set_ready(self._slot.not_ready is None)
-            await self._grpc.set_alive(not self.has_dead_engine)
-            await asyncio.sleep(_HEALTH_POLL_SECONDS)
-
-    async def _hand_over(self) -> None:
-        for port in self._ports:
-            port.hand_over()
 
     async def _stop(self, grace: float) -> None:
         await asyncio.gather(*(port.stop(grace) for port in self._ports))

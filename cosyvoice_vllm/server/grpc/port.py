@@ -1,6 +1,7 @@
 """The gRPC port."""
 
 import asyncio
+from typing import Any
 
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
@@ -26,6 +27,32 @@ _OPTIONS = [
 # They close a connection that has no call, and one whose other end has vanished.
 _IDLE_OPTIONS = "grpc.max_connection_idle_ms", "grpc.keepalive_time_ms"
 _FOR_EVER = 2**31 - 1
+_HEALTH_POLL_SECONDS = 0.25
+
+
+class _Health(health.aio.HealthServicer):
+    """gRPC's standard health service, which reports the model's readiness and liveness."""
+
+    def __init__(self, slot: ModelSlot) -> None:
+        super().__init__()
+        self._slot = slot
+
+    async def Check(self, request: Any, context: Any) -> Any:
+        """Answer with the model's state at this moment."""
+        await self._refresh()
+        return await super().Check(request, context)
+
+    async def keep_watchers_informed(self) -> None:
+        """Poll the model's state for the Watch calls, until the task is cancelled."""
+        while True:
+            await self._refresh()
+            await asyncio.sleep(_HEALTH_POLL_SECONDS)
+
+    async def _refresh(self) -> None:
+        not_ready = self._slot.not_ready
+        faults = {"": not_ready, SPEECH_SERVICE: not_ready, "liveness": self._slot.failure}
+        for service, fault in faults.items():
+            await self.set(service, _Status.SERVING if fault is None else _Status.NOT_SERVING)
 
 
 class GrpcServer:
@@ -44,7 +71,7 @@ class GrpcServer:
         options = [*_OPTIONS, *((name, milliseconds) for name in _IDLE_OPTIONS)]
         options.append(("grpc.max_allowed_incoming_connections", connections_per_port()))
         self._server = grpc.aio.server(options=options, interceptors=[Interceptor(access, intake)])
-        self._health = health.aio.HealthServicer()
+        self._health = _Health(slot)
         tts_pb2_grpc.add_TextToSpeechServicer_to_server(TextToSpeech(slot, intake), self._server)
         tts_pb2_grpc.add_AdminServicer_to_server(Admin(slot), self._server)
         self._server.add_generic_rpc_handlers([legacy.make_handler(slot, intake)])
@@ -61,21 +88,11 @@ class GrpcServer:
         self.address = address_of(host, bound)
 
     async def start(self) -> None:
-        """Accept calls, as a server that is alive but not yet ready."""
-        await self.set_ready(False)
-        await self.set_alive(True)
+        """Begin to accept calls."""
+        self._reporting = asyncio.create_task(self._health.keep_watchers_informed())
         await self._server.start()
 
-    async def set_ready(self, is_ready: bool) -> None:
-        """Set what the readiness check answers."""
-        for service in ("", SPEECH_SERVICE):
-            await self._health.set(service, _Status.SERVING if is_ready else _Status.NOT_SERVING)
-
-    async def set_alive(self, is_alive: bool) -> None:
-        """Set what the liveness check answers."""
-        await self._health.set("liveness", _Status.SERVING if is_alive else _Status.NOT_SERVING)
-
-    def hand_over(self) -> None:
+    async def hand_over(self) -> None:
         """Stop listening, and send every client a GOAWAY. Open calls go on until `stop`."""
         self._handing_over = asyncio.create_task(self._server.stop(_FOR_EVER))
 

@@ -49,7 +49,7 @@ class HttpServer:
         self._accepting = asyncio.create_task(self._acceptor.accept(self._socket))
         self._sweeping = asyncio.create_task(self._acceptor.drop_stalled())
 
-    def hand_over(self) -> None:
+    async def hand_over(self) -> None:
         """Close each keep-alive connection once its reply is sent. WebSockets stay open."""
         for connection in list(self._server.server_state.connections):
             if isinstance(connection, Connection):
