@@ -22,7 +22,6 @@ from cosyvoice_vllm.core.settings import Limits, Settings
 from cosyvoice_vllm.engine import heap
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.server.access import Access
-from cosyvoice_vllm.server.grpc.service import TextToSpeech
 from cosyvoice_vllm.server.http.app import make_app
 from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.model_slot import ModelSlot
@@ -48,11 +47,10 @@ class _Replica:
         self._callers_stamp: object = None
         self._follow_callers_file()
         self._engine = await asyncio.to_thread(Engine, settings, Limits())
-        slot = ModelSlot()
-        await slot.fill(self._engine, None)
-        intake = Intake()
-        self.service = TextToSpeech(slot, intake)
-        self._http = make_app(slot, access, intake)
+        self.slot = ModelSlot()
+        await self.slot.fill(self._engine, None)
+        self.intake = Intake()
+        self._http = make_app(self.slot, access, self.intake)
         heap.freeze()
 
     def __serve_build_asgi_app__(self) -> FastAPI:

@@ -12,11 +12,11 @@ from ray.serve.grpc_util import RayServegRPCContext
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.proto import tts_pb2
 from cosyvoice_vllm.server.grpc.interceptor import headers_of, status_of
-from cosyvoice_vllm.server.grpc.service import Rpc
+from cosyvoice_vllm.server.grpc.service import Rpc, TextToSpeech
 
 
 def relayed_methods() -> dict[str, Callable[..., Any]]:
-    """Return the service's methods for a replica's class, which has `service` and `access`."""
+    """Return the methods for a replica's class, which has `slot`, `intake` and `access`."""
     methods = tts_pb2.DESCRIPTOR.services_by_name["TextToSpeech"].methods
     return {method.name: _relay(method.name, method.server_streaming) for method in methods}
 
@@ -34,7 +34,8 @@ async def _run(
 
     try:
         identify = replica.access.admit(headers_of(context.invocation_metadata()))
-        return await getattr(replica.service, name)(request, Rpc(identify, write))
+        rpc = Rpc(replica.slot, replica.intake, identify, write)
+        return await getattr(TextToSpeech(), name)(request, rpc)
     except CosyVoiceError as error:
         code, details = status_of(error)
         context.set_code(code)

@@ -10,11 +10,10 @@ from enum import Enum
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError, OverloadedError
 from cosyvoice_vllm.core.events import ConversationEvent, Failed
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.request.utterance import Interrupted, Utterance
-from cosyvoice_vllm.server.access import Identify
-from cosyvoice_vllm.server.intake import Intake, Reservation
+from cosyvoice_vllm.server.intake import Reservation
 from cosyvoice_vllm.server.rate_limits import MessageThrottle
+from cosyvoice_vllm.server.session import Session
 
 MAX_OPEN_UTTERANCES = 256
 MAX_ID_CHARACTERS = 256
@@ -41,19 +40,14 @@ Report = tuple[str, ConversationEvent]
 
 
 async def converse(
-    engine: Engine,
-    identify: Identify,
-    commands: AsyncIterable[Command],
-    intake: Intake,
-    *,
-    may_be_silent: bool = True,
+    session: Session, commands: AsyncIterable[Command], *, may_be_silent: bool = True
 ) -> AsyncGenerator[Report]:
     """Run the commands, and yield each utterance's events with its id.
 
     The end of `commands` ends every text, and closing the generator cancels every utterance.
     An error from `commands`, or one that belongs to no single utterance, is raised here.
     """
-    conversation = _Conversation(engine, identify, intake, may_be_silent)
+    conversation = _Conversation(session, may_be_silent)
     listener = asyncio.create_task(conversation.listen(commands))
     try:
         while (item := await conversation.outbox.get()) is not None:
@@ -92,12 +86,8 @@ class _Turn:
 
 
 class _Conversation:
-    def __init__(
-        self, engine: Engine, identify: Identify, intake: Intake, may_be_silent: bool
-    ) -> None:
-        self._engine = engine
-        self._identify = identify
-        self._intake = intake
+    def __init__(self, session: Session, may_be_silent: bool) -> None:
+        self._session = session
         self._may_be_silent = may_be_silent
         self._turns: dict[str, _Turn] = {}
         # Messages can cross an utterance's last event, and are then no fault of the client's.
@@ -166,15 +156,15 @@ class _Conversation:
                 utterance.interrupt()
 
     async def _open(self, utterance_id: str, options: Options) -> None:
-        reservation = self._intake.reserve()
+        reservation = self._session.intake.reserve()
         try:
             if len(self._turns) >= MAX_OPEN_UTTERANCES:
                 raise InvalidRequestError(
                     f"A conversation may have at most {MAX_OPEN_UTTERANCES} utterances open."
                 )
             reservation.add(_size_of(options))
-            utterance = self._engine.speak(
-                options, may_be_silent=self._may_be_silent, caller=self._identify()
+            utterance = self._session.engine.speak(
+                options, may_be_silent=self._may_be_silent, caller=self._session.caller
             )
         except CosyVoiceError as error:
             reservation.close()

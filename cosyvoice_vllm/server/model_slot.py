@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
 
 from cosyvoice_vllm.core.errors import ConfigurationError, UnavailableError
 from cosyvoice_vllm.engine import heap
@@ -16,11 +15,7 @@ _UNLOADED = "The model is unloaded. An administrator can load it with POST /v1/m
 
 
 class ModelSlot:
-    """Holds the server's engine, if one is loaded.
-
-    `await slot` waits for the first load to end and returns the engine. While the model is
-    unloaded, it raises UnavailableError.
-    """
+    """Holds the server's engine, if one is loaded."""
 
     def __init__(self) -> None:
         self.engine: Engine | None = None
@@ -28,11 +23,6 @@ class ModelSlot:
         self._has_started = asyncio.Event()
         self._thread = ThreadPoolExecutor(1, "cosyvoice-loader")  # loads and unloads take turns
         self._make_engine: Callable[[], Engine] | None = None
-
-    def __await__(self) -> Generator[Any, None, Engine]:
-        yield from self._has_started.wait().__await__()
-        self.present()
-        return cast(Engine, _PresentEngine(self))
 
     @property
     def failure(self) -> str | None:
@@ -51,6 +41,11 @@ class ModelSlot:
         if (engine := self.engine) is None:
             raise UnavailableError(self._absence)
         return engine
+
+    async def wait(self) -> None:
+        """Wait for the first load to end, and raise UnavailableError if the model is unloaded."""
+        await self._has_started.wait()
+        self.present()
 
     async def fill(self, engine: Engine, make_engine: Callable[[], Engine] | None) -> None:
         """Put the first engine in. Without `make_engine` it is only lent, and stays loaded."""
@@ -98,13 +93,3 @@ class ModelSlot:
         self.engine = None
         if engine is not None:
             engine.close()
-
-
-class _PresentEngine:
-    """A proxy for whichever engine is loaded, so that no connection keeps an old one alive."""
-
-    def __init__(self, slot: ModelSlot) -> None:
-        self._slot = slot
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._slot.present(), name)

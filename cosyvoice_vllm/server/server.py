@@ -35,6 +35,7 @@ class Server:
         self._access = access or Access()
         self._idle_timeout = idle_timeout
         self._slot = ModelSlot()
+        self._intake = Intake()
         self._loop = LoopThread("cosyvoice-server")
         self._ports: list[GrpcServer | HttpServer] = []
         self.http_address: str | None = None
@@ -72,15 +73,14 @@ class Server:
             self._slot.close()
 
     async def _listen(self, host: str, port: int, http_port: int | None, needs_http: bool) -> None:
-        intake = Intake()
-        grpc = GrpcServer(self._slot, host, port, self._access, intake, self._idle_timeout)
+        grpc = GrpcServer(self._slot, host, port, self._access, self._intake, self._idle_timeout)
         await grpc.start()
         self._ports.append(grpc)
         self.address = grpc.address
         if http_port is None:
             return
         try:
-            app = make_app(self._slot, self._access, intake)
+            app = make_app(self._slot, self._access, self._intake)
             http = HttpServer(app, host, http_port, self._access.tls, self._idle_timeout)
         except CannotListenError as error:
             if needs_http:

@@ -10,12 +10,11 @@ import pytest
 
 from cosyvoice_vllm import AudioChunk, Cancelled, Encoding, Failed
 from cosyvoice_vllm.audio import Encoder
-from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine.request import event_writer, utterance
 from cosyvoice_vllm.server.conversation import Command, Signal, converse
-from cosyvoice_vllm.server.intake import Intake
 from tests.listening import SENTENCES
+from tests.server.stand_ins import session_with
 from tests.waiting import is_idle, wait_until
 
 # What a decoder puts before the speech, where the stream cannot tell it to skip that.
@@ -62,7 +61,7 @@ def talk(synthesizer, monkeypatch):
             for action in actions:
                 queue.put_nowait(action)
 
-        async with aclosing(converse(engine, Caller, commands(), Intake())) as reports:
+        async with aclosing(converse(session_with(engine=engine), commands())) as reports:
             return await script(send, (event async for _, event in reports), opened)
 
     return lambda script: asyncio.run(run(script))

@@ -18,6 +18,7 @@ from cosyvoice_vllm.server.access import Access, bearer_key
 from cosyvoice_vllm.server.grpc.messages import read_message
 from cosyvoice_vllm.server.grpc.service import ADMIN_SERVICE, Rpc
 from cosyvoice_vllm.server.intake import Intake
+from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _Context = grpc.aio.ServicerContext[Any, Any]
 
@@ -31,7 +32,8 @@ class Interceptor(grpc.aio.ServerInterceptor):
     gRPC itself would parse them on the event loop.
     """
 
-    def __init__(self, access: Access, intake: Intake) -> None:
+    def __init__(self, slot: ModelSlot, access: Access, intake: Intake) -> None:
+        self._slot = slot
         self._access = access
         self._intake = intake
 
@@ -54,7 +56,6 @@ class Interceptor(grpc.aio.ServerInterceptor):
         message_type = _input_type(f"{service}.{method}")
 
         async def run(incoming: Any, context: _Context) -> Any:
-            rpc = context if identify is None else Rpc(identify, context.write)
             reservation = self._intake.reserve()
 
             async def read(data: bytes) -> Any:
@@ -68,8 +69,14 @@ class Interceptor(grpc.aio.ServerInterceptor):
             try:
                 with closing(reservation):
                     if handler.request_streaming:
-                        return await serve((await read(data) async for data in incoming), rpc)
-                    return await serve(await read(incoming), rpc)
+                        request = (await read(data) async for data in incoming)
+                    else:
+                        request = await read(incoming)
+                    if identify is None:  # a health check
+                        return await serve(request, context)
+                    await self._slot.wait()
+                    rpc = Rpc(self._slot, self._intake, identify, context.write)
+                    return await serve(request, rpc)
             except CosyVoiceError as error:
                 await _abort(context, error)
             except grpc.aio.InternalError:  # a write to a client that has hung up
@@ -103,7 +110,7 @@ def _refusal(error: CosyVoiceError) -> Any:
 
 
 def _input_type(method: str) -> Descriptor | None:
-    """Return a method's request type, or None for the legacy methods, which take bytes."""
+    """Return a method's request type, or None for the legacy methods, which declare none."""
     with suppress(KeyError):
         return descriptor_pool.Default().FindMethodByName(method).input_type
     return None

@@ -10,8 +10,8 @@ from grpc_reflection.v1alpha import reflection
 from cosyvoice_vllm.proto import tts_pb2_grpc
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 from cosyvoice_vllm.server.access import Access
+from cosyvoice_vllm.server.grpc import legacy
 from cosyvoice_vllm.server.grpc.interceptor import Interceptor
-from cosyvoice_vllm.server.grpc.legacy import service as legacy
 from cosyvoice_vllm.server.grpc.service import ADMIN_SERVICE, SPEECH_SERVICE, Admin, TextToSpeech
 from cosyvoice_vllm.server.intake import Intake
 from cosyvoice_vllm.server.listening import CannotListenError, address_of, connections_per_port
@@ -70,11 +70,12 @@ class GrpcServer:
         milliseconds = int(min(1000 * idle_timeout, _FOR_EVER))
         options = [*_OPTIONS, *((name, milliseconds) for name in _IDLE_OPTIONS)]
         options.append(("grpc.max_allowed_incoming_connections", connections_per_port()))
-        self._server = grpc.aio.server(options=options, interceptors=[Interceptor(access, intake)])
+        interceptor = Interceptor(slot, access, intake)
+        self._server = grpc.aio.server(options=options, interceptors=[interceptor])
         self._health = _Health(slot)
-        tts_pb2_grpc.add_TextToSpeechServicer_to_server(TextToSpeech(slot, intake), self._server)
-        tts_pb2_grpc.add_AdminServicer_to_server(Admin(slot), self._server)
-        self._server.add_generic_rpc_handlers([legacy.make_handler(slot, intake)])
+        tts_pb2_grpc.add_TextToSpeechServicer_to_server(TextToSpeech(), self._server)
+        tts_pb2_grpc.add_AdminServicer_to_server(Admin(), self._server)
+        self._server.add_generic_rpc_handlers([legacy.HANDLER])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         services = SPEECH_SERVICE, ADMIN_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME
         reflection.enable_server_reflection(services, self._server)

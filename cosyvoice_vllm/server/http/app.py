@@ -23,15 +23,14 @@ def make_app(slot: ModelSlot, access: Access, intake: Intake) -> FastAPI:
         exception_handlers=errors.HANDLERS,
         responses=errors.RESPONSES,
     )
-    app.state.intake = intake
-    app.include_router(speech.make_router(slot, intake))
-    app.include_router(voices.make_router(slot, intake))
-    app.include_router(inference.make_router(slot))
+    app.include_router(speech.router)
+    app.include_router(voices.router)
+    app.include_router(inference.router)
     app.include_router(status.make_router(slot))
-    app.include_router(websocket.make_router(slot, intake))
+    app.include_router(websocket.router)
     app.include_router(page.router)
     app.include_router(admin.make_router(slot, access))
-    app.add_middleware(Guard, access, intake)
+    app.add_middleware(Guard, slot, access, intake)
     if access.origins.allowed:  # outside the guard, since a preflight carries no key
         app.add_middleware(
             CORSMiddleware,

@@ -36,7 +36,7 @@ class BoundedRoute(APIRoute):
 class _Request(Request):
     async def json(self) -> Any:
         body = await self.body()
-        return await self.app.state.intake.parse(len(body), lambda: _json_of(body))
+        return await self.scope["session"].intake.parse(len(body), lambda: _json_of(body))
 
     async def form(self) -> FormData:  # type: ignore[override]
         body = b"".join([chunk async for chunk in self.stream()])  # `body()` would keep it
@@ -48,7 +48,7 @@ class _Request(Request):
             )
         if len(body) <= SMALL_MESSAGE_BYTES:
             return await self._form_of(body)
-        return await self.app.state.intake.parse(
+        return await self.scope["session"].intake.parse(
             len(body), lambda: asyncio.run(self._form_of(body))
         )
 

@@ -9,13 +9,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.errors import CosyVoiceError, OverloadedError
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 from cosyvoice_vllm.server.access import Access
 from cosyvoice_vllm.server.http import errors
 from cosyvoice_vllm.server.intake import Intake, Reservation
 from cosyvoice_vllm.server.listening import connections_per_port
+from cosyvoice_vllm.server.model_slot import ModelSlot
+from cosyvoice_vllm.server.session import Session
 
 _PROBES = ("/health", "/health/live")
 # Static files. A browser cannot send a key for them, and they are the same on every server.
@@ -28,8 +29,9 @@ _SPARE_CONNECTIONS = 16  # for probes and refusals, when all others carry a requ
 class Guard:
     """Checks the key and the origin, and bounds the open requests and their bodies."""
 
-    def __init__(self, app: ASGIApp, access: Access, intake: Intake) -> None:
+    def __init__(self, app: ASGIApp, slot: ModelSlot, access: Access, intake: Intake) -> None:
         self._app = app
+        self._slot = slot
         self._access = access
         self._intake = intake
         self._max_open = connections_per_port() - _SPARE_CONNECTIONS
@@ -65,15 +67,16 @@ class Guard:
         if self._access.needs_key and (scope["path"] in _PROBES or is_page):
             return
         key = key_in_subprotocols(scope.get("subprotocols", []))
-        scope["identify"] = self._access.admit(connection.headers, key)
+        identify = self._access.admit(connection.headers, key)
+        scope["session"] = Session(self._slot, self._intake, identify)
 
 
-async def _current_caller(connection: HTTPConnection) -> Caller:
-    return connection.scope["identify"]()
+async def _session_of(connection: HTTPConnection) -> Session:
+    return connection.scope["session"]
 
 
-# A route's parameter of this type receives the caller that the guard admitted.
-CurrentCaller = Annotated[Caller, Depends(_current_caller)]
+# A route's parameter of this type receives the session that the guard admitted.
+CurrentSession = Annotated[Session, Depends(_session_of)]
 
 
 def key_in_subprotocols(offered: list[str]) -> str | None:

@@ -1,6 +1,6 @@
 """What OpenAI's clients send when their user has chosen nothing."""
 
-from typing import Protocol
+from cosyvoice_vllm.voices import VoiceLibrary
 
 # The bundled voice that is most like each of OpenAI's.
 OPENAI_VOICES = {
@@ -16,15 +16,7 @@ _AGENTS_INSTRUCTIONS = [
 ]
 
 
-class VoiceNames(Protocol):
-    """The questions about a name that the voice library answers without blocking."""
-
-    def __contains__(self, name: object) -> bool: ...
-
-    def is_bundled(self, name: str) -> bool: ...
-
-
-def resolve_voice(name: str | None, voices: VoiceNames, has_clip: bool) -> str | None:
+def resolve_voice(name: str | None, voices: VoiceLibrary, has_clip: bool) -> str | None:
     """Return the voice that a name stands for. None is the request's clip, or else the default.
 
     One of OpenAI's names stands for a bundled voice, unless there is a voice of that name.

@@ -15,11 +15,9 @@ from cosyvoice_vllm.core.events import AudioChunk, Finished, WordTimes
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
 from cosyvoice_vllm.server.http.errors import describe
-from cosyvoice_vllm.server.http.guard import CurrentCaller
+from cosyvoice_vllm.server.http.guard import CurrentSession
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
 from cosyvoice_vllm.server.http.streaming import UtteranceResponse, WholeFileResponse, audio_chunks
-from cosyvoice_vllm.server.intake import Intake
-from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _EVENT_STREAM = "text/event-stream"
 _MEDIA_TYPES: dict[str, str] = {
@@ -32,28 +30,27 @@ _MEDIA_TYPES: dict[str, str] = {
     Encoding.MULAW: "audio/PCMU",
     Encoding.ALAW: "audio/PCMA",
 }
+_CONTENT: dict[str, Any] = {kind: {} for kind in (*_MEDIA_TYPES.values(), _EVENT_STREAM)}
 
 
-def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
-    """Return the route POST /v1/audio/speech."""
-    router = APIRouter(tags=["Speech"], route_class=BoundedRoute)
-    content: dict[str, Any] = {kind: {} for kind in (*_MEDIA_TYPES.values(), _EVENT_STREAM)}
+router = APIRouter(tags=["Speech"], route_class=BoundedRoute)
 
-    @router.post("/v1/audio/speech", response_class=Response, responses={200: {"content": content}})
-    async def create_speech(request: SpeechRequest, caller: CurrentCaller) -> Response:
-        """Speak a text. The audio is sent while it is made."""
-        engine = await slot
-        read_options = partial(request.to_options, engine.voices.seen_by(caller))
-        options = await intake.parse(len(request.ref_audio or ""), read_options)
-        utterance = engine.speak(options, request.input, may_be_silent=True, caller=caller)
-        if request.stream_format == "sse":
-            return UtteranceResponse(utterance, _server_sent_events, _EVENT_STREAM)
-        media_type = _MEDIA_TYPES[options.encoding]
-        if request.wants_whole_file:
-            return WholeFileResponse(utterance, media_type, intake.reserve())
-        return UtteranceResponse(utterance, audio_chunks, media_type)
 
-    return router
+@router.post("/v1/audio/speech", response_class=Response, responses={200: {"content": _CONTENT}})
+async def create_speech(request: SpeechRequest, session: CurrentSession) -> Response:
+    """Speak a text. The audio is sent while it is made."""
+    await session.slot.wait()
+    read_options = partial(request.to_options, session.voices)
+    options = await session.intake.parse(len(request.ref_audio or ""), read_options)
+    utterance = session.engine.speak(
+        options, request.input, may_be_silent=True, caller=session.caller
+    )
+    if request.stream_format == "sse":
+        return UtteranceResponse(utterance, _server_sent_events, _EVENT_STREAM)
+    media_type = _MEDIA_TYPES[options.encoding]
+    if request.wants_whole_file:
+        return WholeFileResponse(utterance, media_type, session.intake.reserve())
+    return UtteranceResponse(utterance, audio_chunks, media_type)
 
 
 async def _server_sent_events(utterance: Utterance) -> AsyncGenerator[bytes, None]:

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.options import MAX_SPEED, MAX_VOLUME, MIN_SPEED, Mode, Options, Priority
-from cosyvoice_vllm.server.http.openai_defaults import VoiceNames, resolve_voice, speaking_style
+from cosyvoice_vllm.server.http.openai_defaults import resolve_voice, speaking_style
+from cosyvoice_vllm.voices import VoiceLibrary
 
 # The fields that are the engine's options of the same name, with the same defaults.
 _OPTIONS = {field.name for field in fields(Options)} - {"voice"}
@@ -73,7 +74,7 @@ class SpeechRequest(BaseModel):
         """Whether the reply waits for the end. FLAC does, since its readers need the length."""
         return self.response_format == "flac" if self.stream is None else not self.stream
 
-    def to_options(self, voices: VoiceNames) -> Options:
+    def to_options(self, voices: VoiceLibrary) -> Options:
         """Return the engine's options. `voices` tells which names exist."""
         if self.word_times and self.stream_format != "sse":
             raise InvalidRequestError('word_times needs "stream_format": "sse".')

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from cosyvoice_vllm.core.caller import ADMIN_CALLER, OPERATOR_NAMES, Caller
 from cosyvoice_vllm.core.errors import UnavailableError
 from cosyvoice_vllm.core.version import VERSION
-from cosyvoice_vllm.server.http.guard import CurrentCaller
+from cosyvoice_vllm.server.http.guard import CurrentSession
 from cosyvoice_vllm.server.model_slot import ModelSlot
 
 _FOR_EVERYONE = (b"#", b"cosyvoice_ready", b"cosyvoice_build_info")
@@ -92,8 +92,9 @@ def make_router(slot: ModelSlot) -> APIRouter:
         return Liveness()
 
     @router.get("/metrics", response_class=Response)
-    async def metrics(caller: CurrentCaller) -> Response:
+    async def metrics(session: CurrentSession) -> Response:
         """The metrics that the caller may see, in Prometheus's text format."""
+        caller = session.caller
 
         def render() -> bytes:
             engine = slot.engine
@@ -107,13 +108,14 @@ def make_router(slot: ModelSlot) -> APIRouter:
     @router.get("/v1/models")
     async def list_models() -> ModelList:
         """The one model that is loaded. A speech request may name any model."""
-        info = await asyncio.to_thread((await slot).info)
+        await slot.wait()
+        info = await asyncio.to_thread(slot.present().info)
         return ModelList(data=[Model(id=info.model, created=started_at)])
 
     @router.get("/v1/models/{model:path}")
     async def retrieve_model(model: str) -> Model:
         """The loaded model, under whichever name is asked for, as in a speech request."""
-        await slot
+        await slot.wait()
         return Model(id=model, created=started_at)
 
     @router.get("/v1/audio/models")

@@ -10,9 +10,7 @@ from fastapi import APIRouter, Form, Response, UploadFile
 from pydantic import BaseModel
 
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
-from cosyvoice_vllm.server.http.guard import CurrentCaller
-from cosyvoice_vllm.server.intake import Intake
-from cosyvoice_vllm.server.model_slot import ModelSlot
+from cosyvoice_vllm.server.http.guard import CurrentSession
 from cosyvoice_vllm.voices import VoiceLibrary
 from cosyvoice_vllm.voices.voice_file import describe
 
@@ -60,50 +58,52 @@ class CheckedClip(BaseModel):
     warnings: list[str]
 
 
-def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
-    """Return the routes under /v1/audio/voices."""
-    router = APIRouter(prefix="/v1/audio/voices", tags=["Voices"], route_class=BoundedRoute)
+router = APIRouter(prefix="/v1/audio/voices", tags=["Voices"], route_class=BoundedRoute)
 
-    @router.get("", response_model=VoiceList)
-    async def list_voices(caller: CurrentCaller) -> Response:
-        """List the voices, with the default one first."""
-        listing = await asyncio.to_thread(_listing, (await slot).voices.seen_by(caller))
-        return Response(listing, media_type="application/json")
 
-    @router.post("")
-    async def add_voice(
-        caller: CurrentCaller,
-        name: Annotated[str, Form()],
-        audio_sample: UploadFile,
-        ref_text: Annotated[str, Form(description="What the clip says")] = "",
-        replace: Annotated[bool, Form(description="Overwrite a voice of this name")] = False,
-    ) -> AddedVoice:
-        """Store a voice made from a clip. The server needs `--voice-dir`."""
-        voices = (await slot).voices.seen_by(caller)
-        clip = await audio_sample.read()
-        add = partial(voices.add, name, clip, ref_text, replace=replace)
-        info = await intake.make_voices(add)
-        return AddedVoice(id=info.name, created_at=int(time.time()), **asdict(info))
+@router.get("", response_model=VoiceList)
+async def list_voices(session: CurrentSession) -> Response:
+    """List the voices, with the default one first."""
+    await session.slot.wait()
+    listing = await asyncio.to_thread(_listing, session.voices)
+    return Response(listing, media_type="application/json")
 
-    @router.post("/check")
-    async def check_clip(
-        caller: CurrentCaller,
-        audio_sample: UploadFile,
-        ref_text: Annotated[str, Form(description="What the clip says")] = "",
-    ) -> CheckedClip:
-        """Whether a clip makes a voice. Nothing is stored."""
-        voices = (await slot).voices.seen_by(caller)
-        clip = await audio_sample.read()
-        voice = await intake.make_voices(partial(voices.from_clip, clip, ref_text))
-        return CheckedClip(**asdict(describe("", voice, "clip")))
 
-    @router.delete("/{name:path}")
-    async def remove_voice(name: str, caller: CurrentCaller) -> RemovedVoice:
-        """Delete a stored voice."""
-        await asyncio.to_thread((await slot).voices.seen_by(caller).remove, name)
-        return RemovedVoice(id=name)
+@router.post("")
+async def add_voice(
+    session: CurrentSession,
+    name: Annotated[str, Form()],
+    audio_sample: UploadFile,
+    ref_text: Annotated[str, Form(description="What the clip says")] = "",
+    replace: Annotated[bool, Form(description="Overwrite a voice of this name")] = False,
+) -> AddedVoice:
+    """Store a voice made from a clip. The server needs `--voice-dir`."""
+    await session.slot.wait()
+    clip = await audio_sample.read()
+    add = partial(session.voices.add, name, clip, ref_text, replace=replace)
+    info = await session.intake.make_voices(add)
+    return AddedVoice(id=info.name, created_at=int(time.time()), **asdict(info))
 
-    return router
+
+@router.post("/check")
+async def check_clip(
+    session: CurrentSession,
+    audio_sample: UploadFile,
+    ref_text: Annotated[str, Form(description="What the clip says")] = "",
+) -> CheckedClip:
+    """Whether a clip makes a voice. Nothing is stored."""
+    await session.slot.wait()
+    clip = await audio_sample.read()
+    voice = await session.intake.make_voices(partial(session.voices.from_clip, clip, ref_text))
+    return CheckedClip(**asdict(describe("", voice, "clip")))
+
+
+@router.delete("/{name:path}")
+async def remove_voice(name: str, session: CurrentSession) -> RemovedVoice:
+    """Delete a stored voice."""
+    await session.slot.wait()
+    await asyncio.to_thread(session.voices.remove, name)
+    return RemovedVoice(id=name)
 
 
 def _listing(library: VoiceLibrary) -> str:

@@ -10,18 +10,16 @@ from typing import Any, Literal
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect, status
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError, UnavailableError
 from cosyvoice_vllm.core.events import ConversationEvent, Failed
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.proto.records import EVENT_NAMES
 from cosyvoice_vllm.server.conversation import Command, Signal, converse
 from cosyvoice_vllm.server.http.bodies import load_json
 from cosyvoice_vllm.server.http.errors import describe
-from cosyvoice_vllm.server.http.openai_defaults import VoiceNames, resolve_voice
-from cosyvoice_vllm.server.intake import Intake
-from cosyvoice_vllm.server.model_slot import ModelSlot
+from cosyvoice_vllm.server.http.guard import CurrentSession
+from cosyvoice_vllm.server.http.openai_defaults import resolve_voice
+from cosyvoice_vllm.server.session import Session
 
 _PROTOCOL = "cosyvoice"  # a browser that offers its key as a subprotocol needs one chosen
 
@@ -43,53 +41,28 @@ class _Text(_Bare):
     text: str
 
 
-def make_router(slot: ModelSlot, intake: Intake) -> APIRouter:
-    """Return the route /v1/audio/conversation."""
-    router = APIRouter()
-
-    @router.websocket("/v1/audio/conversation")
-    async def conversation(socket: WebSocket) -> None:
-        await socket.accept(_PROTOCOL if _PROTOCOL in socket.scope["subprotocols"] else None)
-        with suppress(WebSocketDisconnect):
-            await _serve(slot, socket, intake)
-
-    return router
+router = APIRouter()
 
 
-class _LoadedVoices:
-    """A caller's voices, looked up only when needed, since the model may be unloaded."""
-
-    def __init__(self, engine: Engine, caller: Caller) -> None:
-        self._engine = engine
-        self._caller = caller
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._engine.voices.seen_by(self._caller)
-
-    def is_bundled(self, name: str) -> bool:
-        return self._engine.voices.seen_by(self._caller).is_bundled(name)
-
-
-async def _serve(slot: ModelSlot, socket: WebSocket, intake: Intake) -> None:
-    identify = socket.scope["identify"]
-    caller = identify()
-    try:
-        engine = await slot
-        commands = _commands(socket, _LoadedVoices(engine, caller), intake)
-        async with aclosing(converse(engine, identify, commands, intake)) as reports:
-            async for utterance_id, event in reports:
-                await socket.send_text(event_json(utterance_id, event))
-    except InvalidRequestError as error:
-        await socket.send_text(error_json(error))
-        await socket.close(status.WS_1008_POLICY_VIOLATION)
-    except UnavailableError as error:
-        await socket.send_text(error_json(error))
-        await socket.close(status.WS_1013_TRY_AGAIN_LATER)
+@router.websocket("/v1/audio/conversation")
+async def conversation(socket: WebSocket, session: CurrentSession) -> None:
+    """Carry a conversation until either side closes the socket."""
+    await socket.accept(_PROTOCOL if _PROTOCOL in socket.scope["subprotocols"] else None)
+    with suppress(WebSocketDisconnect):
+        try:
+            await session.slot.wait()
+            async with aclosing(converse(session, _commands(socket, session))) as reports:
+                async for utterance_id, event in reports:
+                    await socket.send_text(event_json(utterance_id, event))
+        except InvalidRequestError as error:
+            await socket.send_text(error_json(error))
+            await socket.close(status.WS_1008_POLICY_VIOLATION)
+        except UnavailableError as error:
+            await socket.send_text(error_json(error))
+            await socket.close(status.WS_1013_TRY_AGAIN_LATER)
 
 
-async def _commands(
-    socket: WebSocket, voices: VoiceNames, intake: Intake
-) -> AsyncIterator[Command]:
+async def _commands(socket: WebSocket, session: Session) -> AsyncIterator[Command]:
     async def read() -> Command:  # a function, so that a quiet socket keeps no large message
         message = await socket.receive()
         if message["type"] != "websocket.receive":
@@ -97,13 +70,13 @@ async def _commands(
         text = message.get("text")
         if text is None:
             raise InvalidRequestError("Messages must be JSON in text frames, not binary frames.")
-        return await intake.parse(len(text), lambda: to_command(text, voices))
+        return await session.intake.parse(len(text), lambda: to_command(text, session))
 
     while True:
         yield await read()
 
 
-def to_command(message: str, voices: VoiceNames) -> Command:
+def to_command(message: str, session: Session) -> Command:
     """Parse a message. It raises InvalidRequestError only if no one utterance is at fault."""
     if not isinstance(fields := load_json(message), dict):
         raise InvalidRequestError("The message must be a JSON object.")
@@ -112,7 +85,7 @@ def to_command(message: str, voices: VoiceNames) -> Command:
     except ValidationError as error:
         raise _explained(error) from None
     try:
-        return Command(envelope.utterance_id, _action(envelope.type, fields, voices))
+        return Command(envelope.utterance_id, _action(envelope.type, fields, session))
     except ValidationError as error:
         return Command(envelope.utterance_id, _explained(error))
     except CosyVoiceError as error:
@@ -131,19 +104,15 @@ def error_json(error: Exception) -> str:
     return _dump(type="error", error=_described(error))
 
 
-def _action(kind: str, fields: dict[str, Any], voices: VoiceNames) -> Options | str | Signal:
-    if kind == "open":
-        return _options(fields, voices)
+def _action(kind: str, fields: dict[str, Any], session: Session) -> Options | str | Signal:
     if kind == "text":
         return _Text.model_validate(fields).text
-    return Signal(_Bare.model_validate(fields).type)
-
-
-def _options(fields: dict[str, Any], voices: VoiceNames) -> Options:
+    if kind != "open":
+        return Signal(_Bare.model_validate(fields).type)
     options = fields.get("options")
     if isinstance(options, dict) and isinstance(options.get("voice"), str):
         has_clip = options.get("reference_audio") is not None
-        options["voice"] = resolve_voice(options["voice"], voices, has_clip)
+        options["voice"] = resolve_voice(options["voice"], session.voices, has_clip)
     # Only from JSON does pydantic take base64 for bytes, and an object for a dataclass.
     return _Open.model_validate_json(json.dumps(fields)).options
 

@@ -14,12 +14,13 @@ from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.proto.legacy_pb2 import AsyncRequest, UpstreamRequest
 from cosyvoice_vllm.server.access import Access, bearer_key
 from cosyvoice_vllm.server.conversation import Command
-from cosyvoice_vllm.server.grpc.legacy.dialects import read_either
+from cosyvoice_vllm.server.grpc.legacy import read_either
+from cosyvoice_vllm.server.grpc.messages import read_message
 from cosyvoice_vllm.server.http.guard import key_in_subprotocols
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
 from cosyvoice_vllm.server.http.websocket import error_json, to_command
 from cosyvoice_vllm.server.origins import Origins
-from tests.server.voice_names import NO_VOICES
+from tests.server.stand_ins import NO_VOICES, session_with
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -62,7 +63,7 @@ def damaged(draw, originals):
 @example(b"\x0b" * 100_000)
 def test_a_damaged_request_of_either_dialect(data):
     with suppress(cv.InvalidRequestError):
-        assert isinstance(read_either(data).options, Options)
+        assert isinstance(read_message(data, None, read_either).options, Options)
 
 
 @seeded
@@ -73,7 +74,7 @@ def test_a_damaged_request_of_either_dialect(data):
 @example('{"type": "open", "utterance_id": "", "options": {"speed": NaN}}')
 def test_any_websocket_frame(text):
     try:
-        assert isinstance(to_command(text, NO_VOICES), Command)
+        assert isinstance(to_command(text, session_with()), Command)
     except cv.InvalidRequestError as error:
         assert json.loads(error_json(error))["error"]["code"] == "invalid_request"
 

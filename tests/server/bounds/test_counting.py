@@ -13,7 +13,7 @@ from cosyvoice_vllm.server.grpc.messages import read_message
 from cosyvoice_vllm.server.grpc.service import MAX_DECODE_TOKENS
 from cosyvoice_vllm.server.http.bodies import load_json
 from cosyvoice_vllm.server.http.websocket import to_command
-from tests.server.voice_names import NO_VOICES
+from tests.server.stand_ins import session_with
 
 TEXT = st.text('\\",[{a', max_size=20)
 TERMS = {f"term{index}": "a, b" for index in range(MAX_PRONUNCIATIONS)}
@@ -33,7 +33,7 @@ def test_marks_inside_strings_are_no_values(values):
 
 def test_the_largest_sensible_messages_pass():
     opening = {"type": "open", "utterance_id": "a", "options": {"pronunciations": TERMS}}
-    assert to_command(json.dumps(opening), NO_VOICES).action.pronunciations == TERMS
+    assert to_command(json.dumps(opening), session_with()).action.pronunciations == TERMS
     request = DecodeTokensRequest(
         options={"pronunciations": TERMS, "reference_audio": bytes(20 << 20), "speed": 2},
         segments=[{"tokens": [6000] * 100}] * (MAX_DECODE_TOKENS // 100 - 100),

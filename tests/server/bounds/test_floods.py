@@ -8,13 +8,12 @@ from types import SimpleNamespace
 import pytest
 from websockets.sync.client import connect
 
-from cosyvoice_vllm.core.caller import Caller
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.server import rate_limits
 from cosyvoice_vllm.server.conversation import Command, converse
 from cosyvoice_vllm.server.http.connection import MAX_HEAD_BYTES
-from cosyvoice_vllm.server.intake import Intake
 from tests.server.bounds.wire import OPEN, UPGRADE, frame
+from tests.server.stand_ins import session_with
 
 CHUNKED = (
     b"%s /v1/audio/speech HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
@@ -125,7 +124,7 @@ def test_a_run_of_messages_that_have_all_arrived_leaves_others_their_turn(engine
 
     async def run():
         other = asyncio.create_task(bystander())
-        async for _ in converse(engine, Caller, commands(), Intake()):
+        async for _ in converse(session_with(engine=engine), commands()):
             other.cancel()
 
     asyncio.run(run())

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from cosyvoice_vllm import InvalidRequestError
 from cosyvoice_vllm.audio import from_pcm, read_clip, to_pcm
 from cosyvoice_vllm.client import Client
-from cosyvoice_vllm.server.grpc.legacy.dialects import read_either
+from cosyvoice_vllm.server.grpc.legacy import read_either
+from cosyvoice_vllm.server.grpc.messages import read_message
 from tests.speech_checks import (
     SENTENCE,
     SHORT,
@@ -125,7 +126,7 @@ NUMBERS, VALUES = st.integers(1, 12), st.binary() | st.text() | st.floats(width=
 )
 def test_any_bytes_give_a_call_or_our_own_error(data):
     try:
-        assert isinstance(read_either(data).text, str)
+        assert isinstance(read_message(data, None, read_either).text, str)
     except InvalidRequestError as error:
         assert str(error)
 

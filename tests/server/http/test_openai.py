@@ -13,7 +13,7 @@ from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.server.http.speech_request import SpeechRequest
-from tests.server.voice_names import NO_VOICES, Names
+from tests.server.stand_ins import NO_VOICES, Names
 from tests.speech_checks import (
     CLIP_PATH,
     RATE,

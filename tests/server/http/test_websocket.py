@@ -16,7 +16,7 @@ from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.server.conversation import Signal
 from cosyvoice_vllm.server.http.websocket import to_command
 from tests.listening import SENTENCES
-from tests.server.voice_names import NO_VOICES, Names
+from tests.server.stand_ins import Names, session_with
 from tests.waiting import is_idle, wait_until
 
 LAST = ("finished", "cancelled", "failed")
@@ -92,9 +92,11 @@ def test_the_halves_of_a_surrogate_pair_are_one_character(socket):
 def test_an_openai_name_stands_for_the_default_voice(socket):
     assert spoken(socket, voice="alloy")[-1]["type"] == "finished"
     named = message("open", options={"voice": "alloy"})
-    assert to_command(named, Names(["alloy"])).action.voice == "alloy"
+    assert to_command(named, session_with(Names(["alloy"]))).action.voice == "alloy"
     cloned = message("open", options={"voice": "alloy", "reference_audio": "AAAA"})
-    assert to_command(cloned, Names(["alloy"])).action == Options(reference_audio=bytes(3))
+    assert to_command(cloned, session_with(Names(["alloy"]))).action == Options(
+        reference_audio=bytes(3)
+    )
 
 
 def test_hanging_up_frees_the_engine(socket, torch_server):
@@ -142,7 +144,7 @@ def test_an_unreadable_message_closes_the_socket(socket, frame, reason):
     ],
 )
 def test_a_bad_field_is_laid_on_its_utterance(text, reason):
-    error = to_command(text, NO_VOICES).action
+    error = to_command(text, session_with()).action
     assert isinstance(error, InvalidRequestError)
     assert reason in str(error)
 
@@ -150,7 +152,7 @@ def test_a_bad_field_is_laid_on_its_utterance(text, reason):
 def test_a_clip_is_base64():
     clip = bytes(range(256))
     text = message("open", options={"reference_audio": base64.b64encode(clip).decode(), "speed": 2})
-    assert to_command(text, NO_VOICES).action == Options(reference_audio=clip, speed=2)
+    assert to_command(text, session_with()).action == Options(reference_audio=clip, speed=2)
 
 
 VALUES = st.recursive(
@@ -169,7 +171,7 @@ OPTIONS = st.dictionaries(st.sampled_from([f.name for f in fields(Options)]), VA
 )
 def test_any_json_gives_a_command_or_our_own_error(kind, rest):
     try:
-        action = to_command(message(kind, **rest), NO_VOICES).action
+        action = to_command(message(kind, **rest), session_with()).action
     except InvalidRequestError as error:
         action = error
     assert isinstance(action, Options | str | Signal | InvalidRequestError)

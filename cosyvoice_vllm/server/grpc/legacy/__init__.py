@@ -1,1 +1,0 @@
-"""The gRPC dialects of CosyVoice and async_cosyvoice."""
