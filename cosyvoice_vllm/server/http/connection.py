@@ -12,7 +12,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from websockets.frames import CloseCode, Frame, Opcode
 
-from cosyvoice_vllm.core.errors import InvalidRequestError, OverloadedError
+from cosyvoice_vllm.core.errors import DeadlineExceededError, InvalidRequestError, OverloadedError
 from cosyvoice_vllm.server.http import errors
 from cosyvoice_vllm.server.http.streaming import Playback
 from cosyvoice_vllm.server.intake import MemoryBudget, Reservation
@@ -106,7 +106,8 @@ class Connection(H11Protocol):
             self._restart_timer()
             return
         if state is h11.SEND_BODY:
-            self._end_with(errors.timed_out(self._idle_timeout))
+            message = f"The caller has sent nothing for {self._idle_timeout:g} s, the idle limit."
+            self._end_with(errors.reply_to(DeadlineExceededError(message), 408))
         else:
             self.transport.close()
 

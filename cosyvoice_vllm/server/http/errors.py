@@ -1,7 +1,7 @@
 """Turns every failure into an HTTP status and a JSON body in OpenAI's shape."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from fastapi import Request
@@ -26,6 +26,11 @@ _KINDS: dict[type[errors.CosyVoiceError], tuple[int, str]] = {
     errors.UnavailableError: (503, "unavailable"),
     errors.DeadlineExceededError: (504, "deadline_exceeded"),
 }
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    409: {"x-should-retry": "false"},  # OpenAI's SDKs take a conflict for a passing one
+    429: {"Retry-After": "1"},
+}
 _MAX_MESSAGE = 2000  # characters; a message may quote what the caller sent
 _MAX_PARAM = 100
 
@@ -45,24 +50,24 @@ class ErrorReply(BaseModel):
     error: Error
 
 
-def describe(error: Exception) -> tuple[int, Error]:
-    """Return an error's HTTP status and its JSON object."""
+def describe(error: Exception) -> dict[str, Any]:
+    """Return the JSON object that reports an error in the middle of a stream."""
+    return _error(*_classify(error)).model_dump()
+
+
+def reply_to(error: Exception, status: int | None = None) -> JSONResponse:
+    """Return the response that reports an error, with its kind's status unless one is given."""
+    usual_status, message, code = _classify(error)
+    return _reply(status or usual_status, message, code)
+
+
+def _classify(error: Exception) -> tuple[int, str, str]:
+    """Return an error's status, message and code."""
     if not isinstance(error, errors.CosyVoiceError):
         error = errors.EngineError("The server failed; its log has the cause.")
     kinds = (value for kind, value in _KINDS.items() if isinstance(error, kind))
     status, code = next(kinds, (500, "engine_error"))
-    return status, _error(status, str(error), code)
-
-
-def reply_to(error: Exception) -> JSONResponse:
-    """Return the response that reports an error."""
-    return _reply(*describe(error))
-
-
-def timed_out(seconds: float) -> JSONResponse:
-    """Return the response to a request whose body stopped arriving."""
-    message = f"The caller has sent nothing for {seconds:g} s, the idle limit."
-    return _reply(408, _error(408, message, "deadline_exceeded"))
+    return status, str(error), code
 
 
 def _error(status: int, message: str, code: str | None, param: str | None = None) -> Error:
@@ -74,21 +79,14 @@ def _printable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _reply(status: int, error: Error, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    headers = dict(headers or {})
-    if status == 401:
-        headers["WWW-Authenticate"] = "Bearer"
-    if status == 409:
-        headers["x-should-retry"] = "false"  # OpenAI's SDKs take a conflict for a passing one
-    if status == 429:
-        headers["Retry-After"] = "1"
-    return JSONResponse(ErrorReply(error=error).model_dump(), status, headers)
+def _reply(status: int, message: str, code: str | None, param: str | None = None) -> JSONResponse:
+    body = ErrorReply(error=_error(status, message, code, param))
+    return JSONResponse(body.model_dump(), status, _HEADERS.get(status))
 
 
 async def _on_error(request: Request, error: Exception) -> JSONResponse:
-    status, body = describe(error)
     is_named_by_path = isinstance(error, errors.VoiceNotFoundError) and request.path_params
-    return _reply(404 if is_named_by_path else status, body)
+    return reply_to(error, 404 if is_named_by_path else None)
 
 
 async def _on_invalid(request: Request, error: RequestValidationError) -> JSONResponse:
@@ -101,7 +99,7 @@ async def _on_invalid(request: Request, error: RequestValidationError) -> JSONRe
     if param is None:
         message += " Send a JSON object, with Content-Type: application/json."
     status = 400 if request.url.path.startswith("/v1/") else 422  # OpenAI's, or CosyVoice's
-    return _reply(status, _error(status, message, "invalid_request", param))
+    return _reply(status, message, "invalid_request", param)
 
 
 async def _on_http_error(request: Request, error: HTTPException) -> JSONResponse:
@@ -111,8 +109,9 @@ async def _on_http_error(request: Request, error: HTTPException) -> JSONResponse
     if isinstance(cause, OSError):
         _log.error("An upload cannot be kept in the temporary folder: %s", cause)
         return reply_to(errors.UnavailableError(f"The upload cannot be kept: {cause.strerror}."))
-    message = f"{request.method} {request.url.path}: {error.detail}"
-    return _reply(error.status_code, _error(error.status_code, message, None), error.headers)
+    reply = _reply(error.status_code, f"{request.method} {request.url.path}: {error.detail}", None)
+    reply.headers.update(error.headers or {})
+    return reply
 
 
 HANDLERS: dict[int | type[Exception], Callable[[Request, Any], Any]] = {

@@ -72,7 +72,7 @@ async def _server_sent_events(utterance: Utterance) -> AsyncGenerator[bytes, Non
                 yield _event("done", usage=usage, reason=event.reason, warnings=event.warnings)
     except CosyVoiceError as error:
         if has_begun:
-            yield _event("error", error=describe(error)[1].model_dump())
+            yield _event("error", error=describe(error))
         raise
 
 

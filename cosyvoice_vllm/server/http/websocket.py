@@ -95,13 +95,13 @@ def to_command(message: str, session: Session) -> Command:
 def event_json(utterance_id: str, event: ConversationEvent) -> str:
     """Return the message that carries an utterance's event."""
     if isinstance(event, Failed):
-        return _dump(type="failed", utterance_id=utterance_id, error=_described(event.error))
+        return _dump(type="failed", utterance_id=utterance_id, error=describe(event.error))
     return _dump(type=EVENT_NAMES[type(event)], utterance_id=utterance_id, **asdict(event))
 
 
 def error_json(error: Exception) -> str:
     """Return the message that precedes the closing of the socket."""
-    return _dump(type="error", error=_described(error))
+    return _dump(type="error", error=describe(error))
 
 
 def _action(kind: str, fields: dict[str, Any], session: Session) -> Options | str | Signal:
@@ -123,10 +123,6 @@ def _explained(error: ValidationError) -> InvalidRequestError:
         return cause
     place = ".".join(str(part)[:100] for part in problem["loc"][:2]) or "The message"
     return InvalidRequestError(f"{place}: {problem['msg']}.")
-
-
-def _described(error: Exception) -> dict[str, Any]:
-    return describe(error)[1].model_dump()
 
 
 def _dump(**fields: Any) -> str:
