@@ -1,4 +1,4 @@
-"""Accepts the HTTP port's connections, bounds their number, and drops those that read nothing.
+"""Accepts the HTTP port's connections, bounds their number, and drops those that are idle.
 
 It stands below TLS and the WebSocket upgrade, so it sees every socket for all of its life.
 """
@@ -59,14 +59,16 @@ class Acceptor:
                 sock.close()
             await asyncio.sleep(0)
 
-    async def drop_stalled(self) -> None:
-        """Keep resetting clients that read nothing, for whom a graceful close would never end."""
+    async def sweep(self) -> None:
+        """Keep closing the connections whose clients read nothing, or send nothing that is due."""
         while True:
             await asyncio.sleep(min(self._idle_timeout / 4, _LONGEST_SWEEP_SECONDS))
             self._forget_closed()
             for peer in self._peers:
                 if peer.stalled_seconds() > self._idle_timeout:
-                    peer.reset()
+                    peer.reset()  # a graceful close would never end
+                else:
+                    peer.connection.close_if_silent(self._idle_timeout)
 
     def drop_all(self) -> None:
         """Close every connection at once."""
@@ -97,7 +99,7 @@ class _Peer:
         self, sock: socket.socket, connection: Connection, tls: ssl.SSLContext | None
     ) -> None:
         self._socket = sock
-        self._connection = connection
+        self.connection = connection
         self._opening = asyncio.create_task(self._open(tls))
         self._num_unsent = 0
         self._acked = b""
@@ -109,7 +111,7 @@ class _Peer:
 
     @property
     def is_idle(self) -> bool:
-        return not self._opening.done() or self._connection.is_idle
+        return not self._opening.done() or self.connection.is_idle
 
     def stalled_seconds(self) -> float:
         """How long the client has read none of the waiting bytes, with no audio left to play."""
@@ -120,7 +122,7 @@ class _Peer:
             self._moved_at = now
         self._num_unsent = num_unsent
         self._acked = info[_BYTES_ACKED]
-        return now - max(self._moved_at, self._connection.plays_until(num_unsent))
+        return now - max(self._moved_at, self.connection.plays_until(num_unsent))
 
     def reset(self) -> None:
         """Close it with a TCP reset, which also frees its buffers in the kernel."""
@@ -131,17 +133,17 @@ class _Peer:
         """Close it at once. Its request ends as if the client had hung up."""
         with suppress(OSError):  # the client has hung up already
             self._socket.shutdown(socket.SHUT_RDWR)
-        if (transport := self._connection.transport) is not None:
+        if (transport := self.connection.transport) is not None:
             transport.abort()
 
     async def _open(self, tls: ssl.SSLContext | None) -> None:
         loop = asyncio.get_running_loop()
         try:
-            await loop.connect_accepted_socket(lambda: self._connection, self._socket, ssl=tls)
+            await loop.connect_accepted_socket(lambda: self.connection, self._socket, ssl=tls)
         except OSError:  # a handshake that failed, or never came
             self._socket.close()
 
     def _count_unsent(self) -> int:
         (in_kernel,) = struct.unpack("i", fcntl.ioctl(self._socket, termios.TIOCOUTQ, bytes(4)))
-        transport = self._connection.transport
+        transport = self.connection.transport
         return in_kernel + (0 if transport is None else transport.get_write_buffer_size())

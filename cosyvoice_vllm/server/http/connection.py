@@ -3,7 +3,7 @@
 These classes override its internals, so pyproject.toml caps uvicorn at the tested version.
 """
 
-import asyncio
+import time
 from typing import Any
 
 import h11
@@ -42,39 +42,50 @@ class _Parser(h11.Connection):
 
 
 class Connection(H11Protocol):
-    """An HTTP connection that times out when its client falls silent before or in a request.
+    """An HTTP connection that can tell whether it is idle, and whose refusals are JSON."""
 
-    uvicorn's own timeout covers only the time after a reply.
-    """
-
-    def __init__(self, idle_timeout: float, **arguments: Any) -> None:
+    def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
         self.conn = _Parser()
-        self._idle_timeout = idle_timeout
-        self._timer: asyncio.TimerHandle | None = None
-        self._is_upgraded = False
+        self._heard_at = time.monotonic()
 
     @property
     def is_idle(self) -> bool:
-        """Whether closing it would cut nothing short."""
-        if self._is_upgraded or not (self.cycle is None or self.cycle.response_complete):
-            return False
-        return self.transport is None or not self.transport.get_write_buffer_size()
+        """Whether it is between two requests, so that closing it would cut nothing short."""
+        is_answered = self.cycle is None or self.cycle.response_complete
+        return self._speaks_http and is_answered and not self.transport.get_write_buffer_size()
+
+    @property
+    def _speaks_http(self) -> bool:
+        """Whether it is past its TLS handshake, and has neither closed nor become a WebSocket."""
+        return self in self.connections
 
     def plays_until(self, num_unsent: int) -> float:
         """When the client will have played the audio that has reached it, or 0 if none has."""
         playback = None if self.scope is None else dict(self.scope).get("playback")
         return playback.ends_at(num_unsent) if isinstance(playback, Playback) else 0.0
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._restart_timer()
+    def close_if_silent(self, seconds: float) -> None:
+        """Close it if we have waited `seconds` for a request, or for more of one.
 
-    def data_received(self, data: bytes) -> None:
-        self._restart_timer()
-        super().data_received(data)
+        uvicorn's own timeout covers only the time after a reply.
+        """
+        state = self.conn.their_state
+        if not self._speaks_http or self.transport.is_closing():
+            return
+        if self.flow.read_paused or state not in (h11.IDLE, h11.SEND_BODY):
+            self._heard_at = time.monotonic()  # it is our turn
+        elif time.monotonic() - self._heard_at < seconds:
+            return
+        elif state is h11.SEND_BODY:
+            message = f"The caller has sent nothing for {seconds:g} s, the idle limit."
+            self._end_with(errors.reply_to(DeadlineExceededError(message), 408))
+        else:
+            self.transport.close()
 
     def handle_events(self) -> None:
+        """Parse the bytes that have arrived, and answer the parser's refusal with its cause."""
+        self._heard_at = time.monotonic()
         try:
             super().handle_events()
         except InvalidRequestError as error:
@@ -82,34 +93,6 @@ class Connection(H11Protocol):
 
     def send_400_response(self, msg: str) -> None:
         self._end_with(errors.reply_to(InvalidRequestError("The request is not valid HTTP.")))
-
-    def handle_websocket_upgrade(self, event: h11.Request) -> None:
-        self._stop_timer()  # its own pings find a client that has gone
-        self._is_upgraded = True
-        super().handle_websocket_upgrade(event)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._stop_timer()
-        super().connection_lost(exc)
-
-    def _restart_timer(self) -> None:
-        self._stop_timer()
-        self._timer = self.loop.call_later(self._idle_timeout, self._expire)
-
-    def _stop_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-
-    def _expire(self) -> None:
-        state = self.conn.their_state
-        if state not in (h11.IDLE, h11.SEND_BODY) or self.flow.read_paused:  # it is our turn
-            self._restart_timer()
-            return
-        if state is h11.SEND_BODY:
-            message = f"The caller has sent nothing for {self._idle_timeout:g} s, the idle limit."
-            self._end_with(errors.reply_to(DeadlineExceededError(message), 408))
-        else:
-            self.transport.close()
 
     def _end_with(self, reply: Response) -> None:
         """Send the reply, unless another has begun, and close the connection."""

@@ -39,7 +39,7 @@ class HttpServer:
         )
         self._server = uvicorn.Server(config)
         state = self._server.server_state
-        connect = partial(Connection, idle_timeout, config=config, server_state=state, app_state={})
+        connect = partial(Connection, config=config, server_state=state, app_state={})
         context = tls.context if tls else None
         self._acceptor = Acceptor(connect, context, connections_per_port(), idle_timeout)
 
@@ -47,7 +47,7 @@ class HttpServer:
         """Begin to accept connections."""
         self._serving = asyncio.create_task(self._server.serve(sockets=[]))
         self._accepting = asyncio.create_task(self._acceptor.accept(self._socket))
-        self._sweeping = asyncio.create_task(self._acceptor.drop_stalled())
+        self._sweeping = asyncio.create_task(self._acceptor.sweep())
 
     async def hand_over(self) -> None:
         """Close each keep-alive connection once its reply is sent. WebSockets stay open."""
