@@ -14,7 +14,7 @@ from websockets.frames import CloseCode, Frame, Opcode
 
 from cosyvoice_vllm.core.errors import DeadlineExceededError, InvalidRequestError, OverloadedError
 from cosyvoice_vllm.server.http import errors
-from cosyvoice_vllm.server.http.streaming import Playback
+from cosyvoice_vllm.server.http.streaming import SentAudio
 from cosyvoice_vllm.server.intake import MemoryBudget, Reservation
 from cosyvoice_vllm.server.rate_limits import SmallFrameLimit
 
@@ -62,8 +62,8 @@ class Connection(H11Protocol):
 
     def plays_until(self, num_unsent: int) -> float:
         """When the client will have played the audio that has reached it, or 0 if none has."""
-        playback = None if self.scope is None else dict(self.scope).get("playback")
-        return playback.ends_at(num_unsent) if isinstance(playback, Playback) else 0.0
+        sent = None if self.scope is None else dict(self.scope).get("sent_audio")
+        return sent.plays_until(num_unsent) if isinstance(sent, SentAudio) else 0.0
 
     def close_if_silent(self, seconds: float) -> None:
         """Close it if we have waited `seconds` for a request, or for more of one.

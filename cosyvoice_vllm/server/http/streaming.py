@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from cosyvoice_vllm.audio import complete_file
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.core.events import AudioChunk, Finished
+from cosyvoice_vllm.core.playback import Playback
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.server.intake import Reservation
 
@@ -29,18 +30,17 @@ async def audio_chunks(utterance: Utterance) -> AsyncGenerator[bytes, None]:
             yield event.data
 
 
-@dataclass
-class Playback:
-    """What a reply has sent. Its connection finds it in the request's scope."""
+@dataclass(eq=False, kw_only=True)
+class SentAudio(Playback):
+    """The audio that a reply has sent. Its connection finds this in the request's scope."""
 
-    began_at: float
     seconds: float = 0.0
     num_bytes: int = 0
 
-    def ends_at(self, num_unsent: int) -> float:
-        """When a listener has played the part that has reached them."""
-        share = max(0, self.num_bytes - num_unsent) / max(1, self.num_bytes)
-        return self.began_at + share * self.seconds
+    def plays_until(self, num_unsent: int) -> float:
+        """When the listener will have played all but the last `num_unsent` bytes."""
+        unsent_share = min(1, num_unsent / max(1, self.num_bytes))
+        return (self.runs_dry_at or 0.0) - unsent_share * self.seconds
 
 
 class _HangUpError(Exception):
@@ -78,11 +78,13 @@ class UtteranceResponse(StreamingResponse):
             self._utterance.cancel()
 
     async def _body_from(self, first: bytes, scope: Scope) -> AsyncGenerator[bytes, None]:
-        playback = scope["playback"] = Playback(time.monotonic())
+        sent = scope["sent_audio"] = SentAudio()
         data: bytes | None = first
         while data is not None:
-            playback.num_bytes += len(data)
-            playback.seconds = self._seconds_in(playback.num_bytes)
+            sent.num_bytes += len(data)
+            seconds = self._seconds_in(sent.num_bytes)
+            sent.play(time.monotonic(), seconds - sent.seconds)
+            sent.seconds = seconds
             yield data
             data = await anext(self._body, None)
 

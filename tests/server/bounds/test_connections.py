@@ -16,7 +16,7 @@ from websockets.sync.client import connect
 from cosyvoice_vllm.core.events import AudioChunk
 from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
 from cosyvoice_vllm.server import listening
-from cosyvoice_vllm.server.http.streaming import Playback
+from cosyvoice_vllm.server.http.streaming import SentAudio
 from cosyvoice_vllm.server.listening import Tls
 from tests.server.access.conftest import pem, trust  # noqa: F401
 from tests.server.bounds.wire import OPEN, UPGRADE, frame
@@ -151,7 +151,9 @@ def test_a_listener_gets_the_time_to_play_what_it_took(start, dial):
     dial(server.http_address).sendall(POST)
     time.sleep(1.5)
     assert len(sockets_of(server)) == 1
-    assert Playback(began_at=5, seconds=40, num_bytes=400).ends_at(num_unsent=300) == 15
+    sent = SentAudio(seconds=40, num_bytes=400)
+    sent.play(5, 40)
+    assert sent.plays_until(num_unsent=300) == 15
 
 
 def test_a_grpc_client_may_ping_a_quiet_stream(start):
