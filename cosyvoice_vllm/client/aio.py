@@ -27,7 +27,7 @@ class AsyncClient(BaseClient):
 
     def stream(self, text: Text | AsyncIterable[str], **options: Any) -> AsyncSpeechStream:
         if isinstance(text, str):
-            return self._open(self._stub.SynthesizeText, messages.text_request(text, options))
+            return self._open("SynthesizeText", text=text, options=options)
         opening = messages.opening(options)
         failures: list[Exception] = []
 
@@ -48,10 +48,10 @@ class AsyncClient(BaseClient):
         return AsyncConversation(start, self._address)
 
     def stream_decode(self, tokens: Tokens, **options: Any) -> AsyncSpeechStream:
-        return self._open(self._stub.DecodeTokens, messages.decode_request(tokens, options))
+        return self._open("DecodeTokens", segments=tokens, options=options)
 
     def stream_convert(self, recording: bytes, **options: Any) -> AsyncSpeechStream:
-        return self._open(self._stub.ConvertVoice, messages.convert_request(recording, options))
+        return self._open("ConvertVoice", recording=recording, options=options)
 
     async def synthesize(self, text: Text | AsyncIterable[str], **options: Any) -> Speech:
         return await self.stream(text, **whole(options)).collect()
@@ -63,56 +63,51 @@ class AsyncClient(BaseClient):
         return await self.stream_convert(recording, **whole(options)).collect()
 
     async def rollout(self, text: str, n: int = 1, **options: Any) -> Rollout:
-        request = messages.sample_request(text, n, options)
-        return from_message(Rollout, await self._call(self._stub.SampleTokens, request))
+        reply = await self._call("SampleTokens", text=text, n=n, options=options)
+        return from_message(Rollout, reply)
 
     async def score(self, text: str, tokens: Tokens, **options: Any) -> Rollout:
-        request = messages.score_request(text, tokens, options)
-        return from_message(Rollout, await self._call(self._stub.ScoreTokens, request))
+        reply = await self._call("ScoreTokens", text=text, sequences=tokens, options=options)
+        return from_message(Rollout, reply)
 
     async def fingerprint(self, text: str, **options: Any) -> str:
-        request = messages.text_request(text, options)
-        return (await self._call(self._stub.GetFingerprint, request)).digest
+        return (await self._call("GetFingerprint", text=text, options=options)).digest
 
     async def adapters(self) -> list[str]:
-        response = await self._call(self._admin.ListAdapters, tts_pb2.ListAdaptersRequest())
-        return list(response.names)
+        return list((await self._call("ListAdapters")).names)
 
     async def load_adapter(self, name: str, path: str | os.PathLike[str]) -> None:
-        await self._call(self._admin.LoadAdapter, messages.adapter_request(name, path))
+        await self._call("LoadAdapter", name=name, path=path)
 
     async def unload_adapter(self, name: str) -> None:
-        await self._call(self._admin.UnloadAdapter, tts_pb2.UnloadAdapterRequest(name=name))
+        await self._call("UnloadAdapter", name=name)
 
     async def load_weights(
         self, path: str | os.PathLike[str], *, wait_seconds: float = DEFAULT_WAIT_SECONDS
     ) -> int:
-        request = messages.weights_request(path, wait_seconds)
-        response = await self._call(self._admin.LoadWeights, request)
-        return response.weights_version
+        reply = await self._call("LoadWeights", path=path, wait_seconds=wait_seconds)
+        return reply.weights_version
 
     async def voices(self) -> list[VoiceInfo]:
-        return messages.voices(await self._call(self._stub.ListVoices, tts_pb2.ListVoicesRequest()))
+        return messages.voices(await self._call("ListVoices"))
 
     async def add_voice(
         self, name: str, clip: bytes, transcript: str = "", *, replace: bool = False
     ) -> VoiceInfo:
-        request = tts_pb2.AddVoiceRequest(
-            name=name, clip=clip, transcript=transcript, replace=replace
+        reply = await self._call(
+            "AddVoice", name=name, clip=clip, transcript=transcript, replace=replace
         )
-        return from_message(VoiceInfo, await self._call(self._stub.AddVoice, request))
+        return from_message(VoiceInfo, reply)
 
     async def remove_voice(self, name: str) -> None:
-        await self._call(self._stub.RemoveVoice, tts_pb2.RemoveVoiceRequest(name=name))
+        await self._call("RemoveVoice", name=name)
 
     async def import_voices(self, spk2info: bytes, *, replace: bool = False) -> list[VoiceInfo]:
-        request = tts_pb2.ImportVoicesRequest(spk2info=spk2info, replace=replace)
-        return messages.voices(await self._call(self._stub.ImportVoices, request))
+        reply = await self._call("ImportVoices", spk2info=spk2info, replace=replace)
+        return messages.voices(reply)
 
     async def info(self) -> EngineInfo:
-        return from_message(
-            EngineInfo, await self._call(self._stub.GetInfo, tts_pb2.GetInfoRequest())
-        )
+        return from_message(EngineInfo, await self._call("GetInfo"))
 
     async def close(self) -> None:
         await self._channel.close()
@@ -123,12 +118,12 @@ class AsyncClient(BaseClient):
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
-    async def _call(self, method: Any, request: Any) -> Any:
+    async def _call(self, method: str, **fields: Any) -> Any:
         with messages.own_errors(self._address):
-            return await method(request, **self._arguments)
+            return await self._start(method, **fields)
 
-    def _open(self, method: Any, request: Any) -> AsyncSpeechStream:
-        call = method(request, **self._arguments)
+    def _open(self, method: str, **fields: Any) -> AsyncSpeechStream:
+        call = self._start(method, **fields)
         return AsyncSpeechStream(self._events(call), call.cancel)
 
     async def _events(self, call: Any, failures: Sequence[Exception] = ()) -> AsyncIterator[Event]:

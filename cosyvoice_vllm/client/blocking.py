@@ -29,7 +29,7 @@ class Client(BaseClient, BlockingCalls):
 
     def stream(self, text: Text, **options: Any) -> SpeechStream:
         if isinstance(text, str):
-            return self._open(self._stub.SynthesizeText, messages.text_request(text, options))
+            return self._open("SynthesizeText", text=text, options=options)
         started: queue.SimpleQueue[grpc.Call] = queue.SimpleQueue()
         failures: list[Exception] = []
         requests = _requests(messages.opening(options), text, started, failures)
@@ -42,74 +42,70 @@ class Client(BaseClient, BlockingCalls):
         return Conversation(partial(self._stub.Synthesize, **self._arguments), self._address)
 
     def stream_decode(self, tokens: Tokens, **options: Any) -> SpeechStream:
-        return self._open(self._stub.DecodeTokens, messages.decode_request(tokens, options))
+        return self._open("DecodeTokens", segments=tokens, options=options)
 
     def stream_convert(self, recording: bytes, **options: Any) -> SpeechStream:
-        return self._open(self._stub.ConvertVoice, messages.convert_request(recording, options))
+        return self._open("ConvertVoice", recording=recording, options=options)
 
     def rollout(self, text: str, n: int = 1, **options: Any) -> Rollout:
         """`n` sequences of speech tokens for one text, with their log-probabilities."""
-        request = messages.sample_request(text, n, options)
-        return from_message(Rollout, self._call(self._stub.SampleTokens, request))
+        reply = self._call("SampleTokens", text=text, n=n, options=options)
+        return from_message(Rollout, reply)
 
     def score(self, text: str, tokens: Tokens, **options: Any) -> Rollout:
         """The log-probabilities of one sequence of speech tokens, or of several."""
-        request = messages.score_request(text, tokens, options)
-        return from_message(Rollout, self._call(self._stub.ScoreTokens, request))
+        reply = self._call("ScoreTokens", text=text, sequences=tokens, options=options)
+        return from_message(Rollout, reply)
 
     def fingerprint(self, text: str, **options: Any) -> str:
         """A digest of the weights, the voice, and the text as the model would be given it."""
-        return self._call(self._stub.GetFingerprint, messages.text_request(text, options)).digest
+        return self._call("GetFingerprint", text=text, options=options).digest
 
     def adapters(self) -> list[str]:
-        response = self._call(self._admin.ListAdapters, tts_pb2.ListAdaptersRequest())
-        return list(response.names)
+        return list((self._call("ListAdapters")).names)
 
     def load_adapter(self, name: str, path: str | os.PathLike[str]) -> None:
         """Load or replace a PEFT LoRA adapter, from a folder on the server."""
-        self._call(self._admin.LoadAdapter, messages.adapter_request(name, path))
+        self._call("LoadAdapter", name=name, path=path)
 
     def unload_adapter(self, name: str) -> None:
-        self._call(self._admin.UnloadAdapter, tts_pb2.UnloadAdapterRequest(name=name))
+        self._call("UnloadAdapter", name=name)
 
     def load_weights(
         self, path: str | os.PathLike[str], *, wait_seconds: float = DEFAULT_WAIT_SECONDS
     ) -> int:
         """Replace the LM's weights with a file on the server. Returns their version."""
-        request = messages.weights_request(path, wait_seconds)
-        response = self._call(self._admin.LoadWeights, request)
-        return response.weights_version
+        reply = self._call("LoadWeights", path=path, wait_seconds=wait_seconds)
+        return reply.weights_version
 
     def voices(self) -> list[VoiceInfo]:
-        return messages.voices(self._call(self._stub.ListVoices, tts_pb2.ListVoicesRequest()))
+        return messages.voices(self._call("ListVoices"))
 
     def add_voice(
         self, name: str, clip: bytes, transcript: str = "", *, replace: bool = False
     ) -> VoiceInfo:
-        request = tts_pb2.AddVoiceRequest(
-            name=name, clip=clip, transcript=transcript, replace=replace
-        )
-        return from_message(VoiceInfo, self._call(self._stub.AddVoice, request))
+        reply = self._call("AddVoice", name=name, clip=clip, transcript=transcript, replace=replace)
+        return from_message(VoiceInfo, reply)
 
     def remove_voice(self, name: str) -> None:
-        self._call(self._stub.RemoveVoice, tts_pb2.RemoveVoiceRequest(name=name))
+        self._call("RemoveVoice", name=name)
 
     def import_voices(self, spk2info: bytes, *, replace: bool = False) -> list[VoiceInfo]:
-        request = tts_pb2.ImportVoicesRequest(spk2info=spk2info, replace=replace)
-        return messages.voices(self._call(self._stub.ImportVoices, request))
+        reply = self._call("ImportVoices", spk2info=spk2info, replace=replace)
+        return messages.voices(reply)
 
     def info(self) -> EngineInfo:
-        return from_message(EngineInfo, self._call(self._stub.GetInfo, tts_pb2.GetInfoRequest()))
+        return from_message(EngineInfo, self._call("GetInfo"))
 
     def close(self) -> None:
         self._channel.close()
 
-    def _call(self, method: Any, request: Any) -> Any:
+    def _call(self, method: str, **fields: Any) -> Any:
         with messages.own_errors(self._address):
-            return method(request, **self._arguments)
+            return self._start(method, **fields)
 
-    def _open(self, method: Any, request: Any) -> SpeechStream:
-        call = self._call(method, request)
+    def _open(self, method: str, **fields: Any) -> SpeechStream:
+        call = self._call(method, **fields)
         return SpeechStream(self._events(call), call.cancel)
 
     def _events(self, call: Any, failures: Sequence[Exception] = ()) -> Iterator[Event]:

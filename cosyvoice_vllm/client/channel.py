@@ -6,15 +6,20 @@ from typing import Any
 
 import grpc
 
-from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
+from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS, make_request
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.keys import checked_key
-from cosyvoice_vllm.proto import tts_pb2_grpc
+from cosyvoice_vllm.proto import tts_pb2, tts_pb2_grpc
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 
 FilePath = str | os.PathLike[str]
 
 _OPTIONS = [("grpc.max_receive_message_length", MAX_MESSAGE_BYTES)]
+_REQUEST_TYPES = {
+    method.name: getattr(tts_pb2, method.input_type.name)
+    for service in tts_pb2.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
 
 
 class BaseClient:
@@ -43,6 +48,12 @@ class BaseClient:
             self._channel = self._grpc.insecure_channel(address, _OPTIONS)
         self._stub = tts_pb2_grpc.TextToSpeechStub(self._channel)
         self._admin = tts_pb2_grpc.AdminStub(self._channel)
+
+    def _start(self, method: str, **fields: Any) -> Any:
+        """Call the method that tts.proto names so, with a request that has these fields."""
+        stub = self._stub if hasattr(self._stub, method) else self._admin
+        request = make_request(_REQUEST_TYPES[method], **fields)
+        return getattr(stub, method)(request, **self._arguments)
 
 
 def _read_certificates(path: Path) -> bytes:

@@ -4,12 +4,12 @@ import asyncio
 import os
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import grpc
 
-from cosyvoice_vllm.api.calls import Tokens, as_segments, make_options
+from cosyvoice_vllm.api.calls import as_segments, make_options
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.proto import tts_pb2
@@ -17,61 +17,39 @@ from cosyvoice_vllm.proto.records import from_message, to_fields
 from cosyvoice_vllm.proto.status import error_of
 
 DEFAULT_ADDRESS = "127.0.0.1:50000"
+_M = TypeVar("_M")
 _LOST_WRITE = "Internal error from Core"
 _first_statuses: WeakKeyDictionary[Any, tuple[grpc.StatusCode, str]] = WeakKeyDictionary()
 
 
+def make_request(kind: type[_M], **fields: Any) -> _M:
+    """Return a message with a call's arguments as its fields, or raise InvalidRequestError."""
+    try:
+        return kind(**{name: _to_wire(name, value) for name, value in fields.items()})
+    except InvalidRequestError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InvalidRequestError(f"The request cannot be sent: {error}") from error
+
+
+def _to_wire(name: str, value: Any) -> Any:
+    if name == "options":
+        return tts_pb2.Options(**to_fields(make_options(value)))
+    if name in ("segments", "sequences"):
+        return [tts_pb2.TokenSegment(tokens=tokens) for tokens in as_segments(value)]
+    return os.fspath(value) if name == "path" else value
+
+
 def opening(options: dict[str, Any], utterance_id: str = "") -> tts_pb2.SynthesizeRequest:
-    with _encodable():
-        return tts_pb2.SynthesizeRequest(utterance_id=utterance_id, options=_options(options))
+    """Return the message that begins an utterance."""
+    return make_request(tts_pb2.SynthesizeRequest, utterance_id=utterance_id, options=options)
 
 
 def piece(text: str, utterance_id: str = "") -> tts_pb2.SynthesizeRequest:
+    """Return the message that adds text to an utterance."""
     if not isinstance(text, str):
         raise InvalidRequestError(f"Text must be str, not {type(text).__name__}.")
-    with _encodable():
-        return tts_pb2.SynthesizeRequest(utterance_id=utterance_id, text=text)
-
-
-def text_request(text: str, options: dict[str, Any]) -> tts_pb2.SynthesizeTextRequest:
-    with _encodable():
-        return tts_pb2.SynthesizeTextRequest(options=_options(options), text=text)
-
-
-def decode_request(tokens: Tokens, options: dict[str, Any]) -> tts_pb2.DecodeTokensRequest:
-    with _encodable():
-        segments = [tts_pb2.TokenSegment(tokens=segment) for segment in as_segments(tokens)]
-        return tts_pb2.DecodeTokensRequest(options=_options(options), segments=segments)
-
-
-def convert_request(recording: bytes, options: dict[str, Any]) -> tts_pb2.ConvertVoiceRequest:
-    with _encodable():
-        return tts_pb2.ConvertVoiceRequest(options=_options(options), recording=recording)
-
-
-def sample_request(text: str, n: int, options: dict[str, Any]) -> tts_pb2.SampleTokensRequest:
-    with _encodable():
-        return tts_pb2.SampleTokensRequest(options=_options(options), text=text, n=n)
-
-
-def score_request(text: str, tokens: Tokens, options: dict[str, Any]) -> tts_pb2.ScoreTokensRequest:
-    given = decode_request(tokens, options)
-    with _encodable():
-        return tts_pb2.ScoreTokensRequest(
-            options=given.options, text=text, sequences=given.segments
-        )
-
-
-def adapter_request(name: str, path: str | os.PathLike[str]) -> tts_pb2.LoadAdapterRequest:
-    with _encodable():
-        return tts_pb2.LoadAdapterRequest(name=name, path=os.fspath(path))
-
-
-def weights_request(
-    path: str | os.PathLike[str], wait_seconds: float
-) -> tts_pb2.LoadWeightsRequest:
-    with _encodable():
-        return tts_pb2.LoadWeightsRequest(path=os.fspath(path), wait_seconds=wait_seconds)
+    return make_request(tts_pb2.SynthesizeRequest, utterance_id=utterance_id, text=text)
 
 
 def voices(response: tts_pb2.ListVoicesResponse) -> list[VoiceInfo]:
@@ -79,7 +57,7 @@ def voices(response: tts_pb2.ListVoicesResponse) -> list[VoiceInfo]:
 
 
 def keep_first_status(call: Any) -> Any:
-    """Makes `read` report the status with which an asyncio call that we write to has ended.
+    """Make `read` report the status with which an asyncio call that we write to has ended.
 
     A write that crosses the call's end replaces that status with INTERNAL (grpc/grpc#36066).
     """
@@ -123,17 +101,3 @@ def own_errors(address: str) -> Iterator[None]:
         yield
     except grpc.RpcError as error:
         raise error_of(error.code(), error.details() or "", address) from None
-
-
-def _options(values: dict[str, Any]) -> tts_pb2.Options:
-    return tts_pb2.Options(**to_fields(make_options(values)))
-
-
-@contextmanager
-def _encodable() -> Iterator[None]:
-    try:
-        yield
-    except InvalidRequestError:
-        raise
-    except (TypeError, ValueError) as error:
-        raise InvalidRequestError(f"The request cannot be sent: {error}") from error
