@@ -2,7 +2,6 @@
 
 from cosyvoice_vllm.client.aio import AsyncClient
 from cosyvoice_vllm.client.blocking import Client
-from cosyvoice_vllm.client.conversation import AsyncConversation, Conversation
-from cosyvoice_vllm.client.utterance import Heard, Utterance
+from cosyvoice_vllm.client.conversation import AsyncConversation, Conversation, Heard, Utterance
 
 __all__ = ["AsyncClient", "AsyncConversation", "Client", "Conversation", "Heard", "Utterance"]
