@@ -1,6 +1,6 @@
-"""Converts between messages and core records. Their fields have the same names."""
+"""Converts between protobuf messages and core records, which have the same names and fields."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from enum import StrEnum
 from functools import cache, partial
@@ -8,43 +8,25 @@ from typing import Any, TypeVar
 
 from grpc import StatusCode
 
+from cosyvoice_vllm.core import events, rollout
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.events import (
-    AudioChunk,
-    Cancelled,
-    ConversationEvent,
-    Event,
-    Failed,
-    Finished,
-    FinishReason,
-    PartialSegment,
-    Segment,
-    SpeechTokens,
-    Timings,
-    Word,
-    WordTimes,
-)
+from cosyvoice_vllm.core.events import ConversationEvent, Event, Failed, FinishReason
 from cosyvoice_vllm.core.options import Interleaving, Mode, Options, Output, Priority
-from cosyvoice_vllm.core.rollout import Rollout, Sample
 from cosyvoice_vllm.proto import tts_pb2
 from cosyvoice_vllm.proto.status import code_of, error_of
 
 MAX_MESSAGE_BYTES = 64 << 20
 
 _T = TypeVar("_T")
-_EVENTS: dict[str, type[Event]] = {
-    "audio": AudioChunk,
-    "tokens": SpeechTokens,
-    "word_times": WordTimes,
-    "segment": Segment,
-    "finished": Finished,
+_RECORDS = vars(events) | vars(rollout)  # a message stands for the record of the same name
+_EVENTS = {
+    field.name: _RECORDS[field.message_type.name]
+    for field in tts_pb2.SynthesizeResponse.DESCRIPTOR.fields
+    if field.message_type is not None
 }
 # An event has the same name as a gRPC field and as the type of a WebSocket message.
 EVENT_NAMES: dict[type, str] = {kind: name for name, kind in _EVENTS.items()}
-EVENT_NAMES[Cancelled] = "cancelled"
-_NESTED: dict[type, type] = {tts_pb2.Timings: Timings, tts_pb2.PartialSegment: PartialSegment}
-_REPEATED: dict[object, type] = {tts_pb2.Word.DESCRIPTOR: Word, tts_pb2.Sample.DESCRIPTOR: Sample}
 _PLAIN = {str, bytes, int, float, bool, type(None)}
 _STATUSES = {status.value[0]: status for status in StatusCode}
 _PREFIXES: dict[type[StrEnum], str] = {
@@ -104,13 +86,7 @@ def to_conversation_event(
     if response.HasField("failed"):
         status = _STATUSES.get(response.failed.code, StatusCode.UNKNOWN)
         return Failed(error=error_of(status, response.failed.message, address))
-    if response.HasField("cancelled"):
-        return from_message(Cancelled, response.cancelled)
     return to_event(response)
-
-
-def from_rollout(rollout: Rollout) -> tts_pb2.Rollout:
-    return tts_pb2.Rollout(**to_fields(rollout))
 
 
 @cache
@@ -140,10 +116,11 @@ def _from_wire(field: Any, value: Any) -> Any:
         if field.enum_type.name == FinishReason.__name__:
             return FinishReason.OTHER
         raise InvalidRequestError(f"{field.name} has the unknown value {value}.")
-    if kind := _NESTED.get(type(value)):
-        return from_message(kind, value)
-    if kind := _REPEATED.get(field.message_type):
-        return tuple(from_message(kind, item) for item in value)
-    if field.message_type is not None:
+    if field.message_type is None:
+        return value if isinstance(value, str | bytes | int | float) else tuple(value)
+    if isinstance(value, Mapping):
         return dict(value)
-    return value if isinstance(value, str | bytes | int | float) else tuple(value)
+    kind = _RECORDS[field.message_type.name]
+    if field.has_presence:  # which a repeated field lacks
+        return from_message(kind, value)
+    return tuple(from_message(kind, item) for item in value)

@@ -13,7 +13,7 @@ from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS
 from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.proto import tts_pb2 as pb
-from cosyvoice_vllm.proto.records import from_rollout, to_fields, to_options, to_response
+from cosyvoice_vllm.proto.records import to_fields, to_options, to_response
 from cosyvoice_vllm.server.conversation import Command, Signal, converse
 from cosyvoice_vllm.server.session import Session
 
@@ -74,14 +74,14 @@ class TextToSpeech:
         n = request.n if request.HasField("n") else 1
         options = to_options(request.options)
         work = rpc.engine.training.rollout(options, request.text, n, caller=rpc.caller)
-        return from_rollout(await asyncio.wrap_future(work))
+        return pb.Rollout(**to_fields(await asyncio.wrap_future(work)))
 
     async def ScoreTokens(self, request: pb.ScoreTokensRequest, rpc: Rpc) -> pb.Rollout:
         """Return the log-probabilities of given speech tokens."""
         sequences = [sequence.tokens for sequence in request.sequences]
         options = to_options(request.options)
         work = rpc.engine.training.score(options, request.text, sequences, caller=rpc.caller)
-        return from_rollout(await asyncio.wrap_future(work))
+        return pb.Rollout(**to_fields(await asyncio.wrap_future(work)))
 
     async def GetFingerprint(self, request: pb.SynthesizeTextRequest, rpc: Rpc) -> pb.Fingerprint:
         """Return a digest of everything that decides a request's speech."""
