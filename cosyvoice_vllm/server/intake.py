@@ -25,25 +25,8 @@ class _Tier(NamedTuple):
 _TIERS = (_Tier(64 << 10, math.inf), _Tier(8 << 20, 1 << 30), _Tier(math.inf, 256 << 20))
 
 
-class MemoryBudget:
-    """Bounds the bytes that open requests hold in all. It is for one event loop."""
-
-    def __init__(self) -> None:
-        self._totals: Counter[_Tier] = Counter()
-
-    def resize(self, old: int, new: int) -> None:
-        """Count a request at its new size, or raise OverloadedError and count it as before."""
-        before = _tier_of(old)
-        after = _tier_of(new)
-        others = self._totals[after] - (old if before is after else 0)
-        if others + new > after.max_total:
-            raise OverloadedError(
-                f"The server is full: open requests of this size may hold "
-                f"{after.max_total / 2**20:g} MiB in all. Try again shortly, store the clip "
-                "as a voice, or have the reply streamed."
-            )
-        self._totals[before] -= old
-        self._totals[after] += new
+# The bytes that open requests hold in each tier. It is for one event loop.
+MemoryBudget = Counter[_Tier]
 
 
 class Reservation:
@@ -54,9 +37,19 @@ class Reservation:
         self.size = 0
 
     def add(self, num_bytes: int) -> None:
-        """Reserve more bytes, or raise OverloadedError if there is no room."""
-        self._budget.resize(self.size, self.size + num_bytes)
-        self.size += num_bytes
+        """Reserve more bytes, or raise OverloadedError and keep the size if there is no room."""
+        size = self.size + num_bytes
+        before = _tier_of(self.size)
+        after = _tier_of(size)
+        if self._budget[after] + (num_bytes if before is after else size) > after.max_total:
+            raise OverloadedError(
+                f"The server is full: open requests of this size may hold "
+                f"{after.max_total / 2**20:g} MiB in all. Try again shortly, store the clip "
+                "as a voice, or have the reply streamed."
+            )
+        self._budget[before] -= self.size
+        self._budget[after] += size
+        self.size = size
 
     def add_reply(self, num_bytes: int) -> None:
         """Reserve room for more of a reply that is sent whole, or refuse one that is too long."""

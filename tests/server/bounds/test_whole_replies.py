@@ -35,7 +35,7 @@ def engine_that_gives(num_mib, reason=FinishReason.STOP):
 
 
 def budget_in_use(server):
-    return sum(server._intake._budget._totals.values())
+    return sum(server._intake._budget.values())
 
 
 def test_a_reply_without_end_is_refused_on_both_ports_and_its_memory_returned(start):
