@@ -9,9 +9,21 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.options import MAX_SPEED, MAX_VOLUME, MIN_SPEED, Mode, Options, Priority
-from cosyvoice_vllm.server.http.openai_defaults import resolve_voice, speaking_style
 from cosyvoice_vllm.voices import VoiceLibrary
 
+# The bundled voice that is most like each of OpenAI's.
+OPENAI_VOICES = {
+    **dict.fromkeys(["alloy", "marin", "nova", "shimmer"], "default"),
+    **dict.fromkeys(["ash", "ballad", "cedar", "echo", "onyx", "verse"], "male"),
+    **dict.fromkeys(["coral", "fable", "sage"], "british"),
+}
+# The Agents SDK's default is ignored, since an instruction would cost the voice its prompt. The
+# SDK holds it twice, once with a comma.
+_AGENTS_INSTRUCTIONS = [
+    f"You will receive partial sentences. Do not complete the sentence{comma} just read out the "
+    "text."
+    for comma in ("", ",")
+]
 # The fields that are the engine's options of the same name, with the same defaults.
 _OPTIONS = {field.name for field in fields(Options)} - {"voice"}
 
@@ -79,17 +91,32 @@ class SpeechRequest(BaseModel):
         if self.word_times and self.stream_format != "sse":
             raise InvalidRequestError('word_times needs "stream_format": "sse".')
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
+        instruction = self.instructions or ""
         name = self.response_format or "mp3"
         given = {field: value for field, value in self if field in _OPTIONS and value is not None}
         return Options(
             voice=resolve_voice(voice, voices, self.ref_audio is not None),
             reference_audio=None if self.ref_audio is None else _decode(self.ref_audio),
             reference_text=self.ref_text or "",
-            instruction=speaking_style(self.instructions),
+            instruction="" if instruction in _AGENTS_INSTRUCTIONS else instruction,
             streaming=self.stream is not False,
             encoding=Encoding.PCM_S16 if name == "pcm" else name,
             **given,
         )
+
+
+def resolve_voice(name: str | None, voices: VoiceLibrary, has_clip: bool) -> str | None:
+    """Return the voice that a name stands for. None is the request's clip, or else the default.
+
+    One of OpenAI's names stands for a bundled voice, unless there is a voice of that name.
+    """
+    if name not in OPENAI_VOICES:
+        return name
+    if has_clip:
+        return None
+    if name in voices:
+        return name
+    return OPENAI_VOICES[name] if voices.is_bundled(OPENAI_VOICES[name]) else None
 
 
 def _whole(character: str) -> str:

@@ -18,7 +18,7 @@ from cosyvoice_vllm.server.conversation import Command, Signal, converse
 from cosyvoice_vllm.server.http.bodies import load_json
 from cosyvoice_vllm.server.http.errors import describe
 from cosyvoice_vllm.server.http.guard import CurrentSession
-from cosyvoice_vllm.server.http.openai_defaults import resolve_voice
+from cosyvoice_vllm.server.http.speech_request import resolve_voice
 from cosyvoice_vllm.server.session import Session
 
 _PROTOCOL = "cosyvoice"  # a browser that offers its key as a subprotocol needs one chosen
