@@ -46,7 +46,7 @@ def _forward(name: str, returns: object) -> Callable[..., Any]:
 
 
 def _methods() -> dict[str, Callable[..., Any]]:
-    """The public blocking ones. The others only offer the same to a local event loop."""
+    """Return the actor's methods: `Synthesizer`'s public ones, but not their asyncio twins."""
     methods = {}
     for name, method in inspect.getmembers(Synthesizer, inspect.isfunction):
         returns = method.__annotations__.get("return")

@@ -40,7 +40,7 @@ class _Member:
 
 
 class Pool:
-    """For one event loop."""
+    """Engine actors that take calls by their load. It is for one event loop."""
 
     def __init__(self, actors: list[Any]) -> None:
         self._members = [_Member(number, actor) for number, actor in enumerate(actors, 1)]
@@ -49,7 +49,7 @@ class Pool:
         return len(self._members)
 
     async def start(self) -> None:
-        """Returns once one engine is ready. The others join as they load."""
+        """Wait until one engine is ready. The others join as they load."""
         for member in self._members:
             member.loading = asyncio.create_task(_load(member))
         await self._least_busy()
@@ -92,7 +92,7 @@ class Pool:
 
 @contextmanager
 def open_pool(address: str, num_actors: int | None, values: Mapping[str, Any]) -> Iterator[Pool]:
-    """Joins a running cluster. The actors end with the block, or with this process."""
+    """Join a running cluster and yield a pool, whose actors end with the block or this process."""
     if address == "local":
         raise ConfigurationError("Start Ray first, and give its address or `auto`.")
     try:
@@ -121,7 +121,7 @@ async def _load(member: _Member) -> None:
 
 
 def _own_error(error: RayTaskError) -> CosyVoiceError:
-    """Without the worker's traceback."""
+    """Return the error that an actor raised, without the worker's traceback."""
     if isinstance(error.cause, CosyVoiceError):
         return error.cause
     return EngineError(f"Synthesis failed: {error.cause!r}")
