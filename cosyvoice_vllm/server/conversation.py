@@ -76,11 +76,8 @@ class _Turn:
         except OverloadedError as error:
             self.utterance.cancel(error)
             return
-        if self._half and "\udc00" <= text[:1] <= "\udfff":
-            pair = (self._half + text[0]).encode("utf-16", "surrogatepass")
-            text = pair.decode("utf-16") + text[1:]
-        else:
-            text = self._half + text
+        joint = (self._half + text[:1]).encode("utf-16-le", "surrogatepass")
+        text = joint.decode("utf-16-le", "surrogatepass") + text[1:]
         self._half = text[-1] if "\ud800" <= text[-1:] <= "\udbff" else ""
         self.utterance.append(text.removesuffix(self._half))
 

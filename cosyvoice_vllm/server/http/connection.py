@@ -71,10 +71,8 @@ class Connection(H11Protocol):
         uvicorn's own timeout covers only the time after a reply.
         """
         state = self.conn.their_state
-        if not self._speaks_http or self.transport.is_closing():
-            return
-        if self.flow.read_paused or state not in (h11.IDLE, h11.SEND_BODY):
-            self._heard_at = time.monotonic()  # it is our turn
+        if not self._speaks_http or self.flow.read_paused or state not in (h11.IDLE, h11.SEND_BODY):
+            self._heard_at = time.monotonic()  # we are not waiting for the client
         elif time.monotonic() - self._heard_at < seconds:
             return
         elif state is h11.SEND_BODY:
