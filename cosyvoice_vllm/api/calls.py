@@ -31,7 +31,7 @@ def as_segments(tokens: Tokens) -> Sequence[Sequence[int]]:
 
 
 async def pieces_of(text: Iterable[str] | AsyncIterable[str]) -> AsyncIterator[str]:
-    """A plain iterable may block, so it is advanced on a thread."""
+    """Yield the pieces of a text. A plain iterable may block, so it is advanced on a thread."""
     if isinstance(text, AsyncIterable):
         async for piece in text:
             yield piece
@@ -42,7 +42,7 @@ async def pieces_of(text: Iterable[str] | AsyncIterable[str]) -> AsyncIterator[s
 
 
 def whole(options: dict[str, Any]) -> dict[str, Any]:
-    """A caller who waits for the whole result gets full attention, unless they say otherwise."""
+    """Return the options for a whole result, which has full attention unless they say otherwise."""
     return {"streaming": False, **options}
 
 
@@ -128,7 +128,7 @@ class Closeable(ABC):
 
 
 class BlockingCalls(Closeable):
-    """Keyword arguments are the fields of `Options`."""
+    """The calls of `Client` and `Synthesizer`. Keyword arguments are the fields of `Options`."""
 
     @abstractmethod
     def stream(self, text: Text, **options: Any) -> SpeechStream:

@@ -59,7 +59,7 @@ class Speech:
 
     @property
     def samples(self) -> Samples:
-        """As float32. The encoding must be PCM or G.711."""
+        """The audio as float32 samples. The encoding must be PCM or G.711."""
         return from_pcm(self.data, self.finished.encoding)
 
     def save(self, path: str | os.PathLike[str]) -> None:

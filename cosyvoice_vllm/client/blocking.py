@@ -20,9 +20,10 @@ from cosyvoice_vllm.proto.records import from_message, to_event
 
 
 class Client(BaseClient, BlockingCalls):
-    """Any number of threads may use it at once. `timeout` bounds each whole call, in seconds.
+    """The blocking client of a server. Any number of threads may use it at once.
 
-    `tls` trusts the public authorities. `tls_ca` implies it, and trusts that PEM file instead.
+    `timeout` bounds each whole call, in seconds. `tls` trusts the public authorities. `tls_ca`
+    implies it, and trusts that PEM file instead.
     """
 
     _grpc = grpc
@@ -62,7 +63,7 @@ class Client(BaseClient, BlockingCalls):
         return self._call("GetFingerprint", text=text, options=options).digest
 
     def adapters(self) -> list[str]:
-        return list((self._call("ListAdapters")).names)
+        return list(self._call("ListAdapters").names)
 
     def load_adapter(self, name: str, path: str | os.PathLike[str]) -> None:
         """Load or replace a PEFT LoRA adapter, from a folder on the server."""
@@ -124,7 +125,7 @@ def _requests(
     started: queue.SimpleQueue[grpc.Call],
     failures: list[Exception],
 ) -> Iterator[tts_pb2.SynthesizeRequest]:
-    """gRPC runs this on a thread of its own, and would hide an error of the caller's iterable."""
+    """Yield a call's requests, on gRPC's thread, which would hide an error of the caller's text."""
     yield opening
     try:
         yield from map(messages.piece, pieces)

@@ -37,7 +37,7 @@ class Heard:
 
 
 class Utterance:
-    """Made by a conversation's `open`. No method waits, and none has any effect once it is over."""
+    """One utterance of a conversation. No method waits, and none has any effect once it is over."""
 
     def __init__(self, utterance_id: str, send: Callable[[Request], None]) -> None:
         self.id = utterance_id
@@ -50,7 +50,7 @@ class Utterance:
         self._partial: PartialSegment | None = None
 
     def append(self, text: str) -> None:
-        """The text may end anywhere, even inside a word or a number."""
+        """Add text, which may end anywhere, even inside a word or a number."""
         if self._has_all_text:
             raise InvalidRequestError("Text cannot be appended after end().")
         self._send(messages.piece(text, self.id))
@@ -105,7 +105,7 @@ Report = tuple[Utterance, ConversationEvent]
 
 
 class _Conversation:
-    """Nothing is read ahead of the caller, so gRPC's flow control bounds what waits."""
+    """What both conversations share. It reads nothing ahead, so flow control bounds what waits."""
 
     def __init__(self, call: Any, post: Callable[[Request | None], None], address: str) -> None:
         """`post` queues a request for `call`, and None half-closes it."""
@@ -162,13 +162,13 @@ class _Conversation:
         return UnavailableError(f"The conversation with {self._address} has broken off.")
 
     def _half_close_if_done(self) -> None:
-        """No sooner, or the utterances that are left could not be cancelled."""
+        """End our side after the last utterance. Any sooner, none could be cancelled."""
         if self._is_ending and not self._open:
             self._post(None)
 
 
 class Conversation(_Conversation, Closeable):
-    """Iterate over it for pairs of an utterance and its next event.
+    """One call for many utterances, which yields pairs of an utterance and its next event.
 
     One thread iterates, and any may call the rest. Leaving its `with` block closes it.
     """

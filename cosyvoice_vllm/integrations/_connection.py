@@ -34,7 +34,7 @@ def turn_options(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class Connection:
-    """Connects when it is first needed, on the event loop that then runs."""
+    """A plug-in's link to a server. It connects when first needed, on the loop that then runs."""
 
     def __init__(
         self, address: str, *, api_key: str | None, tls: bool, tls_ca: FilePath | None
@@ -145,7 +145,7 @@ class Turn:
             self._utterance.cancel()
 
     async def events(self) -> AsyncIterator[ConversationEvent]:
-        """Up to the last one. A failure is raised."""
+        """Yield the turn's events up to its last one, and raise a failure."""
         event = None
         while not isinstance(event, LastEvent):
             event = await self._next_event()

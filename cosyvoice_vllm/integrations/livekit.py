@@ -128,7 +128,7 @@ class _SynthesizeStream(tts.SynthesizeStream):
             await utils.aio.cancel_and_wait(writer)
 
     async def _write(self, turn: Turn) -> None:
-        """A flush ends the text, since LiveKit drops whatever is pushed after one."""
+        """Send the text up to a flush, since LiveKit drops whatever is pushed after one."""
         async for text in self._input_ch:
             if not isinstance(text, str):
                 break
@@ -155,7 +155,7 @@ class _Speaker:
         self._text_end = 0
 
     async def speak(self, turn: Turn) -> dict[str, int]:
-        """Returns the tokens used."""
+        """Pass on the whole turn, and return the counts of the tokens that it used."""
         usage = {}
         try:
             async for event in turn.events():

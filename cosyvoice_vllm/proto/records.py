@@ -51,7 +51,7 @@ def to_fields(record: Any) -> dict[str, Any]:
 
 
 def from_message(kind: type[_T], message: Any) -> _T:
-    """Fields that the message tells apart from their zero keep the record's default if absent."""
+    """Return the record in a message. An optional field that is absent keeps its default."""
     values = {
         name: read(getattr(message, name))
         for name, has_presence, read in _readers(type(message))
@@ -75,7 +75,7 @@ def to_response(event: ConversationEvent, utterance_id: str = "") -> tts_pb2.Syn
 
 
 def to_event(response: tts_pb2.SynthesizeResponse) -> Event | None:
-    """None for a kind of event that a later server has added."""
+    """Return a response's event, or None for a kind of event that a later server has added."""
     name = response.WhichOneof("event")
     return None if name is None else from_message(_EVENTS[name], getattr(response, name))
 

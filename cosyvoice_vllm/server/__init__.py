@@ -1,1 +1,1 @@
-"""The server: gRPC, HTTP and WebSocket adapters over the engine's stream of events."""
+"""Serves the engine's stream of events over gRPC, HTTP and WebSocket."""

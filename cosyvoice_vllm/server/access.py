@@ -1,4 +1,4 @@
-"""Authentication, shared by every transport: which caller a request comes from."""
+"""Decides, for every transport, which caller a request comes from."""
 
 import hashlib
 import logging
@@ -105,7 +105,7 @@ def bearer_key(authorization: str | None) -> str | None:
 
 
 def _digest(key: str) -> bytes:
-    """Keys are looked up by their hashes, so that a lookup's time tells nothing about a key."""
+    """Return the hash by which a key is looked up, so that the time taken betrays nothing."""
     return hashlib.sha256(key.encode(errors="surrogatepass")).digest()
 
 

@@ -1,4 +1,4 @@
-"""A conversation: many utterances on one gRPC call or WebSocket."""
+"""Runs a conversation: many utterances on one gRPC call or WebSocket."""
 
 import asyncio
 import sys
@@ -83,6 +83,8 @@ class _Turn:
 
 
 class _Conversation:
+    """The open utterances of one connection, and the queue of their events."""
+
     def __init__(self, session: Session, may_be_silent: bool) -> None:
         self._session = session
         self._may_be_silent = may_be_silent
@@ -93,6 +95,7 @@ class _Conversation:
         self.outbox: asyncio.Queue[Report | Exception | None] = asyncio.Queue(1)
 
     async def listen(self, commands: AsyncIterable[Command]) -> None:
+        """Carry out the commands until they end, and then put None or their error in the outbox."""
         throttle = MessageThrottle()
         try:
             async for command in commands:
@@ -109,6 +112,7 @@ class _Conversation:
             await self.outbox.put(None)
 
     def stop(self) -> None:
+        """Cancel every open utterance, and free its memory."""
         for turn in self._turns.values():
             turn.relay.cancel()
             turn.utterance.cancel()

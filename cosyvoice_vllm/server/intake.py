@@ -1,4 +1,4 @@
-"""The memory budget and the worker threads that all transports share for incoming requests."""
+"""Keeps the memory budget and the worker threads that all transports share for requests."""
 
 import asyncio
 import math
@@ -16,6 +16,8 @@ _T = TypeVar("_T")
 
 
 class _Tier(NamedTuple):
+    """A class of requests by size: the most bytes that one may hold, and that all may."""
+
     max_each: float
     max_total: float
 

@@ -1,4 +1,4 @@
-"""What both ports need in order to listen: an address, a certificate and file descriptors."""
+"""Gives both ports what they need to listen: an address, a certificate and file descriptors."""
 
 import ipaddress
 import resource

@@ -1,4 +1,4 @@
-"""The server's engine, which an administrator can unload and load again."""
+"""Holds the server's engine, which an administrator can unload and load again."""
 
 import asyncio
 import logging

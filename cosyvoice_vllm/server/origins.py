@@ -15,7 +15,7 @@ class Origins:
     """The web origins and host names that a server answers to."""
 
     def __init__(self, allowed: Iterable[str] = (), *, is_local: bool = True) -> None:
-        """`is_local` says that the server listens on loopback alone."""
+        """Check the allowed origins. `is_local` says that the server listens on loopback alone."""
         self.allowed = [_canonical(origin) for origin in allowed]
         self._names = {_name_in(origin.partition("://")[2]) for origin in self.allowed} - {None}
         self._is_local = is_local

@@ -1,4 +1,4 @@
-"""Rate limits on one connection's messages and frames, each of which takes interpreter time."""
+"""Limits the rate of one connection's messages and frames, each of which takes interpreter time."""
 
 import asyncio
 import time

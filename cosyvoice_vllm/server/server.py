@@ -1,4 +1,4 @@
-"""The gRPC and HTTP ports, on one event-loop thread of their own."""
+"""Runs the gRPC and HTTP ports, on one event-loop thread of their own."""
 
 import asyncio
 import logging
@@ -31,7 +31,7 @@ class Server:
         access: Access | None = None,
         idle_timeout: float = Limits.idle_timeout,
     ) -> None:
-        """Without `needs_http`, an HTTP port that is taken is only worth a warning."""
+        """Open the ports. Without `needs_http`, a taken HTTP port is only worth a warning."""
         self._access = access or Access()
         self._idle_timeout = idle_timeout
         self._slot = ModelSlot()

@@ -1,4 +1,4 @@
-"""What every transport hands to the code that serves a request."""
+"""Defines the session, which every transport hands to the code that serves a request."""
 
 from dataclasses import dataclass
 

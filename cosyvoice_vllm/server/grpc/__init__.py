@@ -1,1 +1,1 @@
-"""The gRPC port and its services."""
+"""Serves the gRPC port: the native, legacy, health and reflection services."""

@@ -1,4 +1,4 @@
-"""What happens around every gRPC method: the key check, the size limits and the error status."""
+"""Wraps every gRPC method in the key check, the size limits and the error status."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -40,6 +40,7 @@ class Interceptor(grpc.aio.ServerInterceptor):
     async def intercept_service(
         self, proceed: Callable[[Any], Awaitable[Any]], details: grpc.HandlerCallDetails
     ) -> Any:
+        """Return the method's handler wrapped in those steps, or one that refuses the call."""
         service, _, method = details.method.removeprefix("/").partition("/")
         headers = headers_of(details.invocation_metadata or ())
         try:

@@ -1,4 +1,4 @@
-"""The service cosyvoice.CosyVoice, in the dialects of both CosyVoice and async_cosyvoice."""
+"""Implements the service cosyvoice.CosyVoice, in CosyVoice's and async_cosyvoice's dialects."""
 
 import asyncio
 import logging

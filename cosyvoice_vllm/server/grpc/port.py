@@ -1,4 +1,4 @@
-"""The gRPC port."""
+"""Opens the gRPC port, and answers its health checks."""
 
 import asyncio
 from typing import Any

@@ -1,4 +1,4 @@
-"""The native gRPC services, TextToSpeech and Admin. protos/ has their messages."""
+"""Implements the native gRPC services, TextToSpeech and Admin. protos/ has their messages."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence

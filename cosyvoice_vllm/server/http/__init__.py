@@ -1,1 +1,1 @@
-"""The HTTP port and its routes."""
+"""Serves the HTTP port: OpenAI's and CosyVoice's routes, the WebSocket and the health checks."""

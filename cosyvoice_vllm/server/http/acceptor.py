@@ -107,10 +107,12 @@ class _Peer:
 
     @property
     def is_open(self) -> bool:
+        """Whether the socket has not been closed yet."""
         return self._socket.fileno() >= 0
 
     @property
     def is_idle(self) -> bool:
+        """Whether it carries no request: it is in its TLS handshake, or between two requests."""
         return not self._opening.done() or self.connection.is_idle
 
     def stalled_seconds(self) -> float:

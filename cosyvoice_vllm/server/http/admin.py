@@ -1,4 +1,4 @@
-"""Routes that load and unload the model."""
+"""Serves the routes that load and unload the model."""
 
 import asyncio
 from typing import Literal

@@ -1,4 +1,4 @@
-"""Everything that the HTTP port serves."""
+"""Assembles the routes and the middleware into the HTTP port's ASGI application."""
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware

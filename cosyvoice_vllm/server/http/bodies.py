@@ -22,9 +22,10 @@ _MAX_URL_ENCODED_BYTES = 2 << 20  # it can hold no file, and a field has at most
 
 
 class BoundedRoute(APIRoute):
-    """A FastAPI route whose body is parsed in that way."""
+    """A FastAPI route that parses its body within limits, and a large one on another thread."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        """Return FastAPI's handler, wrapped so that it reads the body through `_Request`."""
         handle = super().get_route_handler()
 
         async def handle_bounded(request: Request) -> Response:
@@ -34,11 +35,15 @@ class BoundedRoute(APIRoute):
 
 
 class _Request(Request):
+    """A request whose JSON and form parsers keep to this module's limits."""
+
     async def json(self) -> Any:
+        """Parse the body as JSON, unless it holds too many values or fields."""
         body = await self.body()
         return await self.scope["session"].intake.parse(len(body), lambda: _json_of(body))
 
     async def form(self) -> FormData:  # type: ignore[override]
+        """Parse the body as a form, unless it holds too many fields, files or bytes."""
         body = b"".join([chunk async for chunk in self.stream()])  # `body()` would keep it
         is_multipart = self.headers.get("content-type", "").lower().startswith("multipart/")
         if len(body) > _MAX_URL_ENCODED_BYTES and not is_multipart:

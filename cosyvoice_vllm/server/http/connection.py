@@ -1,4 +1,4 @@
-"""uvicorn's HTTP and WebSocket connections, with the limits for which it has no setting.
+"""Extends uvicorn's HTTP and WebSocket connections with the limits for which it has no setting.
 
 These classes override its internals, so pyproject.toml caps uvicorn at the tested version.
 """
@@ -29,6 +29,7 @@ class _Parser(h11.Connection):
         self._chunks = SmallFrameLimit("chunks of the body")
 
     def next_event(self) -> Any:
+        """Return h11's next event, or raise InvalidRequestError if the request is over a limit."""
         if self.their_state is h11.IDLE:  # h11's own limit spares a head that came in one piece
             waiting, _ = self.trailing_data
             if len(waiting) > MAX_HEAD_BYTES and waiting.find(b"\r\n\r\n", 0, MAX_HEAD_BYTES) < 0:
@@ -71,7 +72,8 @@ class Connection(H11Protocol):
         uvicorn's own timeout covers only the time after a reply.
         """
         state = self.conn.their_state
-        if not self._speaks_http or self.flow.read_paused or state not in (h11.IDLE, h11.SEND_BODY):
+        is_open = self._speaks_http and not self.transport.is_closing()
+        if not is_open or self.flow.read_paused or state not in (h11.IDLE, h11.SEND_BODY):
             self._heard_at = time.monotonic()  # we are not waiting for the client
         elif time.monotonic() - self._heard_at < seconds:
             return
@@ -90,6 +92,7 @@ class Connection(H11Protocol):
             self._end_with(errors.reply_to(error))
 
     def send_400_response(self, msg: str) -> None:
+        """Refuse a request that is not valid HTTP, in JSON rather than uvicorn's plain text."""
         self._end_with(errors.reply_to(InvalidRequestError("The request is not valid HTTP.")))
 
     def _end_with(self, reply: Response) -> None:
@@ -115,6 +118,7 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
         self._received_at = 0.0
 
     def data_received(self, data: bytes) -> None:
+        """Reserve memory for the bytes and parse them, or close with a code and a cause."""
         try:
             self._reservation.add(len(data))
             super().data_received(data)
@@ -137,12 +141,14 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
         super().handle_events()
 
     def send_receive_event_to_app(self) -> None:
+        """Queue a whole message for the route, or raise UnicodeDecodeError if its text is bad."""
         if self.curr_msg_data_type == "text" and not self.close_sent:
             self.frames = [b"".join(self.frames)]
             self.frames[0].decode()  # uvicorn would log a traceback, and tell the client no cause
         super().send_receive_event_to_app()
 
     async def receive(self) -> Any:
+        """Return the route's next message, and free the memory of those that it is done with."""
         if self.queue.empty() and self._received_at:  # the route is done with the last message
             self._reservation.close()
         message = await super().receive()
@@ -158,6 +164,7 @@ class WebSocketConnection(WebSocketsSansIOProtocol):
             super().keepalive_timeout()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Free the memory of the messages that were still arriving or waiting."""
         self._reservation.close()
         super().connection_lost(exc)
 

@@ -1,4 +1,4 @@
-"""The middleware that admits each HTTP request and WebSocket before its body is read."""
+"""Admits or refuses each HTTP request and WebSocket before its body is read."""
 
 import base64
 from contextlib import closing, suppress

@@ -1,4 +1,4 @@
-"""The routes of CosyVoice's own FastAPI server."""
+"""Serves the /inference_* routes of CosyVoice's own FastAPI server."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
@@ -39,7 +39,7 @@ def _route(name: str, read_choices: Callable[..., Awaitable[Choices]]) -> None:
         volume: Annotated[float, Form()] = 1.0,
         trim_silence: Annotated[bool | None, Form()] = None,
     ) -> Response:
-        """16-bit samples at the model's rate, without a header. GET works too."""
+        """Speak a text, as 16-bit samples at the model's rate, without a header. GET works too."""
         options = Options(
             **choices, streaming=stream, speed=speed, volume=volume, trim_silence=trim_silence
         )

@@ -1,4 +1,4 @@
-"""The HTTP port."""
+"""Opens the HTTP port, and runs uvicorn on it."""
 
 import asyncio
 import socket

@@ -1,4 +1,4 @@
-"""OpenAI's speech route."""
+"""Serves OpenAI's speech route, POST /v1/audio/speech."""
 
 import base64
 import json

@@ -1,4 +1,4 @@
-"""The body of OpenAI's speech request, with a few fields of our own."""
+"""Reads the body of OpenAI's speech request, which has a few more fields here."""
 
 import base64
 from dataclasses import fields

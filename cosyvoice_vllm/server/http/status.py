@@ -1,4 +1,4 @@
-"""The routes for health checks, metrics and the list of models."""
+"""Serves the health checks, the metrics and the list of models."""
 
 import asyncio
 import re
@@ -78,7 +78,7 @@ def make_router(slot: ModelSlot) -> APIRouter:
 
     @router.get("/health")
     async def health() -> Health:
-        """200 when the server can speak, and 503 when it cannot."""
+        """Answer 200 when the server can speak, and 503 when it cannot."""
         if cause := slot.not_ready:
             raise UnavailableError(cause)
         info = await asyncio.wrap_future(thread.submit(slot.present().info))
@@ -86,14 +86,14 @@ def make_router(slot: ModelSlot) -> APIRouter:
 
     @router.get("/health/live")
     async def liveness() -> Liveness:
-        """503 only when the process needs a restart."""
+        """Answer 200, or 503 when the process needs a restart."""
         if cause := slot.failure:
             raise UnavailableError(cause)
         return Liveness()
 
     @router.get("/metrics", response_class=Response)
     async def metrics(session: CurrentSession) -> Response:
-        """The metrics that the caller may see, in Prometheus's text format."""
+        """Return the metrics that the caller may see, in Prometheus's text format."""
         caller = session.caller
 
         def render() -> bytes:
@@ -107,20 +107,20 @@ def make_router(slot: ModelSlot) -> APIRouter:
 
     @router.get("/v1/models")
     async def list_models() -> ModelList:
-        """The one model that is loaded. A speech request may name any model."""
+        """List the one model that is loaded. A speech request may name any model."""
         await slot.wait()
         info = await asyncio.to_thread(slot.present().info)
         return ModelList(data=[Model(id=info.model, created=started_at)])
 
     @router.get("/v1/models/{model:path}")
     async def retrieve_model(model: str) -> Model:
-        """The loaded model, under whichever name is asked for, as in a speech request."""
+        """Describe the loaded model, under whichever name is asked for, as in a speech request."""
         await slot.wait()
         return Model(id=model, created=started_at)
 
     @router.get("/v1/audio/models")
     async def list_audio_models() -> AudioModelList:
-        """The same list, for Open WebUI."""
+        """List the loaded model, in the shape that Open WebUI reads."""
         models = (await list_models()).data
         return AudioModelList(data=models, models=models)
 

@@ -44,7 +44,7 @@ class SentAudio(Playback):
 
 
 class _HangUpError(Exception):
-    pass
+    """Ends an utterance whose client has disconnected."""
 
 
 class UtteranceResponse(StreamingResponse):

@@ -1,4 +1,4 @@
-"""Routes that list, add and remove voices."""
+"""Serves the routes that list, add and remove voices."""
 
 import asyncio
 import time
@@ -91,7 +91,7 @@ async def check_clip(
     audio_sample: UploadFile,
     ref_text: Annotated[str, Form(description="What the clip says")] = "",
 ) -> CheckedClip:
-    """Whether a clip makes a voice. Nothing is stored."""
+    """Check whether a clip makes a voice. Nothing is stored."""
     await session.slot.wait()
     clip = await audio_sample.read()
     voice = await session.intake.make_voices(partial(session.voices.from_clip, clip, ref_text))

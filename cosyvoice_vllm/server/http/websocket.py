@@ -1,4 +1,4 @@
-"""The WebSocket route, which carries a conversation's commands and events as JSON."""
+"""Serves the WebSocket route, which carries a conversation's commands and events as JSON."""
 
 import base64
 import json
@@ -25,19 +25,27 @@ _PROTOCOL = "cosyvoice"  # a browser that offers its key as a subprotocol needs 
 
 
 class _Envelope(BaseModel):
+    """The fields of every message, which say what it is and which utterance it is for."""
+
     type: Literal["open", "text", "flush", "end", "cancel"]
     utterance_id: str
 
 
 class _Bare(_Envelope):
+    """A message that may hold no fields but those declared: a flush, an end or a cancel."""
+
     model_config = ConfigDict(extra="forbid", strict=True, val_json_bytes="base64")
 
 
 class _Open(_Bare):
+    """The message that begins an utterance."""
+
     options: Options = Field(default_factory=Options)
 
 
 class _Text(_Bare):
+    """The message that adds text to an utterance."""
+
     text: str
 
 

@@ -1,4 +1,4 @@
-"""The browser page: static files that speak through the WebSocket.
+"""Serves the browser page: static files that speak through the WebSocket.
 
 The page is served while the model is still loading, and waits for it by itself.
 """
@@ -23,11 +23,13 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/")
 async def page() -> FileResponse:
+    """Return the page's HTML."""
     return FileResponse(_FOLDER / "index.html", headers=_HEADERS, media_type="text/html")
 
 
 @router.get("/page/{name}")
 async def page_file(name: str) -> FileResponse:
+    """Return one of the page's scripts, style sheets or icons."""
     if (path := _FILES.get(name)) is None:
         raise HTTPException(404)
     return FileResponse(path, headers=_HEADERS, media_type=_MEDIA_TYPES[path.suffix])
