@@ -4,12 +4,11 @@ PyTorch would take MKL, which packs the weights again at each call and is slow o
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 from torch.backends.cpu import get_cpu_capability
 
 from cosyvoice_vllm.acoustic.layers import Linear
-from cosyvoice_vllm.acoustic.ops import NORM_EPS, Activation, Ops
+from cosyvoice_vllm.acoustic.ops import Ops
 
 _LEAST_WEIGHTS = 2**16  # with fewer, oneDNN's cost for a call outweighs its gain
 _MOST_ROWS = 800  # in one call, since oneDNN compiles and keeps a product for each number of rows
@@ -25,23 +24,9 @@ class OneDnnOps(Ops):
             return weight
         return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
 
-    def norm_linear(
-        self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
-    ) -> Tensor:
-        """Apply LayerNorm, the layer and the activation, with GELU fused into the product."""
-        if activation != "gelu":
-            return super().norm_linear(x, layer, activation, eps)
-        return self._product(F.layer_norm(x, x.shape[1:], eps=eps), layer, gelu="none")
-
-    def gelu_linear(self, x: Tensor, layer: Linear) -> Tensor:
-        """Apply the layer, with GELU's tanh form fused into the product."""
-        return self._product(x, layer, gelu="tanh")
-
     def _product(self, x: Tensor, layer: Linear, gelu: str | None = None) -> Tensor:
-        """Apply the layer, and then GELU in the approximation that `gelu` names."""
         if not layer.weight.is_mkldnn:
-            y = super()._product(x, layer)
-            return F.gelu(y, approximate=gelu) if gelu else y
+            return super()._product(x, layer, gelu)
         linear = torch.ops.mkldnn._linear_pointwise.default  # which torch.compile also uses
         fused = "gelu" if gelu else "none"
         parts = [

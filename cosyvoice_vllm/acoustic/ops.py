@@ -52,10 +52,9 @@ class Ops:
         self, x: Tensor, layer: Linear, activation: Activation = None, eps: float = NORM_EPS
     ) -> Tensor:
         """Apply LayerNorm without gain or bias, then the layer, then the activation."""
-        y = self._product(F.layer_norm(x, x.shape[1:], eps=eps), layer)
-        if activation is None:
-            return y
-        return F.gelu(y) if activation == "gelu" else F.silu(y)
+        x = F.layer_norm(x, x.shape[1:], eps=eps)
+        y = self._product(x, layer, gelu="none" if activation == "gelu" else None)
+        return F.silu(y) if activation == "silu" else y
 
     def norm_mish(self, x: Tensor, norm: Norm, shift: Tensor | None = None) -> Tensor:
         """Apply LayerNorm and Mish, and add `shift` to each row."""
@@ -68,7 +67,7 @@ class Ops:
 
     def gelu_linear(self, x: Tensor, layer: Linear) -> Tensor:
         """Apply the layer, and GELU in its tanh form."""
-        return F.gelu(self._product(x, layer), approximate="tanh")
+        return self._product(x, layer, gelu="tanh")
 
     def rotated_linear(self, x: Tensor, layer: Linear, rotations: Tensor) -> Tensor:
         """Project to queries, keys and values, with RoPE on the first channels of the first two.
@@ -145,26 +144,25 @@ class Ops:
         alpha: Tensor | None = None,
     ) -> Tensor:
         """Convolve, add `residual`, apply Snake with `alpha`, and zero the rows outside `mask`."""
-        y = self._convolve(x, layer, residual, alpha)
-        return y.index_fill_(0, mask.logical_not().nonzero()[:, 0], 0)
+        image = x[None, None].permute(0, 3, 1, 2)  # channels last, so nothing is copied
+        y = F.conv2d(image, _kernel(layer), layer.bias, 1, (0, layer.reach), (1, layer.dilation))
+        y = y[0, :, 0].T[layer.reach - layer.behind :][: len(x)].contiguous()
+        if residual is not None:
+            y += residual
+        return self._masked(y if alpha is None else self.snake(y, alpha), mask)
 
     def snake(self, x: Tensor, alpha: Tensor) -> Tensor:
         """Apply the Snake activation. `alpha` is float32, with one value for each channel."""
         wave = (x * alpha).sin_().square_()
         return torch.addcmul(x, wave, 1 / (alpha + SNAKE_EPS)).to(x.dtype)
 
-    def _product(self, x: Tensor, layer: Linear) -> Tensor:
-        return F.linear(x, layer.weight, layer.bias)
+    def _product(self, x: Tensor, layer: Linear, gelu: str | None = None) -> Tensor:
+        """Apply the layer, and then any GELU, in the approximation that `gelu` names."""
+        y = F.linear(x, layer.weight, layer.bias)
+        return F.gelu(y, approximate=gelu) if gelu else y
 
-    def _convolve(
-        self, x: Tensor, layer: Linear, residual: Tensor | None, alpha: Tensor | None
-    ) -> Tensor:
-        image = x[None, None].permute(0, 3, 1, 2)  # channels last, so nothing is copied
-        y = F.conv2d(image, _kernel(layer), layer.bias, 1, (0, layer.reach), (1, layer.dilation))
-        y = y[0, :, 0].T[layer.reach - layer.behind :][: len(x)].contiguous()
-        if residual is not None:
-            y += residual
-        return y if alpha is None else self.snake(y, alpha)
+    def _masked(self, y: Tensor, mask: Tensor) -> Tensor:
+        return y.index_fill_(0, mask.logical_not().nonzero()[:, 0], 0)
 
 
 def _kernel(layer: Linear) -> Tensor:

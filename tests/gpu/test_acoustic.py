@@ -88,7 +88,7 @@ def test_a_gpu_makes_the_cpus_audio(folders, voices, family, card, load):
         (Timeline, "__init__", ", device=table.device", "", "on the CPU and on the GPU"),
         (
             TuringOps,
-            "conv",
+            "_masked",
             "mask[:, None], 0)",
             "mask[:, None], int(mask[0]))",
             "waits during a capture",

@@ -277,17 +277,10 @@ class TuringOps(TritonOps):
     gelu_linear = Ops.gelu_linear
     rotated_linear = Ops.rotated_linear
     add_gated = Ops.add_gated
+    conv = Ops.conv
 
-    def conv(
-        self,
-        x: Tensor,
-        layer: Linear,
-        mask: Tensor,
-        residual: Tensor | None = None,
-        alpha: Tensor | None = None,
-    ) -> Tensor:
-        """Convolve with cuDNN, and zero the rows outside `mask` without a wait for the device."""
-        return self._convolve(x, layer, residual, alpha).where(mask[:, None], 0)
+    def _masked(self, y: Tensor, mask: Tensor) -> Tensor:
+        return y.where(mask[:, None], 0)  # `nonzero` would wait for the device
 
 
 def ops_for(device: torch.device) -> TritonOps:
