@@ -14,14 +14,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 # Multiplies float32 rows [rows, inputs] by a weight matrix, as `F.linear` does.
-Projection = Callable[[Tensor], Tensor]
+Product = Callable[[Tensor], Tensor]
 
 _FEW_ROWS = 8  # up to which PyTorch's own kernels beat a float32 copy of the weights
 _LEAST_SCALE = 1e-30  # for a row of zeros
 _DIGIT = 63  # the largest 7-bit digit. With 8 bits, AVX2's 16-bit partial sums would saturate
 
 
-def pack(weight: Tensor, dtype: torch.dtype, gain: Tensor | None = None) -> Projection:
+def pack(weight: Tensor, dtype: torch.dtype, gain: Tensor | None = None) -> Product:
     """Store a float32 matrix [outputs, inputs] as float16 or int8.
 
     `gain` is that of an RMSNorm before it. It scales the inputs, so it adds no rounding error.
@@ -42,13 +42,13 @@ def has_fbgemm() -> bool:
     return is_x86 and torch.backends.quantized.engine in ("x86", "fbgemm")
 
 
-def _fbgemm_float16(weight: Tensor) -> Projection:
+def _fbgemm_float16(weight: Tensor) -> Product:
     packed = torch.ops.quantized.linear_prepack_fp16(weight.clone())  # which clamps in place
     product = torch.ops.quantized.linear_dynamic_fp16.default
     return lambda x: product(x, packed)
 
 
-def _fbgemm_int8(weight: Tensor) -> Projection:
+def _fbgemm_int8(weight: Tensor) -> Product:
     """Multiply in integers, with each input as two 7-bit digits.
 
     A trained LM's activations have outliers, beside which one digit would lose the other values.
@@ -73,7 +73,7 @@ def _fbgemm_int8(weight: Tensor) -> Projection:
     return project
 
 
-def _portable_float16(weight: Tensor) -> Projection:
+def _portable_float16(weight: Tensor) -> Product:
     stored = weight.half()
 
     def project(x: Tensor) -> Tensor:
@@ -85,7 +85,7 @@ def _portable_float16(weight: Tensor) -> Projection:
     return project
 
 
-def _portable_int8(weight: Tensor) -> Projection:
+def _portable_int8(weight: Tensor) -> Product:
     scales = _int8_scales(weight)
     stored = (weight / scales[:, None]).round().to(torch.int8)
 

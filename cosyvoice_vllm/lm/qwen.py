@@ -10,7 +10,7 @@ from torch import Tensor
 from cosyvoice_vllm.checkpoint.adapter import Lora
 from cosyvoice_vllm.checkpoint.config import LmConfig
 from cosyvoice_vllm.lm.backend import Probe
-from cosyvoice_vllm.lm.packing import Projection, pack
+from cosyvoice_vllm.lm.packing import Product, pack
 
 # A layer's projections, grouped by the input that they share.
 _QKV = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
@@ -18,7 +18,7 @@ _OUT = ("self_attn.o_proj",)
 _GATE_UP = ("mlp.gate_proj", "mlp.up_proj")
 _DOWN = ("mlp.down_proj",)
 _EMBEDDING = "model.embed_tokens.weight"
-_Fused = tuple[Projection, Tensor | None, list[int]]  # a product, its bias, and its parts' sizes
+_Fused = tuple[Product, Tensor | None, list[int]]  # a product, its bias, and its parts' sizes
 
 
 class KvCache:

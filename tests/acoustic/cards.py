@@ -33,7 +33,7 @@ from cosyvoice_vllm.acoustic.layers import Linear, Norm
 from cosyvoice_vllm.acoustic.ops import RelativePositions
 from cosyvoice_vllm.checkpoint.config import SamplingConfig
 from cosyvoice_vllm.lm.paged import kernels as lm_kernels
-from cosyvoice_vllm.lm.paged.ops import Batch
+from cosyvoice_vllm.lm.paged.ops import Batch, Projection
 
 # The most that one block of threads may have, by compute capability, from CUDA's programming guide.
 SHARED_BYTES = {
@@ -109,10 +109,11 @@ def launch_lm(ops, dtype):
         batch = Batch(*tables, empty(count, 8, dtype=torch.float64))
         x, qkv = empty(count, 896, dtype=dtype), layer(1152, 896, dtype)
         rotations, queries = empty(count, 32, 2), empty(*x.shape, dtype=dtype)
-        ops.queries(x, qkv.weight, qkv.bias, 1e-6, rotations, cache, batch, queries)
-        ops.add_product(x, ops.attend(queries, cache, batch), layer(896, 896, dtype).weight)
-        widened = ops.gate(x, layer(9728, 896, dtype).weight, 1e-6)
-        ops.add_product(x, widened, layer(896, 4864, dtype).weight)
+        ops.queries(x, Projection(qkv.weight, qkv.bias, 1e-6), rotations, cache, batch, queries)
+        attended = ops.attend(queries, cache, batch)
+        ops.add_product(x, attended, Projection(layer(896, 896, dtype).weight))
+        widened = ops.gate(x, Projection(layer(9728, 896, dtype).weight, eps=1e-6))
+        ops.add_product(x, widened, Projection(layer(896, 4864, dtype).weight))
     ops.draw(empty(count, 6761), batch, SamplingConfig(0.8, 25, 10, 1, 6561, 6562))
 
 

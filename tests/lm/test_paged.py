@@ -121,7 +121,14 @@ def test_a_layers_kernels(demo, kernels, dtype, tolerance, num_spare):
     """A decoding row, a prompt that goes on across a block's end, and spare inputs."""
     config = replace(demo.config.lm, num_layers=1, width=384, num_heads=6, mlp_width=200)
     model, generator = PagedQwen(config, dtype), torch.Generator().manual_seed(0)
-    for buffer in (model.embedding, *model.layers.buffers()):
+
+    def tensors(model):
+        (layer,) = model.layers
+        others = layer.o_proj, layer.gate_up_proj, layer.down_proj
+        qkv = layer.qkv_proj
+        return model.embedding, qkv.weight, qkv.bias, *(other.weight for other in others)
+
+    for buffer in tensors(model):
         buffer.copy_(torch.randn(buffer.shape, generator=generator) / buffer.shape[-1] ** 0.5)
     cache = torch.randn(model.new_cache(9, BLOCK).shape, generator=generator).to(dtype)
     cache[:, 0] = cache[:, 7, 13:] = torch.nan  # none of this may be read
@@ -131,10 +138,12 @@ def test_a_layers_kernels(demo, kernels, dtype, tolerance, num_spare):
 
     def run(ops, device, dtype):
         own, table = cache.to(device, dtype, copy=True), inputs.to(device)
-        model.embedding = model.embedding.to(dtype)
-        model.to(device).layers.to(dtype)
+        with torch.device(device):
+            copy = PagedQwen(config, dtype)
+        for target, source in zip(tensors(copy), tensors(model), strict=True):
+            target.copy_(source)
         batch = Batch(table, table, blocks.to(device), table)
-        hidden = model(table[:, 0], table[:, 1], ops, own, batch)
+        hidden = copy(table[:, 0], table[:, 1], ops, own, batch)
         return hidden[:6].float().cpu(), own.float().cpu()
 
     result, expected = run(kernels, DEVICE, dtype), run(Ops(), "cpu", torch.float32)

@@ -5,14 +5,12 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cosyvoice_vllm.checkpoint.config import LmConfig
 from cosyvoice_vllm.checkpoint.lm_weights import from_vllm_config
 from cosyvoice_vllm.lm.backend import MAX_CONTEXT
-from cosyvoice_vllm.lm.packing import pack
-from cosyvoice_vllm.lm.paged.ops import Batch, Ops, Weight, linear
+from cosyvoice_vllm.lm.paged.ops import Batch, Ops, Projection
 
 
 class PagedQwen(nn.Module):
@@ -30,11 +28,12 @@ class PagedQwen(nn.Module):
         num_outputs = config.vocabulary.num_outputs
         embedding = torch.empty(config.vocabulary.size, width, dtype=self._table_dtype or dtype)
         self.embedding = nn.Buffer(embedding)
-        self._layers = [_Layer(config, dtype, packed_dtype) for _ in range(config.num_layers)]
-        self.layers = nn.ModuleList(self._layers)
+        self.layers = [_Layer(config, dtype, packed_dtype) for _ in range(config.num_layers)]
         # In bfloat16, logits would come in steps of up to 0.06.
-        self.head: Weight = nn.Buffer(torch.empty(num_outputs, width, dtype=torch.float32))
-        self.head_bias = nn.Buffer(torch.empty(num_outputs, dtype=torch.float32))
+        head = torch.empty(num_outputs, width, dtype=torch.float32)
+        self.head = Projection(
+            head, head.new_empty(num_outputs), config.norm_eps, self._table_dtype
+        )
         exponents = torch.arange(0, config.head_size, 2, dtype=torch.float32) / config.head_size
         angles = torch.arange(MAX_CONTEXT)[:, None] * (1 / config.rope_base**exponents)
         self.rotations = nn.Buffer(torch.stack([angles.cos(), angles.sin()], 2))
@@ -44,12 +43,10 @@ class PagedQwen(nn.Module):
         """Load the tensors of `read_lm_weights`, fused and, on a CPU that asks for it, packed."""
         named = dict(weights)
         self.embedding.copy_(named["model.embed_tokens.weight"])
-        head = named["lm_head.weight"].float()
         gain = named["model.norm.weight"].float()
-        _store(self, "head", head, gain, packed_dtype=self._table_dtype)
-        self.head_bias.copy_(named["lm_head.bias"])
+        self.head.load(named["lm_head.weight"].float(), gain, named["lm_head.bias"])
         device = self.embedding.device
-        for index, layer in enumerate(self._layers):
+        for index, layer in enumerate(self.layers):
             prefix = f"model.layers.{index}."
             own = {k.removeprefix(prefix): v for k, v in named.items() if k.startswith(prefix)}
             layer.load({name: v.to(device, torch.float32) for name, v in own.items()})
@@ -78,20 +75,18 @@ class PagedQwen(nn.Module):
 
         `queries` is [layers, inputs, width], for a caller that wants them kept.
         """
-        eps = self.config.norm_eps
         rotations = self.rotations[positions]
         x = self.embed_input_ids(input_ids)
         queries = x.new_empty(len(cache), *x.shape) if queries is None else queries
-        for layer, own, query in zip(self._layers, cache, queries, strict=True):
-            ops.queries(x, layer.qkv_proj, layer.qkv_bias, eps, rotations, own, batch, query)
+        for layer, own, query in zip(self.layers, cache, queries, strict=True):
+            ops.queries(x, layer.qkv_proj, rotations, own, batch, query)
             ops.add_product(x, ops.attend(query, own, batch), layer.o_proj)
-            ops.add_product(x, ops.gate(x, layer.gate_up_proj, eps), layer.down_proj)
+            ops.add_product(x, ops.gate(x, layer.gate_up_proj), layer.down_proj)
         return x
 
     def compute_logits(self, hidden: Tensor) -> Tensor:
         """Apply the last norm and the head, in float32."""
-        normed = F.rms_norm(hidden.float(), hidden.shape[1:], eps=self.config.norm_eps)
-        return linear(normed, self.head, self.head_bias)
+        return self.head(hidden.float())
 
 
 class PagedCosyVoice2Model(PagedQwen):
@@ -104,32 +99,30 @@ class PagedCosyVoice2Model(PagedQwen):
         super().__init__(from_vllm_config(config.hf_config), config.dtype, packed_dtype)
 
 
-class _Layer(nn.Module):
+class _Layer:
     """One decoder layer's weights. In `gate_up_proj`, gate rows and up rows alternate."""
 
     def __init__(
         self, config: LmConfig, dtype: torch.dtype, packed_dtype: torch.dtype | None
     ) -> None:
-        super().__init__()
         self._head_size = config.head_size
-        self._packed_dtype = packed_dtype
         width = config.width
         num_qkv = width + 2 * config.num_kv_heads * config.head_size
-        self.qkv_proj: Weight = nn.Buffer(torch.empty(num_qkv, width, dtype=dtype))
-        self.qkv_bias = nn.Buffer(torch.empty(num_qkv, dtype=dtype))
-        self.o_proj: Weight = nn.Buffer(torch.empty(width, width, dtype=dtype))
-        self.gate_up_proj: Weight = nn.Buffer(torch.empty(2 * config.mlp_width, width, dtype=dtype))
-        self.down_proj: Weight = nn.Buffer(torch.empty(width, config.mlp_width, dtype=dtype))
+        empty = partial(torch.empty, dtype=dtype)
+        projection = partial(Projection, packed_dtype=packed_dtype)
+        self.qkv_proj = projection(empty(num_qkv, width), empty(num_qkv), config.norm_eps)
+        self.o_proj = projection(empty(width, width))
+        self.gate_up_proj = projection(empty(2 * config.mlp_width, width), eps=config.norm_eps)
+        self.down_proj = projection(empty(width, config.mlp_width))
 
     def load(self, weights: Mapping[str, Tensor]) -> None:
         """Fuse and store the layer's float32 tensors."""
-        store = partial(_store, self, packed_dtype=self._packed_dtype)
         pairs = torch.stack([weights[f"mlp.{part}_proj.weight"] for part in ("gate", "up")], 1)
-        store("qkv_proj", self._qkv(weights, "weight"), weights["input_layernorm.weight"])
-        self.qkv_bias.copy_(self._qkv(weights, "bias"))
-        store("o_proj", weights["self_attn.o_proj.weight"])
-        store("gate_up_proj", pairs.flatten(0, 1), weights["post_attention_layernorm.weight"])
-        store("down_proj", weights["mlp.down_proj.weight"])
+        qkv = self._qkv(weights, "weight")
+        self.qkv_proj.load(qkv, weights["input_layernorm.weight"], self._qkv(weights, "bias"))
+        self.o_proj.load(weights["self_attn.o_proj.weight"])
+        self.gate_up_proj.load(pairs.flatten(0, 1), weights["post_attention_layernorm.weight"])
+        self.down_proj.load(weights["mlp.down_proj.weight"])
 
     def _qkv(self, weights: Mapping[str, Tensor], kind: str) -> Tensor:
         """Join q, k and v, with the two values that RoPE rotates together made neighbours.
@@ -139,19 +132,3 @@ class _Layer(nn.Module):
         q, k, v = (weights[f"self_attn.{part}_proj.{kind}"] for part in "qkv")
         halves = torch.cat([q, k]).unflatten(0, (-1, 2, self._head_size // 2))
         return torch.cat([halves.transpose(1, 2).flatten(0, 2), v])
-
-
-def _store(
-    owner: nn.Module,
-    name: str,
-    weight: Tensor,
-    gain: Tensor | None = None,
-    *,
-    packed_dtype: torch.dtype | None,
-) -> None:
-    """Set a projection. Unless it is packed, it is copied in place, so CUDA graphs stay valid."""
-    if packed_dtype is None:
-        getattr(owner, name).copy_(weight if gain is None else weight * gain)
-    else:
-        delattr(owner, name)  # the buffer was never written, and so has taken no memory
-        setattr(owner, name, pack(weight, packed_dtype, gain))

@@ -13,11 +13,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cosyvoice_vllm.checkpoint.config import SamplingConfig
-from cosyvoice_vllm.lm.packing import Projection
+from cosyvoice_vllm.lm.packing import Product, pack
 from cosyvoice_vllm.lm.qwen import causal_attention
 from cosyvoice_vllm.lm.sampling import sample
-
-Weight = Tensor | Projection  # a matrix [outputs, inputs], or on a CPU its packed form
 
 # Columns of the input table. A spare input, and a row that draws nothing, have NO_POSITION.
 TOKEN, POSITION, ROW = range(3)
@@ -60,41 +58,52 @@ class _Slots:
             start += len(positions)
 
 
-def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
-    """Apply `F.linear` to a weight that may be packed."""
-    if isinstance(weight, Tensor):
-        return F.linear(x, weight, bias)
-    return weight(x) if bias is None else weight(x).add_(bias)
+@dataclass
+class Projection:
+    """Applies a linear layer, after an RMSNorm if it has an `eps`. The weight includes the gain."""
+
+    weight: Tensor | Product  # a matrix [outputs, inputs], or on a CPU its packed form
+    bias: Tensor | None = None
+    eps: float | None = None
+    packed_dtype: torch.dtype | None = None
+
+    def load(self, weight: Tensor, gain: Tensor | None = None, bias: Tensor | None = None) -> None:
+        """Set the weights. Unless packed, they are copied in place, so CUDA graphs stay valid."""
+        if self.bias is not None and bias is not None:
+            self.bias.copy_(bias)
+        if self.packed_dtype is None:
+            assert isinstance(self.weight, Tensor)
+            self.weight.copy_(weight if gain is None else weight * gain)
+        else:  # the matrix that it replaces was never written, and so has taken no memory
+            self.weight = pack(weight, self.packed_dtype, gain)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.eps is not None:
+            x = F.rms_norm(x, x.shape[1:], eps=self.eps)
+        if isinstance(self.weight, Tensor):
+            return F.linear(x, self.weight, self.bias)
+        return self.weight(x) if self.bias is None else self.weight(x).add_(self.bias)
 
 
 class Ops:
     """The reference implementation of a decoder layer and the sampler.
 
-    A layer's KV cache is [KV blocks, positions in one, key or value, heads, head size]. Norms have
-    no gain, which is folded into the weights after them. Values that are rotated or gated together
-    are neighbours.
+    A layer's KV cache is [KV blocks, positions in one, key or value, heads, head size]. Values
+    that are rotated or gated together are neighbours.
     """
 
     def queries(
-        self,
-        x: Tensor,
-        weight: Weight,
-        bias: Tensor,
-        eps: float,
-        rotations: Tensor,
-        cache: Tensor,
-        batch: Batch,
-        out: Tensor,
+        self, x: Tensor, qkv: Projection, rope: Tensor, cache: Tensor, batch: Batch, out: Tensor
     ) -> None:
         """Apply RMSNorm, `qkv_proj` and RoPE. Queries go to `out`, keys and values to the cache.
 
-        `rotations` is [inputs, head size / 2, cosine and sine], in float32.
+        `rope` is [inputs, head size / 2, cosine and sine], in float32.
         """
         _, kv_block_size, _, heads, size = cache.shape
         count, width = x.shape
-        y = linear(F.rms_norm(x, (width,), eps=eps), weight, bias).float()
+        y = qkv(x).float()
         pairs = torch.view_as_complex(y.view(count, -1, size // 2, 2))
-        pairs[:, :-heads].mul_(torch.view_as_complex(rotations).unsqueeze(1))
+        pairs[:, :-heads].mul_(torch.view_as_complex(rope).unsqueeze(1))
         query, fresh = y.to(x.dtype).tensor_split((width,), 1)
         slots = batch.slots(kv_block_size)
         flat = cache.view(-1, 2 * heads * size)
@@ -109,14 +118,14 @@ class Ops:
             result[own] = causal_attention(queries[own], flat.index_select(0, slots))
         return result
 
-    def gate(self, x: Tensor, weight: Weight, eps: float) -> Tensor:
+    def gate(self, x: Tensor, gate_up: Projection) -> Tensor:
         """Apply RMSNorm, `gate_up_proj` and SwiGLU."""
-        y = linear(F.rms_norm(x, x.shape[1:], eps=eps), weight)
+        y = gate_up(x)
         return F.silu(y)[:, ::2] * y[:, 1::2]  # SiLU is vectorised only on contiguous values
 
-    def add_product(self, total: Tensor, x: Tensor, weight: Weight) -> None:
+    def add_product(self, total: Tensor, x: Tensor, layer: Projection) -> None:
         """Add a projection of `x` to the residual stream `total`, in place."""
-        total += linear(x, weight)
+        total += layer(x)
 
     def draw(
         self, logits: Tensor, batch: Batch, config: SamplingConfig, rules: Tensor | None = None

@@ -43,7 +43,8 @@ class Runner:
         self._tables = [table.to(device) for table in self._staged]
         self._hidden = cache.new_zeros(max_inputs, model.config.width)
         self._queries = cache.new_empty(len(cache), *self._hidden.shape)
-        self._logits = model.head_bias.new_zeros(max_rows, len(model.head_bias))
+        num_outputs = model.config.vocabulary.num_outputs
+        self._logits = cache.new_zeros(max_rows, num_outputs, dtype=torch.float32)
         self._feeding: dict[int, Graph[None]] = {}
         self._drawing: dict[int, Graph[None]] = {}
         if cache.is_cuda:

@@ -20,7 +20,7 @@ from cosyvoice_vllm.lm.paged.kernels.layers import (
     gate_kernel,
     queries_kernel,
 )
-from cosyvoice_vllm.lm.paged.ops import Batch, Ops, Weight
+from cosyvoice_vllm.lm.paged.ops import Batch, Ops, Projection
 
 _LEAST_DOT_SIZE = 16
 # Without tensor cores, as in float32 or on a T4, a larger tile would not fit in the registers.
@@ -52,20 +52,11 @@ class TritonOps(Ops):
         self._card = Card(device)
 
     def queries(
-        self,
-        x: Tensor,
-        weight: Weight,
-        bias: Tensor,
-        eps: float,
-        rotations: Tensor,
-        cache: Tensor,
-        batch: Batch,
-        out: Tensor,
+        self, x: Tensor, qkv: Projection, rope: Tensor, cache: Tensor, batch: Batch, out: Tensor
     ) -> None:
         """Apply RMSNorm, `qkv_proj` and RoPE in one kernel, which also writes the KV cache."""
-        others = out, eps, bias, rotations, cache, batch.inputs, batch.kv_blocks
-        sizes = _kv_sizes(cache, batch)
-        self._multiply(queries_kernel, PROJECTION_TILES, x, weight, *others, **sizes)
+        others = out, qkv.eps, qkv.bias, rope, cache, batch.inputs, batch.kv_blocks
+        self._multiply(queries_kernel, PROJECTION_TILES, x, qkv, *others, **_kv_sizes(cache, batch))
 
     def attend(self, queries: Tensor, cache: Tensor, batch: Batch) -> Tensor:
         """Compute flash attention over the KV cache, with a program for each input and KV head."""
@@ -89,17 +80,17 @@ class TritonOps(Ops):
         )
         return out
 
-    def gate(self, x: Tensor, weight: Weight, eps: float) -> Tensor:
+    def gate(self, x: Tensor, gate_up: Projection) -> Tensor:
         """Apply RMSNorm, `gate_up_proj` and SwiGLU in one kernel."""
-        assert isinstance(weight, Tensor)
-        out = x.new_empty(len(x), len(weight) // 2)
-        self._multiply(gate_kernel, _GATE_UP_TILES, x, weight, out, eps)
+        assert isinstance(gate_up.weight, Tensor)
+        out = x.new_empty(len(x), len(gate_up.weight) // 2)
+        self._multiply(gate_kernel, _GATE_UP_TILES, x, gate_up, out, gate_up.eps)
         return out
 
-    def add_product(self, total: Tensor, x: Tensor, weight: Weight) -> None:
+    def add_product(self, total: Tensor, x: Tensor, layer: Projection) -> None:
         """Apply `o_proj` or `down_proj`, in a kernel that adds to the residual stream in place."""
         table = PROJECTION_TILES if x.shape == total.shape else _DOWN_TILES
-        self._multiply(add_product_kernel, table, x, weight, total)
+        self._multiply(add_product_kernel, table, x, layer, total)
 
     def draw(
         self, logits: Tensor, batch: Batch, config: SamplingConfig, rules: Tensor | None = None
@@ -130,10 +121,11 @@ class TritonOps(Ops):
         kernel: Any,
         table: dict[int, Tile],
         x: Tensor,
-        weight: Weight,
+        layer: Projection,
         *others: Any,
         **constants: int,
     ) -> None:
+        weight = layer.weight
         assert isinstance(weight, Tensor)  # only a CPU packs its weights
         tile = self._tile(table, x)
         kernel[cdiv(len(x), tile.rows), cdiv(len(weight), tile.columns)](
