@@ -22,7 +22,7 @@ Samples = NDArray[np.float32]
 
 @dataclass(frozen=True)
 class AcousticSpec:
-    """The sizes and batch shapes of the loaded flow and vocoder."""
+    """Holds the sizes and batch shapes of the loaded flow and vocoder."""
 
     geometry: Geometry
     page_bytes: int
@@ -35,7 +35,7 @@ class AcousticSpec:
 
 
 class Rendered(NamedTuple):
-    """The flow's output for one batch."""
+    """Holds the flow's output for one batch."""
 
     mels: list[Mel]  # all of each run's frames, the prompt's included, as [frames, mels]
     flow_seconds: float
@@ -105,7 +105,7 @@ class Batcher(ABC):
         return VocoderStream(geometry, self.spec.max_frames - geometry.gap, is_eager)
 
     def lookahead_seconds(self, is_eager: bool) -> float:
-        """How much audio the vocoder holds back from a stream's first chunk, as look-ahead."""
+        """Return how much audio the vocoder holds back from a first chunk, as look-ahead."""
         geometry = self.spec.geometry
         frames = geometry.eager_ahead if is_eager else geometry.ahead
         return frames * geometry.frame_samples / self.config.sample_rate

@@ -55,7 +55,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Blocks:
-    """The block table of a batch, which tells attention and convolutions what each row sees."""
+    """Holds a batch's block table, which tells attention and convolutions what each row sees."""
 
     table: Tensor  # [rows, PAGES + most blocks in a segment], int32
     block_tokens: int

@@ -38,7 +38,7 @@ class Encoder:
 
 
 class Estimator:
-    """The DiT, which predicts the mel's velocity at one solver step."""
+    """Predicts the mel's velocity at one solver step, with the DiT."""
 
     def __init__(self, weights: Weights, setup: FlowSetup) -> None:
         at = setup.at

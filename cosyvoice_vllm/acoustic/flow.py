@@ -37,14 +37,14 @@ class FlowSetup:
 
 
 class Encoder(Protocol):
-    """The network that turns speech tokens into mu, the condition of the flow."""
+    """An encoder turns speech tokens into mu, the condition of the flow."""
 
     def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
         """Map [blocks, tokens with look-ahead] to [blocks * frames, mels]."""
 
 
 class Estimator(Protocol):
-    """The network that predicts the mel's velocity at one solver step."""
+    """An estimator predicts the mel's velocity at one solver step."""
 
     def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
         """Map [branches * blocks * frames, state, mu, speaker and prompt] to [the same, mels]."""

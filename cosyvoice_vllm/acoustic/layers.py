@@ -12,7 +12,7 @@ from cosyvoice_vllm.checkpoint.weights import Weights
 
 @dataclass(frozen=True)
 class Linear:
-    """A linear layer's weights, or with several taps a convolution's that keeps the length."""
+    """Holds the weights of a linear layer or, with several taps, of a convolution of stride 1."""
 
     weight: Tensor  # [outputs, taps * inputs], or as `Ops.pack` has laid it out
     bias: Tensor
@@ -48,7 +48,7 @@ class Linear:
 
 @dataclass(frozen=True)
 class Norm:
-    """A LayerNorm's weights."""
+    """Holds a LayerNorm's weights."""
 
     gain: Tensor
     bias: Tensor

@@ -24,7 +24,7 @@ TAIL = 2  # inputs that a causal convolution needs from the block before
 
 @dataclass(frozen=True)
 class RelativePositions:
-    """Relative position embeddings for attention, as in Transformer-XL.
+    """Holds relative position embeddings for attention, as in Transformer-XL.
 
     Each score gains (query + shift) . table[centre + query position - key position].
     """
@@ -34,7 +34,7 @@ class RelativePositions:
 
 
 class Ops:
-    """The reference implementation of each operation, which runs on any device.
+    """Implements each operation plainly, on any device, as the reference for the faster ones.
 
     The flow's activations are [guidance branches * blocks * positions in a block, channels].
     """

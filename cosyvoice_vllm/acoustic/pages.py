@@ -18,7 +18,7 @@ class Slot:
 
 
 class PageStore:
-    """The memory of all pages, with a slot in each page for every layer that caches something."""
+    """Owns the memory of all pages, with a slot in each for every layer that caches something."""
 
     def __init__(self, placement: Placement) -> None:
         self._placement = placement

@@ -29,7 +29,7 @@ _CONNECT_SECONDS = 120
 
 
 class RemoteModel(Batcher):
-    """A proxy for an `AcousticModel` in another process. Batches are packed on this side."""
+    """Stands in for an `AcousticModel` in another process. Batches are packed on this side."""
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ _EAGER_FRAMES = 25
 
 @dataclass(frozen=True)
 class Geometry:
-    """The vocoder's receptive field and sizes, in frames, by which windows are cut and packed."""
+    """Holds the vocoder's receptive field and sizes, in frames, by which windows are cut."""
 
     gap: int  # of silence, which keeps any one layer from reading across to the next window
     behind: int  # that a frame's samples depend on, given the phase

@@ -18,7 +18,7 @@ START, END, POSITION, ANCHOR, ANCHOR_PHASE = range(5)
 
 @dataclass(frozen=True)
 class Window:
-    """The mel frames from which the vocoder makes one piece of audio, with their context."""
+    """Holds the mel frames from which the vocoder makes one piece of audio, with their context."""
 
     mel: NDArray[np.float32]  # [frames, mels]
     position: int = 0  # of its first frame in the segment
@@ -28,7 +28,7 @@ class Window:
 
 
 class Timeline:
-    """The frame table of a vocoder batch, which says where each window starts and ends."""
+    """Holds a vocoder batch's frame table, which says where each window starts and ends."""
 
     def __init__(self, table: Tensor) -> None:
         self.table = table  # [frames, 5], int64

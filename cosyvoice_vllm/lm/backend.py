@@ -21,7 +21,7 @@ _NOT_FINITE = "The language model's output is not finite. Try another --dtype."
 
 
 class Rule(NamedTuple):
-    """The sampling parameters of a request that does not use the model's own."""
+    """Holds the sampling parameters of a request that does not use the model's own."""
 
     temperature: float
     top_p: float
@@ -30,7 +30,7 @@ class Rule(NamedTuple):
 
 
 class Policy(NamedTuple):
-    """The weights and the sampling rule with which one request's tokens are made."""
+    """Names the weights and the sampling rule with which one request's tokens are made."""
 
     rule: Rule | None = None  # None is the model's
     adapter: int = 0
@@ -38,7 +38,7 @@ class Policy(NamedTuple):
 
 
 class Urgency(NamedTuple):
-    """How soon a request's tokens are needed."""
+    """Says how soon a request's tokens are needed."""
 
     is_live: bool = False  # someone is listening
     num_awaited: int = 0  # so many of its first tokens stand between a listener and first audio
@@ -71,7 +71,7 @@ class Probe:
 
 @dataclass(frozen=True)
 class LmRequest:
-    """A call to the LM: continue `prompt` until the model ends or `max_tokens` exist.
+    """Asks the LM to continue `prompt` until the model ends or `max_tokens` exist.
 
     `Interleaver` builds these. Every backend draws the same tokens for the same request.
     """

@@ -26,7 +26,7 @@ _MAX_PER_TEXT_TOKEN = 20
 
 @dataclass(frozen=True)
 class _Span:
-    """A stretch of generated speech with no text inside it. Positions count generated tokens."""
+    """Marks generated speech with no text inside it. Positions count generated tokens."""
 
     lead: tuple[int, ...]  # the ids that stand between it and the span before
     start: int

@@ -22,7 +22,7 @@ _Fused = tuple[Product, Tensor | None, list[int]]  # a product, its bias, and it
 
 
 class KvCache:
-    """One sequence's keys and values, written by position."""
+    """Holds one sequence's keys and values, written by position."""
 
     def __init__(self, adapter: int = 0) -> None:
         self.adapter = adapter  # that they are computed with
@@ -65,7 +65,7 @@ class KvCache:
 
 
 class Qwen:
-    """Qwen2 with a head over speech tokens, and LoRA adapters that each sequence chooses."""
+    """Runs Qwen2 with a head over speech tokens, and LoRA adapters that each sequence chooses."""
 
     def __init__(
         self,

@@ -26,12 +26,12 @@ _FEW = 256  # candidates, up to which a square matrix of them is cheaper than tw
 
 
 def model_rule(config: SamplingConfig) -> Rule:
-    """The sampling parameters that the model's own configuration gives."""
+    """Return the sampling parameters that the model's own configuration gives."""
     return Rule(1.0, config.top_p, config.top_k, config.min_repeats)
 
 
 def requested_rule(options: Options, config: SamplingConfig) -> Rule | None:
-    """The sampling parameters that a request asks for, or None if they are the model's."""
+    """Return the sampling parameters that a request asks for, or None if they are the model's."""
     if options.temperature == 0:
         return Rule(1.0, 1.0, 1, _NO_LIMIT)
     rule = Rule(

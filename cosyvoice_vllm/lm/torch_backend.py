@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 
 @dataclass(eq=False)
 class _Sequence:
-    """One request that is being generated, with its KV cache."""
+    """Holds one request that is being generated, with its KV cache."""
 
     row: Row
     cache: KvCache

@@ -15,7 +15,7 @@ _ALIGNMENT = 16
 
 
 class Spectrum:
-    """The STFT and its inverse, for every window of a timeline.
+    """Computes the STFT and its inverse, for every window of a timeline.
 
     A window has one column more than its frames make. That column lies in the gap after it.
     """

@@ -130,7 +130,7 @@ def _reflect_first_column(x: Tensor, timeline: Timeline) -> Tensor:
 
 
 class _ResBlock:
-    """HiFi-GAN's residual stack of dilated convolutions, with Snake activations."""
+    """Applies HiFi-GAN's residual stack of dilated convolutions, with Snake activations."""
 
     def __init__(self, weights: Weights, dilations: Sequence[int], vocoder: Vocoder) -> None:
         at = vocoder.at

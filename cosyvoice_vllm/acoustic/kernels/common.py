@@ -1,4 +1,4 @@
-"""The columns of the block table, and the activations and norms that kernels share."""
+"""Holds the columns of the block table, and the activations and norms that kernels share."""
 
 import triton
 import triton.language as tl

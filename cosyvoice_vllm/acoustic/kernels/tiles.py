@@ -1,4 +1,4 @@
-"""The tile sizes of the acoustic kernels, by precision and batch size."""
+"""Lists the tile sizes of the acoustic kernels, by precision and batch size."""
 
 from cosyvoice_vllm.gpu.kernels import Tile
 

@@ -15,7 +15,7 @@ _MAX_SECONDS = 0.04  # a new request waits for the burst under way
 
 @dataclass
 class Feed:
-    """One request's part in a burst: the positions to compute, and the KV blocks that it owns."""
+    """Holds one request's part in a burst: the positions to compute, and its KV blocks."""
 
     row: Row
     kv_blocks: list[int]  # enough for its tokens, and for MAX_STEPS - 1 more
@@ -43,7 +43,7 @@ class Feed:
         return self._slots
 
     def inputs(self) -> list[int]:
-        """The token ids at the positions from `start` to `end`."""
+        """Return the token ids at the positions from `start` to `end`."""
         prompt = self.row.request.prompt
         after = slice(max(0, self.start - len(prompt)), max(0, self.end - len(prompt)))
         return [*prompt[self.start : self.end], *self.row.generated[after]]
@@ -59,7 +59,7 @@ class Burst:
 
 
 def burst_length(feeds: Sequence[Feed], context: int, step_seconds: float) -> int:
-    """How many steps the next burst takes.
+    """Choose how many steps the next burst takes.
 
     It ends as soon as a first chunk has its tokens, or no request needs more.
     """

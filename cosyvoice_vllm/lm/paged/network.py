@@ -100,7 +100,7 @@ class PagedCosyVoice2Model(PagedQwen):
 
 
 class _Layer:
-    """One decoder layer's weights. In `gate_up_proj`, gate rows and up rows alternate."""
+    """Holds one decoder layer's weights. In `gate_up_proj`, gate rows and up rows alternate."""
 
     def __init__(
         self, config: LmConfig, dtype: torch.dtype, packed_dtype: torch.dtype | None

@@ -26,7 +26,7 @@ LAST_INPUT, NEXT_POSITION, NUM_DRAWN, MIN_DRAWN, HISTORY = range(5)
 
 @dataclass(frozen=True)
 class Batch:
-    """The tables that describe one step. Each request is a row, and all inputs lie end to end."""
+    """Describes one step in tables. Each request is a row, and all inputs lie end to end."""
 
     inputs: Tensor  # [inputs, 3], int64
     rows: Tensor  # [rows, HISTORY + window + most draws], int64
@@ -40,7 +40,7 @@ class Batch:
 
 
 class _Slots:
-    """The slots of the KV cache that a step writes, and those that each of its rows reads."""
+    """Lists the slots of the KV cache that a step writes, and those that each of its rows reads."""
 
     def __init__(self, inputs: Tensor, kv_blocks: Tensor, size: int) -> None:
         def locate(rows: Tensor | int, positions: Tensor) -> Tensor:
@@ -86,7 +86,7 @@ class Projection:
 
 
 class Ops:
-    """The reference implementation of a decoder layer and the sampler.
+    """Implements a decoder layer and the sampler plainly, for a CPU and as the kernels' reference.
 
     A layer's KV cache is [KV blocks, positions in one, key or value, heads, head size]. Values
     that are rotated or gated together are neighbours.

@@ -69,7 +69,7 @@ def has_bursts(arguments: Mapping[str, Any]) -> bool:
 def setting_arguments(
     settings: Settings, with_bursts: bool, packed_dtype: torch.dtype | None = None
 ) -> dict[str, Any]:
-    """The engine arguments that follow from the settings. The operator's own ones win."""
+    """Return the engine arguments that follow from the settings. The operator's own win."""
     arguments: dict[str, Any] = {**_BURSTS} if with_bursts else {}
     if packed_dtype is not None:  # `PagedCosyVoice2Model` reads it
         arguments["additional_config"] = {"packed_dtype": str(packed_dtype).removeprefix("torch.")}

@@ -13,7 +13,7 @@ from cosyvoice_vllm.lm.vllm_backend import handover
 
 
 class DeviceSampler(LogitsProcessor):
-    """A logits processor that draws our requests' tokens, and leaves each as the only peak."""
+    """Draws our requests' tokens as a logits processor, and leaves vLLM only those to pick."""
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         lm = from_vllm_config(vllm_config.model_config.hf_config)

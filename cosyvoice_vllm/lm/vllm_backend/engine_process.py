@@ -10,7 +10,7 @@ _POLL_SECONDS = 0.5
 
 
 class WorkerExtension:
-    """Methods that vLLM mixes into its worker, whichever that is, and that we call by RPC."""
+    """Adds methods that we call by RPC to vLLM's worker, whichever that is."""
 
     def start_guest_thread(self, function: str, argument: str) -> None:
         """Run the function of this dotted name on a new thread of vLLM's process."""
@@ -19,7 +19,7 @@ class WorkerExtension:
 
 
 class EndsWithParent(str):
-    """A string whose unpickling in a child process makes that child end with its parent.
+    """Makes a child process end with its parent, when the child unpickles this string.
 
     Left alone, vLLM's process would keep the GPU's memory for good. The string travels in vLLM's
     configuration, since plugins load only after a handshake that waits minutes for a dead parent.

@@ -12,7 +12,7 @@ from cosyvoice_vllm.lm.vllm_backend import handover
 
 
 class HostSampler(LogitsProcessor):
-    """A logits processor that samples each of our requests, and leaves vLLM only that token."""
+    """Draws our requests' tokens as a logits processor, and leaves vLLM only those to pick."""
 
     def __init__(self, vllm_config: Any, device: Any, is_pin_memory: bool) -> None:
         lm = from_vllm_config(vllm_config.model_config.hf_config)

@@ -17,7 +17,7 @@ from cosyvoice_vllm.checkpoint.lm_weights import from_vllm_config
 
 
 class CosyVoice2Model(nn.Module, SupportsLoRA):
-    """The model that vLLM's own worker runs. Its methods are vLLM's model interface."""
+    """Implements the LM for vLLM's own worker. Its methods are vLLM's model interface."""
 
     packed_modules_mapping = Qwen2ForCausalLM.packed_modules_mapping
 

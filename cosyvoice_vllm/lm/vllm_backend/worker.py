@@ -32,13 +32,13 @@ from cosyvoice_vllm.lm.vllm_backend import handover
 
 @dataclass
 class _Output(ModelRunnerOutput):
-    """vLLM's output of a step, with the attention peaks of the requests that probe."""
+    """Extends vLLM's output of a step with the attention peaks of the requests that probe."""
 
     peaks: dict[str, list[list[int]]] = field(default_factory=dict)  # by request, step and head
 
 
 class BurstScheduler(Scheduler):
-    """vLLM's scheduler, changed to allocate KV blocks for a whole burst and to pace the LM."""
+    """Extends vLLM's scheduler to allocate KV blocks for a whole burst and to pace the LM."""
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
