@@ -14,12 +14,11 @@ from cosyvoice_vllm.core.errors import InvalidRequestError, UnavailableError
 from cosyvoice_vllm.core.info import EngineInfo
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.core.settings import IN_PROCESS, Limits, Settings
-from cosyvoice_vllm.engine.calls import UnaryCall
 from cosyvoice_vllm.engine.fingerprints import Fingerprints
 from cosyvoice_vllm.engine.hardware import dtype_name
 from cosyvoice_vllm.engine.health.self_check import slowness_notice
+from cosyvoice_vllm.engine.request.handles import UnaryCall, Utterance
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
-from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.engine.segment import checked_tokens
 from cosyvoice_vllm.engine.startup import start_stages
 from cosyvoice_vllm.engine.supervisor import STOPPED, Supervisor

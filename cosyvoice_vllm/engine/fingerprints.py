@@ -7,9 +7,9 @@ from functools import cached_property
 
 from cosyvoice_vllm.checkpoint.prompt_format import LmPrompt
 from cosyvoice_vllm.core.settings import DEFAULT_FLOW_STEPS
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.engine.request.prompts import Cast, Role
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.engine.request.utterance import Utterance
 
 
 class Fingerprints:

@@ -17,12 +17,11 @@ from cosyvoice_vllm.core.errors import (
 from cosyvoice_vllm.core.events import Finished
 from cosyvoice_vllm.core.options import Priority
 from cosyvoice_vllm.core.settings import IN_PROCESS
-from cosyvoice_vllm.engine.calls import Call
 from cosyvoice_vllm.engine.health.self_check import check_speech
 from cosyvoice_vllm.engine.health.telemetry import log_request, reason_of
 from cosyvoice_vllm.engine.health.watchdog import IdleWatch, Watchdog
+from cosyvoice_vllm.engine.request.handles import Call, Utterance
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.engine.request.utterance import Utterance
 
 MAX_OPEN_CALLS = 4096  # of each caller in each group, whatever they wait for
 STOPPED = "The engine has stopped."

@@ -28,7 +28,7 @@ from cosyvoice_vllm.core.settings import (
     Settings,
 )
 from cosyvoice_vllm.engine.engine import Engine
-from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.engine.request.handles import Utterance
 
 
 class Synthesizer(BlockingCalls):

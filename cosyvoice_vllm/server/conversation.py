@@ -10,7 +10,7 @@ from enum import Enum
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError, OverloadedError
 from cosyvoice_vllm.core.events import ConversationEvent, Failed
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.engine.request.utterance import Interrupted, Utterance
+from cosyvoice_vllm.engine.request.handles import Interrupted, Utterance
 from cosyvoice_vllm.server.intake import Reservation
 from cosyvoice_vllm.server.rate_limits import MessageThrottle
 from cosyvoice_vllm.server.session import Session

@@ -11,9 +11,9 @@ from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.events import AudioChunk
 from cosyvoice_vllm.core.options import Options, Output, Priority
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.engine.request.utterance import Utterance
 
 _TEXT = "The server is ready to speak."
 _SILENCE_RMS = 1e-3

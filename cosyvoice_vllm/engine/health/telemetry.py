@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from cosyvoice_vllm.core import errors
 from cosyvoice_vllm.core.events import Finished, FinishReason
 from cosyvoice_vllm.core.options import Priority
-from cosyvoice_vllm.engine.calls import Call
+from cosyvoice_vllm.engine.request.handles import Call
 
 _log = logging.getLogger("cosyvoice_vllm.requests")
 # The label of a request that ends in an error. The first kind that fits counts.

@@ -8,8 +8,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from cosyvoice_vllm.core.errors import DeadlineExceededError
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.engine.request.utterance import Utterance
 
 _log = logging.getLogger(__name__)
 _TICK = 0.5

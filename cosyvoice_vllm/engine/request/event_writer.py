@@ -22,7 +22,7 @@ from cosyvoice_vllm.core.events import (
     Timings,
 )
 from cosyvoice_vllm.core.options import Output
-from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.engine.segment import Chunk, OpenSegment
 from cosyvoice_vllm.engine.words.clock import WordPlacer
 from cosyvoice_vllm.text import Pause, SegmentEnd

@@ -9,10 +9,10 @@ from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.events import Finished
 from cosyvoice_vllm.engine.request.event_writer import EventWriter
 from cosyvoice_vllm.engine.request.generation import Generation
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.engine.request.prompts import Cast, Role
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.stages import Stages
-from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.engine.segment import OpenSegment
 from cosyvoice_vllm.lm.backend import Policy
 from cosyvoice_vllm.text import Pause

@@ -6,8 +6,8 @@ from collections import deque
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.engine.request.queues import Slice
-from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.text import (
     OmissionWarnings,
     Pause,

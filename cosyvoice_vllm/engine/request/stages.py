@@ -16,9 +16,9 @@ from cosyvoice_vllm.engine.health.stalls import LmWatch
 from cosyvoice_vllm.engine.health.telemetry import Metrics
 from cosyvoice_vllm.engine.loop import LoopThread
 from cosyvoice_vllm.engine.renderer import Renderer
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.engine.request.prompts import Prompts
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
-from cosyvoice_vllm.engine.request.utterance import Utterance
 from cosyvoice_vllm.engine.text_threads import TextThreads
 from cosyvoice_vllm.engine.words.heads import HeadFinder
 from cosyvoice_vllm.lm.backend import Backend

@@ -15,7 +15,7 @@ from cosyvoice_vllm.core.caller import DEFAULT_CALLER, Caller
 from cosyvoice_vllm.core.errors import ConfigurationError, InvalidRequestError, ModelFolderError
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.core.rollout import Rollout
-from cosyvoice_vllm.engine.calls import Call, UnaryCall
+from cosyvoice_vllm.engine.request.handles import Call, UnaryCall
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.supervisor import Supervisor
 from cosyvoice_vllm.engine.training.rollouts import Sampling

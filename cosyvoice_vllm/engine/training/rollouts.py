@@ -11,7 +11,7 @@ from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.options import Interleaving, Options
 from cosyvoice_vllm.core.rollout import MAX_SAMPLES, Rollout, Sample
 from cosyvoice_vllm.core.seeds import derive_seed
-from cosyvoice_vllm.engine.calls import Call
+from cosyvoice_vllm.engine.request.handles import Call
 from cosyvoice_vllm.engine.request.prompts import MAX_PROMPT_TEXT_TOKENS, Cast, check_length
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.segment import checked_tokens

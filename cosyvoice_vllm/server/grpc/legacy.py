@@ -16,7 +16,7 @@ from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.events import AudioChunk, Segment
 from cosyvoice_vllm.core.options import Mode, Options
-from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.proto import legacy_pb2 as pb
 from cosyvoice_vllm.server.grpc.messages import read_message
 from cosyvoice_vllm.server.grpc.service import Rpc

@@ -11,7 +11,7 @@ from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import Failed, LastEvent
 from cosyvoice_vllm.core.info import VoiceInfo
 from cosyvoice_vllm.core.rollout import DEFAULT_WAIT_SECONDS
-from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.proto import tts_pb2 as pb
 from cosyvoice_vllm.proto.records import to_fields, to_options, to_response
 from cosyvoice_vllm.server.conversation import Command, Signal, converse

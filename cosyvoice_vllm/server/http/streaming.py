@@ -14,7 +14,7 @@ from cosyvoice_vllm.audio import complete_file
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.core.events import AudioChunk, Finished
 from cosyvoice_vllm.core.playback import Playback
-from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.server.intake import Reservation
 
 _log = logging.getLogger(__name__)

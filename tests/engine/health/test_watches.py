@@ -7,7 +7,7 @@ import pytest
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine.health.stalls import FlowWatch, LmWatch
 from cosyvoice_vllm.engine.health.watchdog import IdleWatch
-from cosyvoice_vllm.engine.request.utterance import Utterance
+from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.scheduler.costs import Costs
 
 
