@@ -36,7 +36,8 @@ async def pieces_of(text: Iterable[str] | AsyncIterable[str]) -> AsyncIterator[s
         async for piece in text:
             yield piece
         return
-    pieces, end = iter(text), object()
+    pieces = iter(text)
+    end = object()
     while (item := await asyncio.to_thread(next, pieces, end)) is not end:
         yield cast(str, item)
 

@@ -51,7 +51,8 @@ def _require_pcm(encoding: Encoding) -> None:
 def _g711_levels(encoding: Encoding) -> NDArray[np.int16]:
     """The 16-bit level of each of the 256 codes."""
     bits = np.arange(256) ^ (0xFF if encoding == Encoding.MULAW else 0xD5)
-    segment, step = (bits >> 4) & 7, bits & 15
+    segment = (bits >> 4) & 7
+    step = bits & 15
     if encoding == Encoding.MULAW:
         magnitude = ((8 * step + 132) << segment) - 132
     else:

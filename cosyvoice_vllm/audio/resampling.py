@@ -17,7 +17,8 @@ def resample(samples: Samples, rate_in: int, rate_out: int) -> Samples:
     if rate_in == rate_out or not len(samples):
         return np.asarray(samples, np.float32)
     common = math.gcd(rate_in, rate_out)
-    stride, num_phases = rate_in // common, rate_out // common
+    stride = rate_in // common
+    num_phases = rate_out // common
     length = -(-len(samples) * rate_out // rate_in)
     cutoff = _ROLLOFF * min(rate_in, rate_out) / rate_in
     reach = math.ceil(_ZERO_CROSSINGS / cutoff)

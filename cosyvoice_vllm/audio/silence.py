@@ -11,7 +11,9 @@ _LEAST_POWER = 1e-12
 _KEPT_SECONDS = 0.03
 # These begin with some 45 ms of silence of their own, which a stream cannot have its player skip.
 _KEPT_BEFORE_CODEC = {Encoding.MP3: 0.005, Encoding.AAC: 0.005}
-_SURE_DBFS, _SOFT_DBFS, _FAINT_DBFS = -45, -55, -62
+_SURE_DBFS = -45
+_SOFT_DBFS = -55
+_FAINT_DBFS = -62
 _ABOVE_BACKGROUND = 8  # dB
 _BACKGROUND_FRAMES = 15
 _PAUSE_FRAMES = 12
@@ -50,7 +52,8 @@ class LeadTrimmer:
     """Drops the silence before a stream's first sound. What it returns is otherwise unchanged."""
 
     def __init__(self, rate: int, kept_seconds: float) -> None:
-        self._rate, self._kept = rate, round(rate * kept_seconds)
+        self._rate = rate
+        self._kept = round(rate * kept_seconds)
         self._held: Samples = np.zeros(0, np.float32)
         self._start: int | None = None
 

@@ -103,7 +103,8 @@ def _read_pairs(file: Path, config: LmConfig) -> Lora:
         raise ModelFolderError(f"{file} holds no tensors.")
     pairs = {}
     for (layer, part), pair in halves.items():
-        name, (outputs, inputs) = f"model.layers.{layer}.{part}", shapes[f"{part}.weight"]
+        name = f"model.layers.{layer}.{part}"
+        outputs, inputs = shapes[f"{part}.weight"]
         found = {half: list(tensor.shape) for half, tensor in pair.items()}
         rank = (found.get("A") or [0])[0]
         if not rank or found != {"A": [rank, inputs], "B": [outputs, rank]}:

@@ -132,7 +132,8 @@ def _read_awq(folder: ModelFolder, files: Sequence[Path]) -> dict[str, Tensor]:
 
 
 def layer_shapes(config: LmConfig) -> dict[str, tuple[int, ...]]:
-    width, kv_width = config.width, config.num_kv_heads * config.head_size
+    width = config.width
+    kv_width = config.num_kv_heads * config.head_size
     return {
         "input_layernorm.weight": (width,),
         "self_attn.q_proj.weight": (width, width),
@@ -152,7 +153,8 @@ def layer_shapes(config: LmConfig) -> dict[str, tuple[int, ...]]:
 def from_vllm_config(hf_config: Any) -> LmConfig:
     """Read our configuration back out of the one that vLLM has loaded."""
     fields = hf_config.cosyvoice
-    vocabulary, sampling = Vocabulary(**fields["vocabulary"]), SamplingConfig(**fields["sampling"])
+    vocabulary = Vocabulary(**fields["vocabulary"])
+    sampling = SamplingConfig(**fields["sampling"])
     return LmConfig(**{**fields, "vocabulary": vocabulary, "sampling": sampling})
 
 

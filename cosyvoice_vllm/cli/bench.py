@@ -37,7 +37,8 @@ _NOT_FOR_A_REPORT = (
     *("server", "voice", "voices", "text_rate", "trim_silence", "word_times"),
     *("memory_gib", "mps", "json", "plot"),
 )
-_SECONDS, _REPORT_SECONDS = 10, 60
+_SECONDS = 10
+_REPORT_SECONDS = 60
 
 
 def main() -> None:

@@ -19,7 +19,8 @@ from cosyvoice_vllm.core.rollout import MAX_SAMPLES
 if TYPE_CHECKING:
     from cosyvoice_vllm.tools.parity.gates import Comparison
 
-_MISS, _NOTHING = 1, 2
+_MISS = 1
+_NOTHING = 2
 _SEEDS = 16
 _TEXT_FLAGS = ("voice", "reference_audio", "reference_text", "seeds", "asr")
 

@@ -103,7 +103,8 @@ def _say(args: argparse.Namespace) -> None:
     make_options(options)  # so that a mistake is reported before the model loads
     limit = MAX_MESSAGE_BYTES if args.model_dir is None else None
     recording = args.convert and common.read_file(args.convert, limit)
-    path, words_path = _target(args.output), _target(args.word_times or "-")
+    path = _target(args.output)
+    words_path = _target(args.word_times or "-")
     with _connect(args) as speaker:
         if args.convert:
             stream = speaker.stream_convert(recording, **options)

@@ -18,7 +18,8 @@ from cosyvoice_vllm.voices.spk2info import MODELS_KEY
 
 def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
     """Write voices to the folder's spk2info.pt, whose other entries stay as they are."""
-    path, tokenizer = folder.path / "spk2info.pt", load_tokenizer(folder)
+    path = folder.path / "spk2info.pt"
+    tokenizer = load_tokenizer(folder)
     form = folder.family.prompt_format
     try:
         entries = torch.load(path, map_location="cpu", weights_only=True) if path.exists() else {}
@@ -38,7 +39,8 @@ def save_voices(folder: ModelFolder, voices: Mapping[str, Voice]) -> None:
 
 
 def _entry(voice: Voice, transcript: Sequence[int]) -> dict[str, Tensor]:
-    tokens, embedding = torch.tensor(voice.tokens)[None], torch.tensor(voice.embedding)[None]
+    tokens = torch.tensor(voice.tokens)[None]
+    embedding = torch.tensor(voice.embedding)[None]
     rows = {
         "prompt_text": torch.tensor([transcript], dtype=torch.int32),
         "llm_prompt_speech_token": tokens,

@@ -19,7 +19,9 @@ DEFAULT_FLOW_STEPS = 10  # as in upstream's code
 MAX_FLOW_STEPS = 30
 DEFAULT_ADAPTER_RANK = 64
 # The default queue: so many places for each stream of capacity, and at least so many in all.
-QUEUE_PER_STREAM, LEAST_QUEUE, LEAST_GPU_QUEUE = 4, 32, 256
+QUEUE_PER_STREAM = 4
+LEAST_QUEUE = 32
+LEAST_GPU_QUEUE = 256
 
 # The values that a setting may have, beside its default.
 CHOICES: dict[str, tuple[object, ...]] = {

@@ -27,7 +27,8 @@ def ends_a_clause(tail: str) -> bool:
     """Whether a text ends in a mark that is in no number or markup, and ends no abbreviation."""
     if not (end := _END.search(tail)) or _OPEN_MARKUP.search(tail):
         return False
-    before, mark = tail[: end.start()], end["mark"]
+    before = tail[: end.start()]
+    mark = end["mark"]
     if mark in ".,:" and before[-1:].isdigit():
         # "12." may become 12.5, "March 3, " a date, and a list's "1. " is only its start.
         return mark != "," and " " in end["after"] and not _LIST_NUMBER.search(before)

@@ -98,7 +98,8 @@ class Rewriter:
         return bool(self._held.text)
 
     def push(self, more: Spanned, *, is_final: bool) -> Spanned:
-        source, shift = self._held, len(self._context)
+        source = self._held
+        shift = len(self._context)
         source.extend(more)
         text = self._context + source.text
         result = Spanned(omissions=more.omissions)

@@ -210,7 +210,8 @@ class Segmenter:
         if segment.comma or (last in _ENDINGS and (segment.has_space or last > "\u2e7f")):
             return
         written = "," if comma == PAUSE else comma
-        segment.comma, segment.comma_span = self._in_script(segment, written), span
+        segment.comma = self._in_script(segment, written)
+        segment.comma_span = span
         segment.has_space = comma == PAUSE
         segment.is_at_sentence_end = False
         segment.end = max(segment.end, span[1])

@@ -19,7 +19,8 @@ MAX_PAUSE_MS = 10_000
 _STRENGTHS = {"none": 0, "x-weak": 100, "weak": 250, "medium": 500, "strong": 750, "x-strong": 1000}
 # Between the stages a pause is one private-use character, which holds its milliseconds.
 _NO_PAUSE = 0xF0000
-_TOO_LONG, _UNREADABLE = MAX_PAUSE_MS + 1, MAX_PAUSE_MS + 2
+_TOO_LONG = MAX_PAUSE_MS + 1
+_UNREADABLE = MAX_PAUSE_MS + 2
 _CORRECTED = {
     _TOO_LONG: Pause(MAX_PAUSE_MS / 1000, "A break is longer than 10 s, so it was cut to that."),
     _UNREADABLE: Pause(0.5, 'A break\'s time is not like "300ms" or "2s", so it lasts 0.5 s.'),

@@ -45,7 +45,8 @@ class WordFinder:
     """Finds one stream's written words, given its input and then the events made of it."""
 
     def __init__(self) -> None:
-        self._input, self._input_start = "", 0
+        self._input = ""
+        self._input_start = 0
         self._stretch: _Stretch | None = None
         self._num_bytes = self._previous_end = 0
         self._previous = ""  # spoken character
@@ -70,7 +71,8 @@ class WordFinder:
 
     def end_segment(self) -> list[WrittenWord]:
         words = self._close()
-        self._num_bytes, self._previous = 0, ""
+        self._num_bytes = 0
+        self._previous = ""
         return words
 
     def _continues(self, stretch: _Stretch, character: str, start: int) -> bool:

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from cosyvoice_vllm.audio import Samples
 
 ONNX_RATE = 16000  # of the speech tokenizer and the speaker model
-_WINDOW, _HOP = 400, 160
+_WINDOW = 400
+_HOP = 160
 _SLANEY_STEP = np.log(6.4) / 27
 
 _Array = NDArray[np.floating]
@@ -30,7 +31,8 @@ class MelSettings:
 
 def prompt_mel(wav_24k: Samples, settings: MelSettings = MelSettings()) -> NDArray[np.float32]:
     """Compute the flow's mel spectrogram, as [frames, num_mels]."""
-    n_fft, hop = settings.n_fft, settings.hop_size
+    n_fft = settings.n_fft
+    hop = settings.hop_size
     margin = n_fft - settings.win_size
     window = np.pad(_periodic_hann(settings.win_size), (margin // 2, margin - margin // 2))
     frames = _frames(np.pad(wav_24k, (n_fft - hop) // 2, "reflect"), n_fft, hop)

@@ -36,7 +36,8 @@ class VoiceLimits:
 
     def checked(self, voice: Voice) -> Voice:
         """Return a read-only copy of a voice, its tokens and frames cut to the same duration."""
-        embedding, mel = voice.embedding, voice.mel
+        embedding = voice.embedding
+        mel = voice.mel
         if embedding.shape != (self.embedding_size,):
             raise ValueError(
                 f"the speaker embedding has shape {list(embedding.shape)}, "

@@ -17,15 +17,21 @@ from cosyvoice_vllm.audio.silence import FRAME_SECONDS, frame_levels
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.voices.limits import LONG_PROMPT_SECONDS, MAX_PROMPT_SECONDS, TOKENS_PER_SECOND
 
-_BLOCK_TOKENS, _FIRST_END, _LAST_END = 25, 12, 15
+_BLOCK_TOKENS = 25
+_FIRST_END = 12
+_LAST_END = 15
 # Seconds of silence. The LM goes on from the clip's end, and skips words after a long one there.
 _LEAST_TAIL, _MOST_TAIL = 0.04, 0.24
-_LEAST_LEAD, _USUAL_LEAD = 0.04, 0.24  # the lead takes what the tail cannot
+# The lead takes what the tail cannot.
+_LEAST_LEAD = 0.04
+_USUAL_LEAD = 0.24
 _PAUSE_FRAMES = 60  # the most that is kept of a pause
 _MAX_SILENT_SECONDS = 30  # that a clip may have beyond the limit on its speech
 # For telling speech from its background, which may rumble, drift or hold a tap.
 _STRETCH_FRAMES = 40  # speech is never quiet or steady for so long
-_FAINTEST_DB, _LOUDEST_BACKGROUND_DB = -50, -20  # against the loudest frame
+# Against the loudest frame.
+_FAINTEST_DB = -50
+_LOUDEST_BACKGROUND_DB = -20
 _ABOVE_BACKGROUND_DB = 3
 _STEADY_DB = 6
 _SHORTEST_WORD_FRAMES = 10
@@ -38,7 +44,8 @@ def read_prompt(data: bytes) -> Clip:
 
 def with_margins(clip: Clip) -> Clip:
     """Cut or add silence, and nothing else. A clip that is still long gets a warning."""
-    rate, frame = clip.sample_rate, round(FRAME_SECONDS * clip.sample_rate)
+    rate = clip.sample_rate
+    frame = round(FRAME_SECONDS * clip.sample_rate)
     sounds = _speech_frames(clip)
     is_kept = np.ones(len(clip.samples), bool)
     for index in np.flatnonzero(np.diff(sounds) > _PAUSE_FRAMES + 1):

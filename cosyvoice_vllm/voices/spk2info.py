@@ -104,7 +104,8 @@ def _read_entry(entry: Any, limits: VoiceLimits) -> Voice:
     if not isinstance(entry, dict):
         raise ValueError("the entry is not a dictionary")
     embedding = _array(entry, _EMBEDDING, rank=1)
-    tokens, mel = _array(entry, _TOKENS, rank=1), _array(entry, _MEL, rank=2)
+    tokens = _array(entry, _TOKENS, rank=1)
+    mel = _array(entry, _MEL, rank=2)
     if embedding is None:
         raise ValueError("there is no speaker embedding")
     no_mel = np.empty((0, limits.num_mels), np.float32)

@@ -21,7 +21,9 @@ from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.voices.limits import TOKENS_PER_SECOND
 
 FORMAT = 1
-_HEADER, _ARRAYS, _CLIP = "voice.json", "arrays.safetensors", "clip"
+_HEADER = "voice.json"
+_ARRAYS = "arrays.safetensors"
+_CLIP = "clip"
 
 
 class NewerFormatError(VoiceStoreError):

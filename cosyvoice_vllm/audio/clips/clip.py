@@ -14,7 +14,9 @@ _SILENCE_DBFS = -55
 _PAUSE_DB = -30  # against the loudest frame
 _WIDE_BAND_RATE = 16000
 # Wide-band speech has up to 30 dB less energy in the upper band, and telephone speech none.
-_TELEPHONE_BAND, _UPPER_BAND, _NARROW_BAND_DB = (1000, 3400), (5000, 8000), -42
+_TELEPHONE_BAND = (1000, 3400)
+_UPPER_BAND = (5000, 8000)
+_NARROW_BAND_DB = -42
 # The mean against the louder channel. It loses at most 6 dB unless the two oppose each other.
 _CANCELLED_DB = -9
 _OVERSHOOT = 2.0  # a lossy codec can pass full scale, but not by this much
@@ -57,7 +59,8 @@ def read_clip(data: bytes, *, max_seconds: float = 30.0, spare_seconds: float = 
     if (peak := np.abs(decoded).max()) > _OVERSHOOT:
         decoded = decoded / peak
         warnings.append(f"the clip peaks at {peak:.3g} times full scale and was turned down")
-    mono, powers = decoded.mean(axis=1), decoded.var(axis=0)
+    mono = decoded.mean(axis=1)
+    powers = decoded.var(axis=0)
     if mono.var() < powers.max() * 10 ** (_CANCELLED_DB / 10):
         mono = decoded[:, powers.argmax()]
         warnings.append("the clip's two channels cancel each other, so only the louder was used")

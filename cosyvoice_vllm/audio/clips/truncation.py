@@ -11,7 +11,8 @@ _OPEN_WAV_LENGTH = 0x7FFF0000
 _OPEN_AIFF_LENGTH = 0x7F000000
 _OGG_HEADER = 27
 _MP4_AUDIO_BOXES = (b"moov", b"moof", b"mdat")
-_EBML, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
+_EBML = b"\x1a\x45\xdf\xa3"
+_SEGMENT = b"\x18\x53\x80\x67"
 _ASF_HEADER = bytes.fromhex("3026b2758e66cf11a6d900aa0062ce6c")
 
 

@@ -48,7 +48,8 @@ class Resampler:
     """Changes a stream's rate. The output does not depend on where the input was cut."""
 
     def __init__(self, rate_in: int, rate_out: int) -> None:
-        self._rate_in, self._rate_out = rate_in, rate_out
+        self._rate_in = rate_in
+        self._rate_out = rate_out
         self._num_in = self._num_out = 0
         self._filter = av.AudioResampler("flt", "mono", rate_out)
 

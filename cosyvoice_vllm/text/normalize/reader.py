@@ -107,7 +107,8 @@ class Reader:
         return len(held) >= _MAX_CLAUSE - _MAX_WORD or not _NEEDS_READING.search(held[-6:])
 
     def _release(self) -> None:
-        written, language = self._held, None
+        written = self._held
+        language = None
         text = Spanned(written, self._spans)
         self._sentence = (self._sentence + written)[-_MAX_CLAUSE:]
         if self._is_in_clause:
@@ -117,7 +118,10 @@ class Reader:
                 text = text.sub(pattern, replacement, self._context)
         self._pieces.append(Piece(text, language))
         self._context = (self._context + written)[-_CONTEXT_LENGTH:]
-        self._held, self._spans, self._is_in_clause = "", [], False
+        self._held = ""
+        self._spans = []
+        self._is_in_clause = False
         if _SENTENCE_END.search(written[-6:]):
             self._detector.previous = self._detector.detect(self._sentence, self._language)
-            self._sentence, self._language = "", None
+            self._sentence = ""
+            self._language = None

@@ -59,7 +59,8 @@ class Bench:
         return scenarios
 
     async def measure(self, scenario: Awaitable[Result]) -> Result:
-        start, used = time.perf_counter(), self.callers.cpu_seconds
+        start = time.perf_counter()
+        used = self.callers.cpu_seconds
         result = await self.target.watch(scenario)
         result.client_load = (self.callers.cpu_seconds - used) / (time.perf_counter() - start)
         if self.target.is_seeded:

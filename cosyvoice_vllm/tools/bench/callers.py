@@ -14,7 +14,8 @@ from cosyvoice_vllm.client import AsyncClient
 from cosyvoice_vllm.core.errors import CosyVoiceError, UnavailableError
 from cosyvoice_vllm.tools.bench.trial import Request, Trial, run_trial
 
-_CORES_PER_PROCESS, _MOST_PROCESSES = 4, 8
+_CORES_PER_PROCESS = 4
+_MOST_PROCESSES = 8
 
 
 def default_processes() -> int:
@@ -26,7 +27,8 @@ class Callers:
 
     def __init__(self, address: str, connection: Mapping[str, Any], num_processes: int) -> None:
         """Prepare to call `address`. `connection` holds further arguments for `AsyncClient`."""
-        self._arguments, self._num_processes = (address, connection), num_processes
+        self._arguments = (address, connection)
+        self._num_processes = num_processes
         self._pipes: list[Connection] = []
         self._pending: dict[int, asyncio.Future[Trial]] = {}
         self._numbers = itertools.count()
@@ -70,7 +72,8 @@ class Callers:
             numbers = [number]
         except (EOFError, OSError):
             asyncio.get_running_loop().remove_reader(pipe)
-            numbers, outcome = list(self._pending), UnavailableError("A client process has died.")
+            numbers = list(self._pending)
+            outcome = UnavailableError("A client process has died.")
         for future in map(self._pending.get, numbers):
             if future is not None and not future.done():
                 if isinstance(outcome, Trial):

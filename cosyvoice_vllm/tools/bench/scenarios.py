@@ -76,7 +76,9 @@ class Scenarios:
     """Runs each kind of load with the requests of one workload, and returns its figures."""
 
     def __init__(self, callers: Callers, workload: Workload) -> None:
-        self._callers, self._workload, self._rng = callers, workload, random.Random()
+        self._callers = callers
+        self._workload = workload
+        self._rng = random.Random()
 
     async def warm_up(self) -> list[str]:
         """Use each voice once, as all but its first request would find it. Returns the failures."""
@@ -101,7 +103,9 @@ class Scenarios:
 
     async def arrivals(self, rate: float, seconds: float) -> Result:
         """Requests come at random moments, `rate` a second, whatever becomes of the others."""
-        start, offset, calls = time.perf_counter(), 0.0, []
+        start = time.perf_counter()
+        offset = 0.0
+        calls = []
         while offset < seconds:
             await asyncio.sleep(start + offset - time.perf_counter())
             calls.append(asyncio.create_task(self._callers.run(self._standard())))
@@ -112,7 +116,8 @@ class Scenarios:
 
     async def listeners(self, count: int, seconds: float) -> Result:
         """Each sends its next request when playback ends. Their starts are staggered."""
-        start, trials = time.perf_counter(), []
+        start = time.perf_counter()
+        trials = []
 
         async def listen(delay: float) -> None:
             await asyncio.sleep(delay)
@@ -128,7 +133,8 @@ class Scenarios:
 
     async def streamed_text(self, voice: str | None, mode: Interleaving) -> Result:
         rate = self._workload.text_rate or _TEXT_TOKENS_PER_SECOND
-        start, trials = time.perf_counter(), []
+        start = time.perf_counter()
+        trials = []
         for _ in range(_STREAMED_TEXT_REQUESTS):
             request = replace(self._standard(voice=voice, interleaving=mode), text_rate=rate)
             trials.append(await self._callers.run(request))
@@ -166,7 +172,8 @@ class Scenarios:
     ) -> Result:
         """All clients start at once. Their first round warms up, and counts only if it fails."""
         trials: list[Trial] = []
-        num_warm, start = 0, float("inf")
+        num_warm = 0
+        start = float("inf")
 
         async def repeat() -> None:
             nonlocal num_warm, start
@@ -190,7 +197,9 @@ async def search_listeners(
 
     Short probes close in to 10%. Full runs then step down until one keeps up, or none can.
     """
-    good, bad, count = 0, None, max(1, guess)
+    good = 0
+    bad = None
+    count = max(1, guess)
     while bad is None or bad - good > max(1, good // 10):
         result = await measure(count, min(seconds, _PROBE_SECONDS))
         good, bad = (count, bad) if result.keeps_up else (good, count)

@@ -18,7 +18,8 @@ from cosyvoice_vllm.core.events import AudioChunk, Finished, SpeechTokens
 from cosyvoice_vllm.core.playback import Playback
 from cosyvoice_vllm.tools.seeded.words import FIRST_WORD, WORDS
 
-TEXT_TOKENS, SPEECH_TOKENS = 25, 200
+TEXT_TOKENS = 25
+SPEECH_TOKENS = 200
 STANDARD: dict[str, Any] = {"min_tokens": SPEECH_TOKENS, "max_tokens": SPEECH_TOKENS}
 _SAMPLE_BYTES = 2
 _TOKEN_SECONDS = 0.04

@@ -33,7 +33,8 @@ def shapes(config: ModelConfig, sizes: Sizes) -> dict[str, Shapes]:
 
 
 def _lm(config: ModelConfig) -> Shapes:
-    lm, qwen = config.lm, "llm.model.model"
+    lm = config.lm
+    qwen = "llm.model.model"
     text = lm.vocabulary.num_text, lm.width
     speech = lm.vocabulary.num_outputs, lm.width
     return {
@@ -51,7 +52,8 @@ def _lm(config: ModelConfig) -> Shapes:
 
 
 def _flow(config: ModelConfig, sizes: Sizes) -> Shapes:
-    flow, width = config.flow, sizes.flow_width
+    flow = config.flow
+    width = sizes.flow_width
     position = width, width // sizes.position_groups, _POSITION_TAPS
     estimator = {
         "time_embed.time_mlp.0": (width, _TIME_WIDTH),
@@ -84,7 +86,8 @@ def _flow(config: ModelConfig, sizes: Sizes) -> Shapes:
 
 
 def _vocoder(config: ModelConfig, sizes: Sizes) -> Shapes:
-    mels, width = config.flow.num_mels, sizes.vocoder_width
+    mels = config.flow.num_mels
+    width = sizes.vocoder_width
     spectrum = config.vocoder.n_fft + 2
     plain: Shapes = {
         "m_source.l_linear": (1, _NUM_HARMONICS),

@@ -104,7 +104,8 @@ def _price(amount: str, name: Name) -> str:
 
 
 def _money(match: Match) -> str:
-    symbol, code = match["currency"], match.groupdict().get("code")
+    symbol = match["currency"]
+    code = match.groupdict().get("code")
     if symbol == "¥" and not _CHINA.search(match.string):
         symbol = "JPY"
     name = CURRENCIES[code or symbol]
