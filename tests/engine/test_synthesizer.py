@@ -23,7 +23,7 @@ from cosyvoice_vllm import (
 )
 from cosyvoice_vllm.acoustic.model import AcousticModel
 from cosyvoice_vllm.engine.renderer import Renderer
-from cosyvoice_vllm.engine.request import utterance
+from cosyvoice_vllm.engine.request import handles
 from cosyvoice_vllm.lm.torch_backend import TorchBackend
 from tests.listening import SENTENCES
 from tests.paths import DEMO
@@ -68,7 +68,7 @@ def test_segments_carry_their_spans_of_text_and_audio(synthesizer):
 
 
 def test_a_reader_who_stops_reading_stops_the_work(synthesizer, monkeypatch):
-    monkeypatch.setattr(utterance, "MAX_UNREAD_SECONDS", 0.1)
+    monkeypatch.setattr(handles, "MAX_UNREAD_SECONDS", 0.1)
     requests, generate = [], TorchBackend.generate
     monkeypatch.setattr(TorchBackend, "generate", lambda b, r: requests.append(r) or generate(b, r))
     with synthesizer.stream(SEGMENT * 50, output="both", max_tokens=5, mode="speaker") as stream:

@@ -11,7 +11,7 @@ import pytest
 from cosyvoice_vllm import AudioChunk, Cancelled, Encoding, Failed
 from cosyvoice_vllm.audio import Encoder
 from cosyvoice_vllm.core.options import Options
-from cosyvoice_vllm.engine.request import event_writer, utterance
+from cosyvoice_vllm.engine.request import event_writer, handles
 from cosyvoice_vllm.server.conversation import Command, Signal, converse
 from tests.listening import SENTENCES
 from tests.server.stand_ins import session_with
@@ -72,7 +72,7 @@ def test_a_stalled_reader_pauses_the_work_and_a_cancel_drops_the_backlog(
     talk, synthesizer, monkeypatch, encoding
 ):
     monkeypatch.setattr(event_writer, "_MAX_CHUNK_SAMPLES", 2400)
-    monkeypatch.setattr(utterance, "MAX_UNREAD_SECONDS", 0.3)
+    monkeypatch.setattr(handles, "MAX_UNREAD_SECONDS", 0.3)
 
     def is_paused():
         info = synthesizer.info()

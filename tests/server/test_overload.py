@@ -9,7 +9,7 @@ from websockets.sync.client import connect
 from cosyvoice_vllm import DeadlineExceededError, OverloadedError, Segment
 from cosyvoice_vllm.core.options import Options
 from cosyvoice_vllm.engine import supervisor
-from cosyvoice_vllm.engine.request import utterance as utterance_module
+from cosyvoice_vllm.engine.request import handles
 from cosyvoice_vllm.voices import VoiceLibrary
 from tests.rig import held_flow, held_lm
 from tests.speech_checks import CLIP_PATH, SENTENCE, SHORT
@@ -100,7 +100,7 @@ def test_writing_restarts_the_idle_time(rig):
 
 
 def test_a_caller_who_stops_reading_times_out(rig, monkeypatch):
-    monkeypatch.setattr(utterance_module, "MAX_UNREAD_SECONDS", 0.1)
+    monkeypatch.setattr(handles, "MAX_UNREAD_SECONDS", 0.1)
     options = Options(max_tokens=5, speed=0.25, mode="speaker")
     utterance = rig.engine.speak(options, f"{SENTENCE} " * 200)
     events = iter(utterance)
