@@ -1,4 +1,3 @@
-import asyncio
 import logging
 import subprocess
 import sys
@@ -10,13 +9,11 @@ import torch
 from cosyvoice_vllm import ConfigurationError
 from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.hardware import chooses_bursts
-from cosyvoice_vllm.lm.backend import LmRequest
 from cosyvoice_vllm.lm.vllm_backend.arguments import (
     engine_arguments,
     setting_arguments,
     warn_of_hazards,
 )
-from cosyvoice_vllm.lm.vllm_backend.backend import VllmBackend
 
 
 def arguments_for(major, model, **own):
@@ -34,23 +31,9 @@ def test_a_b200_needs_no_nvcc_unless_the_operator_chooses_its_attention(tmp_path
     assert chosen["attention_backend"] == "FLASH_ATTN"
 
 
-def test_the_operators_own_limit_on_log_probabilities_reaches_vllm(tmp_path):
+def test_no_cap_on_log_probabilities_keeps_the_lm_from_being_verified(tmp_path):
     assert arguments_for(9, tmp_path)["max_logprobs"] == -1
-    assert arguments_for(9, tmp_path, max_logprobs=5)["max_logprobs"] == 5
-    on_a_cpu = engine_arguments(
-        tmp_path, torch.device("cpu"), torch.float32, 1, {"max_logprobs": 5}
-    )
-    assert on_a_cpu["max_logprobs"] == 5
-
-
-def test_a_limit_that_hides_logits_is_named_in_the_error_that_the_verification_logs(demo):
-    backend = object.__new__(VllmBackend)
-    backend._vocabulary = demo.config.lm.vocabulary
-    backend._engine = mock.Mock(
-        model_config=mock.Mock(logprobs_mode="raw_logprobs", max_logprobs=5)
-    )
-    with pytest.raises(ConfigurationError, match="max_logprobs=5"):
-        asyncio.run(backend.trace(LmRequest((1,), 0, 1, 1), with_rows=True))
+    assert arguments_for(9, tmp_path, max_logprobs=5)["max_logprobs"] == -1
 
 
 @pytest.mark.parametrize("mode", [None, "FULL_DECODE_ONLY", "FULL"])

@@ -34,6 +34,8 @@ def engine_arguments(
     model: Path, device: torch.device, dtype: torch.dtype, cache_bytes: int, own: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Return all of vLLM's engine arguments: our defaults, with `own` in their place if given."""
+    # The cap on log-probabilities concerns only our own requests, and the verification needs all.
+    own = {**own, "max_logprobs": -1}
     arguments: dict[str, Any] = {
         "model": str(model),
         "dtype": str(dtype).removeprefix("torch."),
@@ -44,7 +46,6 @@ def engine_arguments(
         "max_num_batched_tokens": 2048,
         "enable_prefix_caching": True,
         "scheduling_policy": "priority",
-        "max_logprobs": -1,  # no limit, since the start-up verification reads whole rows
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
         "kv_cache_memory_bytes": cache_bytes,

@@ -181,11 +181,6 @@ class VllmBackend:
             self._scratch.cleanup()
 
     async def _whole(self, request: LmRequest, num_logprobs: int, **params: Any) -> list[Any]:
-        most = self._engine.model_config.max_logprobs
-        if 0 <= most < num_logprobs:
-            raise ConfigurationError(
-                f"With max_logprobs={most}, vLLM cannot report all {num_logprobs} logits."
-            )
         params |= {"logprobs": num_logprobs, "stream_interval": request.max_tokens}
         return [output async for output in self._outputs(request, **params)]
 
