@@ -55,6 +55,7 @@ class Encoder:
         self._project = at.linear(flow / "encoder_proj")
 
     def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
+        """Encode the blocks' tokens as the frames that condition the flow."""
         return ops.linear(self.hidden(ops, tokens, blocks), self._project)
 
     def hidden(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
@@ -131,6 +132,7 @@ class Estimator:
         self._project = setup.at.linear(weights / "final_proj")
 
     def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
+        """Estimate the mel's velocity at one step of the solver."""
         skip = self._down(ops, x, step, blocks)
         x = self._down_conv(ops, skip, step, blocks)
         for stage in self._middle:

@@ -33,6 +33,7 @@ class Encoder:
         self._repeats = setup.config.frames_per_token
 
     def __call__(self, ops: Ops, tokens: Tensor, blocks: Blocks) -> Tensor:
+        """Encode the blocks' tokens as the frames that condition the flow."""
         x = self._lookahead(ops, tokens, blocks)
         return x.repeat(1, self._repeats).view(-1, x.shape[1])
 
@@ -60,6 +61,7 @@ class Estimator:
         self._frames = torch.arange(setup.config.block_frames, device=at.device)
 
     def __call__(self, ops: Ops, x: Tensor, step: int, blocks: Blocks) -> Tensor:
+        """Estimate the mel's velocity at one step of the solver."""
         projected = positions = ops.linear(x, self._in)
         for conv in self._convs:
             positions = conv(ops, positions, step, blocks)

@@ -58,6 +58,7 @@ class GraphRunner:
 
     @torch.inference_mode()
     def __call__(self, arrays: Arrays) -> Arrays:
+        """Replay the graph of this batch's size, and return its outputs on the host."""
         size = len(arrays[0])
         with torch.cuda.stream(self._stream):
             for buffer, array in zip(self._inputs[size], arrays, strict=True):

@@ -78,6 +78,7 @@ class Projection:
             self.weight = pack(weight, self.packed_dtype, gain)
 
     def __call__(self, x: Tensor) -> Tensor:
+        """Apply the layer to rows of activations, after its norm if it has one."""
         if self.eps is not None:
             x = F.rms_norm(x, x.shape[1:], eps=self.eps)
         if isinstance(self.weight, Tensor):

@@ -38,6 +38,7 @@ class Guard:
         self._num_open = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Refuse a request, or pass it on with its session and a bound on its body."""
         if scope["type"] == "lifespan":  # which Ray Serve runs
             await self._app(scope, receive, send)
             return

@@ -63,6 +63,7 @@ class UtteranceResponse(StreamingResponse):
         super().__init__(self._body, headers=headers, media_type=media_type)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Send the reply, and cancel the utterance however that ends."""
         watcher = asyncio.create_task(self._cancel_on_hang_up(receive))
         try:
             async with aclosing(self._body):
