@@ -17,7 +17,8 @@ from cosyvoice_vllm.batch.manifest import OUTPUTS, Entry
 from cosyvoice_vllm.core.errors import ConfigurationError
 from cosyvoice_vllm.core.files import remove_unfinished, write_atomically
 
-FORMAT = 1
+_OUTPUT_FORMAT = 2  # 1 had no digest
+_LAST_RUN_FORMAT = 1
 PAGE_NAME = "proofreading.html"
 _LAST_RUN = ".run.json"
 # A key is a secret, and the others were meant for that one run.
@@ -54,7 +55,7 @@ class FinishedFile:
     chapter: int | None = None  # its number, if each chapter has a file
     num_bytes: int | None = None  # None while it is being written
     places: list[Place] = field(default_factory=list)
-    digest: str | None = None  # of its content. None also in records of earlier releases
+    digest: str | None = None  # of its content. None also in format 1
 
     @property
     def is_whole(self) -> bool:
@@ -83,7 +84,7 @@ class Outputs:
     def add(self, output: FinishedFile) -> None:
         self.folder.mkdir(exist_ok=True)
         path = _relative_path(output.path, self.folder.parent)
-        _write_record(self._record_of(output.path), vars(output) | {"path": path})
+        _write_record(self._record_of(output.path), _OUTPUT_FORMAT, vars(output) | {"path": path})
 
     def delete(self, output: FinishedFile) -> None:
         """Delete the file and its record."""
@@ -119,7 +120,7 @@ class Outputs:
             whole = Path(os.path.normpath(self.folder.parent / path))
             return FinishedFile(whole, places=[Place(*place) for place in places], **others)
 
-        return _read_record(file, build)
+        return _read_record(file, _OUTPUT_FORMAT, build)
 
 
 @dataclass(frozen=True)
@@ -146,10 +147,10 @@ class LastRun:
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / _LAST_RUN
-        return _read_record(path, cls) if path.exists() else cls()
+        return _read_record(path, _LAST_RUN_FORMAT, cls) if path.exists() else cls()
 
     def write(self, folder: Path) -> None:
-        _write_record(folder / _LAST_RUN, vars(self))
+        _write_record(folder / _LAST_RUN, _LAST_RUN_FORMAT, vars(self))
 
     def retake_command(self, folder: Path, where: str) -> str:
         flags = ["--proofread", f"--retake={where}"]
@@ -164,15 +165,15 @@ def _digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
-def _write_record(file: Path, fields: dict[str, Any]) -> None:
-    write_atomically(file, json.dumps({"format": FORMAT, **fields}).encode())
+def _write_record(file: Path, version: int, fields: dict[str, Any]) -> None:
+    write_atomically(file, json.dumps({"format": version, **fields}).encode())
 
 
-def _read_record(file: Path, build: Callable[..., _Record]) -> _Record:
+def _read_record(file: Path, newest: int, build: Callable[..., _Record]) -> _Record:
     """Return what `build` makes of the fields that `_write_record` has stored."""
     try:
         fields = dict(json.loads(file.read_bytes()))
-        if fields.pop("format") > FORMAT:
+        if fields.pop("format") > newest:
             raise ConfigurationError(f"{file} needs a newer cosyvoice-vllm.")
         return build(**fields)
     except (ValueError, KeyError, TypeError) as error:

@@ -146,7 +146,7 @@ def test_records_without_a_digest_still_go_by_size(command, engine):
     for path in (*Path("out/.parts/.outputs").iterdir(), Path("out/.parts/manifest.jsonl")):
         older, count = re.subn(r', "digest": "\w+"', "", path.read_text())
         assert count
-        path.write_text(older)
+        path.write_text(older.replace('"format": 2', '"format": 1'))
     Path("book.md").write_text("# Rain\n\nSo it ended.")
     status, output, _ = command(*arguments, "--prune")
     assert (status, "1 made, 1 kept" in output, "deleted: 1" in output) == (0, True, True)

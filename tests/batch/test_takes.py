@@ -191,7 +191,7 @@ def test_a_released_folders_rows_are_kept_and_can_move(run):
 def test_a_newer_record_of_outputs_is_refused(run, command):
     run("One.", "--join", "all.wav")
     (record,) = (OUT / ".outputs").iterdir()
-    record.write_text(json.dumps({"format": 2}))
+    record.write_text(json.dumps({"format": 3}))
     assert "needs a newer" in command("batch", "a.txt", "--out-dir", OUT, "--join", "all.wav")[2]
 
 
