@@ -1,5 +1,5 @@
 # cosyvoice-serve for an NVIDIA GPU. From the repository's root:
-#   docker build -f server/Dockerfile -t cosyvoice-vllm:0.2.0 .
+#   docker build -f server/Dockerfile -t cosyvoice-vllm:0.2.1 .
 # The CUDA libraries come with the Python packages, and the driver from the host.
 FROM python:3.11-slim-bookworm
 

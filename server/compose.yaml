@@ -2,7 +2,7 @@
 name: cosyvoice
 services:
   tts:
-    image: cosyvoice-vllm:0.2.0
+    image: cosyvoice-vllm:0.2.1
     build:
       context: ..
       dockerfile: server/Dockerfile

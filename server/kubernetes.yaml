@@ -38,7 +38,7 @@ spec:
                 labelSelector: { matchLabels: { app: cosyvoice } }
       containers:
         - name: server
-          image: cosyvoice-vllm:0.2.0 # put your registry before it
+          image: cosyvoice-vllm:0.2.1 # put your registry before it
           env:
             - { name: COSYVOICE_HAND_OVER, value: "true" } # moves clients to the new pod
             - name: COSYVOICE_API_KEY

@@ -1,3 +1,3 @@
 """The release's version. The package's metadata is built from this line."""
 
-VERSION = "0.2.0"
+VERSION = "0.2.1"
