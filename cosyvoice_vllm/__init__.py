@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from cosyvoice_vllm.api.calls import AsyncSpeechStream, SpeechStream
 from cosyvoice_vllm.api.speech import Speech
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import (
     AuthenticationError,
     ConfigurationError,
@@ -42,7 +43,7 @@ from cosyvoice_vllm.core.events import (
 )
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.info import EngineInfo, VoiceInfo
-from cosyvoice_vllm.core.options import Encoding, Interleaving, Mode, Output, Priority
+from cosyvoice_vllm.core.options import Interleaving, Mode, Output, Priority
 from cosyvoice_vllm.core.rollout import Rollout, Sample
 
 if TYPE_CHECKING:

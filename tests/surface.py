@@ -20,7 +20,7 @@ PACKAGES = ("", ".client", ".compat", ".cluster")
 OTHERS = (
     *(f":{name}" for name in ("AutoModel", "CosyVoice2", "Synthesizer", "VllmQwen2LM")),
     ".audio:complete_file",
-    ".core.options:Encoding",
+    ".core.encoding:Encoding",
     ".proto.tts_pb2_grpc:add_TextToSpeechServicer_to_server",
 )
 COMMANDS = ("serve", "say", "batch", "narrate", "proofread", "voices", "parity", "bench")

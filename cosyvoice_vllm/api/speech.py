@@ -9,6 +9,7 @@ from typing import Self
 from cosyvoice_vllm.audio.output.headers import complete_file, wav_file
 from cosyvoice_vllm.audio.output.marking import marked_wav
 from cosyvoice_vllm.audio.pcm import SAMPLE_BYTES, Samples, from_pcm, to_pcm
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.events import (
     AudioChunk,
@@ -20,7 +21,6 @@ from cosyvoice_vllm.core.events import (
     WordTimes,
 )
 from cosyvoice_vllm.core.files import write_atomically
-from cosyvoice_vllm.core.options import Encoding
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import Encoding
 
 Samples = NDArray[np.float32]  # mono, full scale at ±1
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cosyvoice_vllm.audio.pcm import Samples
-from cosyvoice_vllm.core.options import Encoding
+from cosyvoice_vllm.core.encoding import Encoding
 
 FRAME_SECONDS = 0.01
 _LEAST_POWER = 1e-12

@@ -9,6 +9,7 @@ from cosyvoice_vllm.audio import Encoder, default_rate, read_clip
 from cosyvoice_vllm.batch.jobs import Job, Recipe
 from cosyvoice_vllm.batch.rows import Row
 from cosyvoice_vllm.client import Client
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import (
     ConfigurationError,
     CosyVoiceError,
@@ -16,7 +17,6 @@ from cosyvoice_vllm.core.errors import (
     NothingToSpeakError,
 )
 from cosyvoice_vllm.core.extras import needs_server
-from cosyvoice_vllm.core.options import Encoding
 
 _log = logging.getLogger(__name__)
 MODEL_RATE = 24000

@@ -10,8 +10,9 @@ from typing import Any
 
 from cosyvoice_vllm.api.calls import make_options
 from cosyvoice_vllm.batch.rows import Row
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError, NothingToSpeakError
-from cosyvoice_vllm.core.options import Encoding, Options, Output
+from cosyvoice_vllm.core.options import Options, Output
 from cosyvoice_vllm.core.seeds import derive_seed
 
 TOKENS_SUFFIX = ".tokens.json"

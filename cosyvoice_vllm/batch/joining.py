@@ -13,9 +13,9 @@ from cosyvoice_vllm.batch.outputs import Place
 from cosyvoice_vllm.batch.results import is_silent, read_pcm
 from cosyvoice_vllm.batch.rows import Rows
 from cosyvoice_vllm.batch.subtitle_files import open_subtitles, shown
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import NothingToSpeakError
 from cosyvoice_vllm.core.files import open_atomically, remove_unfinished
-from cosyvoice_vllm.core.options import Encoding
 
 _HEADER_BYTES = 44  # WAV's whole header, and more than FLAC needs to state its length
 

@@ -16,8 +16,8 @@ from cosyvoice_vllm.audio.clips.decoding import decode
 from cosyvoice_vllm.batch import results
 from cosyvoice_vllm.batch.manifest import Entry
 from cosyvoice_vllm.batch.takes import Take
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import Encoding
 from cosyvoice_vllm.proofreading.comparison import compare
 from cosyvoice_vllm.proofreading.page import Doubt
 from cosyvoice_vllm.proofreading.proofreader import Proofreader, Recording

@@ -14,9 +14,9 @@ from cosyvoice_vllm.batch.jobs import TOKENS_SUFFIX, Job
 from cosyvoice_vllm.batch.manifest import Entry
 from cosyvoice_vllm.batch.suspects import TOKENS_PER_SECOND
 from cosyvoice_vllm.batch.takes import Recording, Take, delayed, worst_reason
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import Word
-from cosyvoice_vllm.core.options import Encoding
 
 _RECORDED = list(takewhile(lambda name: name != "pcm", (own.name for own in fields(Take))))
 

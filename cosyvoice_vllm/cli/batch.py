@@ -16,8 +16,9 @@ from cosyvoice_vllm.batch.runner import report
 from cosyvoice_vllm.batch.subtitle_files import shown
 from cosyvoice_vllm.cli import access_flags, batch_run, common, request_flags
 from cosyvoice_vllm.client import Client
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import Encoding, Output
+from cosyvoice_vllm.core.options import Output
 
 _ENCODINGS = ("wav", "flac", "mp3", "opus", "aac")
 

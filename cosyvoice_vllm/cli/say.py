@@ -16,11 +16,12 @@ from cosyvoice_vllm.api.calls import BlockingCalls, SpeechStream, make_options
 from cosyvoice_vllm.cli import access_flags, common, request_flags
 from cosyvoice_vllm.client import Client
 from cosyvoice_vllm.client.messages import DEFAULT_ADDRESS
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import AudioChunk, Finished, FinishReason, Word, WordTimes
 from cosyvoice_vllm.core.extras import needs_server
 from cosyvoice_vllm.core.files import write_atomically
-from cosyvoice_vllm.core.options import Encoding, Interleaving
+from cosyvoice_vllm.core.options import Interleaving
 from cosyvoice_vllm.proto.records import MAX_MESSAGE_BYTES
 
 _BY_SUFFIX = {

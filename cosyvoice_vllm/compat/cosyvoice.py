@@ -14,9 +14,10 @@ from cosyvoice_vllm.checkpoint.families import COSYVOICE3
 from cosyvoice_vllm.checkpoint.folder import ModelFolder, open_folder
 from cosyvoice_vllm.compat.clips import Recording, clip_of
 from cosyvoice_vllm.compat.saving import save_voices
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError, ModelFolderError
 from cosyvoice_vllm.core.events import AudioChunk, Finished, FinishReason, Segment
-from cosyvoice_vllm.core.options import Encoding, Mode
+from cosyvoice_vllm.core.options import Mode
 from cosyvoice_vllm.core.settings import DEFAULT_LLM_FILE
 from cosyvoice_vllm.core.voice import Voice
 from cosyvoice_vllm.engine.synthesizer import Synthesizer

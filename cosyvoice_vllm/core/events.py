@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import CosyVoiceError
-from cosyvoice_vllm.core.options import Encoding
 
 
 class FinishReason(StrEnum):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from numbers import Integral, Real
 
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError, VoiceNotFoundError
 
 MIN_SPEED, MAX_SPEED = 0.25, 4.0
@@ -34,31 +35,13 @@ class Interleaving(StrEnum):
     SENTENCE = "sentence"  # wait for the whole segment
 
 
-class Encoding(StrEnum):
-    """An audio format. All are mono. PCM and G.711 have no header, and are little-endian."""
-
-    PCM_S16 = "pcm_s16"
-    PCM_F32 = "pcm_f32"
-    WAV = "wav"
-    FLAC = "flac"
-    MP3 = "mp3"
-    OPUS = "opus"  # in Ogg
-    AAC = "aac"  # in ADTS
-    MULAW = "mulaw"
-    ALAW = "alaw"
-
-
 class Output(StrEnum):
-    """What a reply holds."""
-
     AUDIO = "audio"
     TOKENS = "tokens"
     BOTH = "both"
 
 
 class Priority(StrEnum):
-    """How the scheduler treats a request."""
-
     LIVE = "live"  # someone is listening: scheduled by playback deadline
     BATCH = "batch"  # takes the capacity that live streams leave
 

@@ -15,8 +15,9 @@ from cosyvoice_vllm.acoustic.batching import Batcher, Mel, Samples
 from cosyvoice_vllm.acoustic.blocks import Run
 from cosyvoice_vllm.acoustic.stream import Sink
 from cosyvoice_vllm.audio.silence import FRAME_SECONDS, LeadTrimmer, kept_lead
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
-from cosyvoice_vllm.core.options import Encoding, Priority
+from cosyvoice_vllm.core.options import Priority
 from cosyvoice_vllm.core.settings import Limits
 from cosyvoice_vllm.engine.cores import Cores
 from cosyvoice_vllm.engine.hardware import Hardware

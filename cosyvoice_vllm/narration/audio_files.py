@@ -16,8 +16,8 @@ from av.stream import Disposition, Stream
 
 from cosyvoice_vllm.audio import Samples, default_rate, to_pcm
 from cosyvoice_vllm.audio.output.marking import mark_wav, synthetic_tags
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import ConfigurationError
-from cosyvoice_vllm.core.options import Encoding
 
 _MP3_KBITS = (32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256)
 _CD_RATE = 44100

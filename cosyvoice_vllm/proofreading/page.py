@@ -7,9 +7,9 @@ from html import escape
 from pathlib import Path
 
 from cosyvoice_vllm.audio import Encoder, default_rate
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.files import open_atomically
-from cosyvoice_vllm.core.options import Encoding
 from cosyvoice_vllm.proofreading.comparison import Comparison
 from cosyvoice_vllm.proofreading.proofreader import Recording
 from cosyvoice_vllm.text.spanned import Span

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 from grpc import StatusCode
 
 from cosyvoice_vllm.core import events, rollout
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.events import ConversationEvent, Event, Failed, FinishReason
-from cosyvoice_vllm.core.options import Encoding, Interleaving, Mode, Options, Output, Priority
+from cosyvoice_vllm.core.options import Interleaving, Mode, Options, Output, Priority
 from cosyvoice_vllm.proto import tts_pb2
 from cosyvoice_vllm.proto.status import code_of, error_of
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from cosyvoice_vllm.audio import Encoder, complete_file, default_rate, from_pcm
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import Encoding
 from tests.audio.recordings import av, soundfile, tone
 
 BARE = (Encoding.PCM_S16, Encoding.PCM_F32, Encoding.MULAW, Encoding.ALAW)

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from cosyvoice_vllm.audio import complete_file, from_pcm, to_pcm, wav_file
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import Encoding
 from tests.paths import ROOT
 
 EVERY_LEVEL = np.arange(-32768, 32768, dtype="<i2")
@@ -66,7 +66,7 @@ import sys
 sys.modules.update(av=None, soundfile=None, torch=None)
 import numpy as np
 from cosyvoice_vllm.audio import Encoder, complete_file
-from cosyvoice_vllm.core.options import Encoding
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import ConfigurationError
 
 for encoding in (Encoding.PCM_S16, Encoding.PCM_F32, Encoding.WAV):

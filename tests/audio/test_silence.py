@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cosyvoice_vllm.audio.silence import LeadTrimmer, kept_lead
-from cosyvoice_vllm.core.options import Encoding
+from cosyvoice_vllm.core.encoding import Encoding
 
 RATE = 24000
 

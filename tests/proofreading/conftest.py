@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from cosyvoice_vllm.audio import to_pcm
-from cosyvoice_vllm.core.options import Encoding
+from cosyvoice_vllm.core.encoding import Encoding
 from tests.batch.stand_in import command, engine  # noqa: F401
 from tests.proofreading.stand_in import ToneRecogniser, tones
 

@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from cosyvoice_vllm.audio.pcm import Samples, to_pcm
-from cosyvoice_vllm.core.options import Encoding
+from cosyvoice_vllm.core.encoding import Encoding
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import numpy as np
 from cosyvoice_vllm.audio.output.headers import wav_header
 from cosyvoice_vllm.audio.output.marking import synthetic_tags
 from cosyvoice_vllm.audio.pcm import Samples, to_pcm
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
 from cosyvoice_vllm.core.extras import require_pyav
-from cosyvoice_vllm.core.options import Encoding
 
 if TYPE_CHECKING:
     from cosyvoice_vllm.audio.output.codecs import Compressor, Resampler

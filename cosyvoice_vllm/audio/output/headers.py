@@ -2,8 +2,8 @@
 
 import struct
 
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import Encoding
 
 _WAV = struct.Struct("<4sI8sIHHIIHH4sI")
 _UNKNOWN = 0xFFFFFFFF

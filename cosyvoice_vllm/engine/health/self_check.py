@@ -7,9 +7,10 @@ import torch
 
 from cosyvoice_vllm.audio import from_pcm
 from cosyvoice_vllm.checkpoint.families import COSYVOICE2
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import EngineError
 from cosyvoice_vllm.core.events import AudioChunk
-from cosyvoice_vllm.core.options import Encoding, Options, Output, Priority
+from cosyvoice_vllm.core.options import Options, Output, Priority
 from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.engine.request.pipeline import Pipeline
 from cosyvoice_vllm.engine.request.stages import Stages

@@ -12,6 +12,7 @@ from cosyvoice_vllm.audio import Encoder, default_rate
 from cosyvoice_vllm.audio.pcm import Samples
 from cosyvoice_vllm.audio.silence import num_silent_at_end, num_silent_at_start
 from cosyvoice_vllm.checkpoint.config import ModelConfig
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.events import (
     AudioChunk,
     Finished,
@@ -20,7 +21,7 @@ from cosyvoice_vllm.core.events import (
     SpeechTokens,
     Timings,
 )
-from cosyvoice_vllm.core.options import Encoding, Output
+from cosyvoice_vllm.core.options import Output
 from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.engine.segment import Chunk, OpenSegment
 from cosyvoice_vllm.engine.words.clock import WordPlacer

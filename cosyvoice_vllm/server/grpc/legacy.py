@@ -12,9 +12,10 @@ from google.protobuf.message import DecodeError, Message
 
 from cosyvoice_vllm.audio import Encoder, complete_file, default_rate, from_pcm
 from cosyvoice_vllm.compat.clips import PROMPT_RATE, clip_of_samples
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import CosyVoiceError, InvalidRequestError
 from cosyvoice_vllm.core.events import AudioChunk, Segment
-from cosyvoice_vllm.core.options import Encoding, Mode, Options
+from cosyvoice_vllm.core.options import Mode, Options
 from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.proto import legacy_pb2 as pb
 from cosyvoice_vllm.server.grpc.messages import read_message

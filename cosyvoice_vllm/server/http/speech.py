@@ -9,9 +9,9 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import CosyVoiceError
 from cosyvoice_vllm.core.events import AudioChunk, Finished, WordTimes
-from cosyvoice_vllm.core.options import Encoding
 from cosyvoice_vllm.engine.request.handles import Utterance
 from cosyvoice_vllm.server.http.bodies import BoundedRoute
 from cosyvoice_vllm.server.http.errors import describe

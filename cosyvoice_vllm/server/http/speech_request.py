@@ -6,16 +6,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.errors import InvalidRequestError
-from cosyvoice_vllm.core.options import (
-    MAX_SPEED,
-    MAX_VOLUME,
-    MIN_SPEED,
-    Encoding,
-    Mode,
-    Options,
-    Priority,
-)
+from cosyvoice_vllm.core.options import MAX_SPEED, MAX_VOLUME, MIN_SPEED, Mode, Options, Priority
 from cosyvoice_vllm.voices import VoiceLibrary
 
 # The bundled voice that is most like each of OpenAI's.

@@ -3,8 +3,8 @@
 import grpc
 import pytest
 
+from cosyvoice_vllm.core.encoding import Encoding
 from cosyvoice_vllm.core.events import AudioChunk, Finished, FinishReason
-from cosyvoice_vllm.core.options import Encoding
 from cosyvoice_vllm.proto.legacy_pb2 import AsyncRequest
 from cosyvoice_vllm.server import intake
 from tests.server.bounds.test_connections import Endless, EndlessUtterance
