@@ -14,6 +14,7 @@ from cosyvoice_vllm.engine.request.prompts import Cast, Role
 from cosyvoice_vllm.engine.request.segment_reader import SegmentReader
 from cosyvoice_vllm.engine.request.stages import Stages
 from cosyvoice_vllm.engine.segment import OpenSegment
+from cosyvoice_vllm.engine.words.clock import Head
 from cosyvoice_vllm.lm.backend import Policy
 from cosyvoice_vllm.text import Pause
 
@@ -40,12 +41,10 @@ class Pipeline:
 
     async def speak(self) -> Finished:
         """Turn the utterance's text into speech, segment by segment, as the text arrives."""
-        stages = self._stages
-        options = self._options
-        cast = Cast(stages.prompts, options, self._utterance.caller)
+        cast = Cast(self._stages.prompts, self._options, self._utterance.caller)
         with self._queue_slot():
             await cast.role()
-        reader = await stages.segment_reader(self._utterance)
+        reader = await self._stages.segment_reader(self._utterance)
         policy: Policy | None = None
         async with self._sending(), AsyncExitStack() as held:
             await reader.has_more()
@@ -53,14 +52,11 @@ class Pipeline:
                 await cast.role(name)
             while await self._reach_segment(reader):
                 role = await cast.role(reader.voice, reader.stream.opening)
-                # The weights are held from here on: a caller who has sent no text holds nothing.
-                policy = policy or await held.enter_async_context(stages.versions.hold(options))
-                head = (
-                    await stages.heads.head(policy.weights_version) if options.word_times else None
-                )
+                policy = policy or await self._hold_weights(held)
+                head = await self._word_head(policy)
                 segment = await self._begin_segment(role)
                 await Generation(
-                    stages, reader, self._events, segment, role, policy, head, self._seed
+                    self._stages, reader, self._events, segment, role, policy, head, self._seed
                 ).run()
                 segment.is_before_pause = await reader.is_at_pause()
                 self._complete(segment)
@@ -102,6 +98,15 @@ class Pipeline:
             self._unsent.put_nowait(pause)
             self._is_after_pause = True
         return False
+
+    async def _hold_weights(self, held: AsyncExitStack) -> Policy:
+        """Keep the LM's weights from changing. A caller who has sent no text holds nothing."""
+        return await held.enter_async_context(self._stages.versions.hold(self._options))
+
+    async def _word_head(self, policy: Policy) -> Head | None:
+        if not self._options.word_times:
+            return None
+        return await self._stages.heads.head(policy.weights_version)
 
     async def _begin_segment(self, role: Role) -> OpenSegment:
         """Open the next segment, once the caller has caught up and the scheduler admits it."""
