@@ -23,7 +23,7 @@ from cosyvoice_vllm.core.settings import Settings
 from cosyvoice_vllm.engine.engine import Engine
 from cosyvoice_vllm.engine.hardware import choose_hardware
 from cosyvoice_vllm.proofreading.recogniser import Recogniser
-from cosyvoice_vllm.text import SegmentEnd, TextStream
+from cosyvoice_vllm.text import split_text
 from cosyvoice_vllm.tools.parity.gates import EXACT, Comparison, compare, logits_gate
 
 _MAX_STANDARD_ERRORS = 4.0
@@ -159,8 +159,7 @@ def _error_rates(
 
 def units(text: str, language: str | None) -> tuple[list[str], str]:
     """The words as they are spoken, a Chinese or Japanese character being one, and the language."""
-    stream = TextStream(language=language)
-    ends = [end for end in (*stream.push(text), *stream.flush()) if isinstance(end, SegmentEnd)]
+    ends = split_text(text, language=language)
     spoken = unicodedata.normalize("NFKC", " ".join(end.text for end in ends)).casefold()
     words = _UNIT.findall(spoken.replace("’", "'"))
     return words, ends[0].language if ends else language or "en"
