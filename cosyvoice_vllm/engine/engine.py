@@ -172,7 +172,7 @@ class Engine:
             num_lm_requests=self._stages.backend.num_requests,
             num_pages=num_pages,
             num_pages_in_use=num_pages_in_use,
-            vocoder_dtype=dtype_name(hardware.vocoder_dtype or hardware.acoustic_dtype),
+            vocoder_dtype=dtype_name(hardware.vocoder_weight_dtype),
             lm_worker=hardware.lm_worker,
             arrangement=hardware.arrangement,
             has_plain_ops=hardware.has_plain_ops,

@@ -61,6 +61,11 @@ class Hardware:
         return self.packed_dtype or self.lm_dtype
 
     @property
+    def vocoder_weight_dtype(self) -> torch.dtype:
+        """The precision that the vocoder runs in: its own, or else the flow's."""
+        return self.vocoder_dtype or self.acoustic_dtype
+
+    @property
     def is_gpu(self) -> bool:
         """Whether the networks run on CUDA."""
         return self.device.type == "cuda"

@@ -52,9 +52,8 @@ class Vocoder:
         weights.check_all_taken()
 
         widest = (math.ceil((level.widest + 1) / level.per_frame) for level in self._levels)
-        self.gap = max(self._pre.reach, *widest)
         self.geometry = Geometry(
-            gap=self.gap,
+            gap=max(self._pre.reach, *widest),
             behind=self._frames_behind(),
             ahead=self._frames_ahead(is_eager=False),
             eager_ahead=self._frames_ahead(is_eager=True),

@@ -57,7 +57,7 @@ def judge(stage: str, error: float, hardware: Hardware, settings: Settings) -> C
         if _PRECISION_ARGS & settings.engine_args.keys():
             precision = _BY_ENGINE_ARGS
     elif stage == WAVEFORM:
-        precision = dtype_name(hardware.vocoder_dtype or hardware.acoustic_dtype)
+        precision = dtype_name(hardware.vocoder_weight_dtype)
     else:
         precision = dtype_name(hardware.acoustic_dtype)
     bound = _MISDRAWN_BOUND if stage == DRAWS else _BOUNDS[stage][precision]

@@ -44,7 +44,7 @@ class ModelGates:
             return Gate(largest, {torch.float16: float16, torch.bfloat16: bfloat16}.get(dtype))
 
         flow = hardware.acoustic_dtype
-        vocoder = hardware.vocoder_dtype or flow
+        vocoder = hardware.vocoder_weight_dtype
         self.logits = logits_gate(hardware.lm_weight_dtype)
         self.wave_from_source = gate(vocoder, 1e-5, 4.6e-5, 3.5e-4)
         self.wave_from_mel = gate(vocoder, 2e-3, 0.023, 0.032)

@@ -162,7 +162,7 @@ def _check_stages(
     end = num_frames * size
 
     def padded(field: str, per_frame: int) -> torch.Tensor:
-        return subject.tensor(np.pad(case[field], (0, vocoder.gap * per_frame)))
+        return subject.tensor(np.pad(case[field], (0, vocoder.geometry.gap * per_frame)))
 
     if case.has("f0"):
         pitch = vocoder.source.pitch(mel, timeline)[:num_frames].cpu()
@@ -187,7 +187,7 @@ def _pitch(subject: Subject, mel: Mel) -> torch.Tensor:
 def _lay_out(subject: Subject, window: Window) -> tuple[torch.Tensor, Timeline]:
     """Pack one window as the vocoder's inputs, on its device."""
     model = subject.acoustic
-    mel, table = model.pack_windows(len(window.mel) + model.vocoder.gap, [window])
+    mel, table = model.pack_windows(len(window.mel) + model.vocoder.geometry.gap, [window])
     return subject.tensor(mel), Timeline(subject.tensor(table))
 
 
