@@ -2,7 +2,6 @@
 
 import time
 from contextlib import aclosing, nullcontext
-from dataclasses import dataclass
 
 from cosyvoice_vllm.core.events import FinishReason
 from cosyvoice_vllm.core.loops import STEP, WINDOW, loop_end
@@ -20,46 +19,45 @@ from cosyvoice_vllm.lm.interleaver import Interleaver
 _MAX_RETAKES = 2
 
 
-@dataclass
 class Generation:
     """Feeds a segment's text to the LM as it arrives, and passes the tokens on as they come."""
 
-    stages: Stages
-    reader: SegmentReader
-    events: EventWriter
-    segment: OpenSegment
-    role: Role
-    policy: Policy
-    head: Head | None  # that times the words
-    seed: int  # the utterance's
-
-    def __post_init__(self) -> None:
-        segment = self.segment
+    def __init__(
+        self,
+        stages: Stages,
+        reader: SegmentReader,
+        events: EventWriter,
+        segment: OpenSegment,
+        role: Role,
+        policy: Policy,
+        head: Head | None,
+        utterance_seed: int,
+    ) -> None:
+        """Lay the segment out for the LM. `head` is the attention head that times the words."""
         options = segment.options
-        mode = Interleaving(options.interleaving)
-        if mode == Interleaving.AUTO and options.flush_after is not None:
-            mode = Interleaving.SENTENCE  # so that late text can leave a gap only between segments
-        heads = (self.head.index,) if self.head else ()
-        config = self.stages.config.lm
-        self._layout = Interleaver(
-            config,
-            self.role.prompt,
-            mode,
-            options.min_tokens,
-            options.max_tokens,
-            self.policy,
-            heads,
-        )
-        segment.layout = self._layout
-        segment.clock = WordClock(self.head) if options.word_times else None
-        self._renderer = self.stages.renderer_for(options)
-        self._seed = derive_seed(self.seed, segment.index)
+        self._stages = stages
+        self._renderer = stages.renderer_for(options)
+        self._reader = reader
+        self._events = events
+        self._segment = segment
+        self._role = role
+        self._seed = derive_seed(utterance_seed, segment.index)
         self._num_retakes = 0
         self._text = ""  # of the segment, until the LM begins
 
+        mode = Interleaving(options.interleaving)
+        if mode == Interleaving.AUTO and options.flush_after is not None:
+            mode = Interleaving.SENTENCE  # so that late text can leave a gap only between segments
+        heads = (head.index,) if head else ()
+        config = stages.config.lm
+        self._layout = segment.layout = Interleaver(
+            config, role.prompt, mode, options.min_tokens, options.max_tokens, policy, heads
+        )
+        segment.clock = WordClock(head) if options.word_times else None
+
     async def run(self) -> None:
         """Return when the segment has all of its text and all of its tokens."""
-        segment = self.segment
+        segment = self._segment
         while segment.text is None or segment.reason is None:
             if segment.text is None:
                 await self._read_text()
@@ -72,19 +70,19 @@ class Generation:
             if segment.reason in (FinishReason.LOOP, FinishReason.LENGTH):
                 self._retake()
         if self._withholds_tokens:
-            self.events.write_tokens(segment.heard_tokens(), segment.index)
+            self._events.write_tokens(segment.heard_tokens(), segment.index)
 
     @property
     def _withholds_tokens(self) -> bool:
         """Whether tokens wait for the segment's end, so that any of them can be drawn again."""
-        return self.segment.options.max_tokens is None and not self.segment.job.runs_early
+        return self._segment.options.max_tokens is None and not self._segment.job.runs_early
 
     def _retake(self) -> None:
         """Drop the tokens of a segment that has gone wrong, unless the bad ones have been used.
 
         The LM runs far ahead of playback, so even a live stream can often be mended unheard.
         """
-        segment = self.segment
+        segment = self._segment
         options = segment.options
         count = len(segment.tokens)
         is_demanded = options.max_tokens is not None or count <= (options.min_tokens or 0)
@@ -102,20 +100,20 @@ class Generation:
         segment.rewind(max(last_good, num_used))
         self._num_retakes += 1
         self._seed = derive_seed(self._seed, -self._num_retakes)
-        self.stages.metrics.retakes.inc()
+        self._stages.metrics.retakes.inc()
         if self._renderer:
             self._renderer.note_tokens(segment)
 
     async def _read_text(self) -> None:
-        segment = self.segment
-        reading = await self.reader.take()
+        segment = self._segment
+        reading = await self._reader.take()
         segment.text = reading.end
         if reading.text and not self._layout.has_begun:
             self._text += reading.text
-            self._layout.set_prompt(self.role.prompt_for(self._text))
+            self._layout.set_prompt(self._role.prompt_for(self._text))
         self._layout.add_text(reading.ids, is_last=reading.end is not None)
         if segment.clock:
-            sizes = [self.stages.tokenizer.num_bytes(token) for token in reading.ids]
+            sizes = [self._stages.tokenizer.num_bytes(token) for token in reading.ids]
             segment.clock.add_text(sizes, reading.words)
         segment.job.record_text(time.monotonic(), self._layout.speech_worth)
         if self._renderer and segment.job.is_starting and segment.heard:
@@ -124,39 +122,39 @@ class Generation:
     async def _wait_for_text(self) -> None:
         """Wait for more text. Meanwhile, other segments may have this one's place and pages."""
         self._set_waiting(True)
-        await self.reader.has_more()
+        await self._reader.has_more()
         self._set_waiting(False)
 
     def _set_waiting(self, is_waiting: bool) -> None:
-        self.segment.job.set_waiting_for_text(time.monotonic(), is_waiting)
+        self._segment.job.set_waiting_for_text(time.monotonic(), is_waiting)
         if self._renderer:
             self._renderer.replan()
 
     def _next_request(self, limit: int = MAX_SEGMENT_TOKENS) -> LmRequest | None:
-        segment = self.segment
+        segment = self._segment
         if segment.reason is not None:
             return None
         urgency = self._renderer.urgency(segment) if self._renderer else NOT_URGENT
         return self._layout.next_request(self._seed, segment.tokens, urgency=urgency, limit=limit)
 
     async def _generate(self, request: LmRequest) -> None:
-        self.events.note_request()
-        count = self._renderer.tokens_before_yielding(self.segment) if self._renderer else 0
+        self._events.note_request()
+        count = self._renderer.tokens_before_yielding(self._segment) if self._renderer else 0
         if self._renderer and 0 < count < request.max_tokens:
             await self._ask_lm(self._next_request(limit=count))
-            if self.segment.reason is None:
-                await self._renderer.yield_device(self.segment)
+            if self._segment.reason is None:
+                await self._renderer.yield_device(self._segment)
                 await self._ask_lm(self._next_request())
         else:
-            async with nullcontext() if request.urgency.is_live else self.stages.spare_lm:
+            async with nullcontext() if request.urgency.is_live else self._stages.spare_lm:
                 await self._ask_lm(request)
 
     async def _ask_lm(self, request: LmRequest | None) -> None:
         assert request is not None
-        segment = self.segment
+        segment = self._segment
         start = len(segment.tokens)
-        with self.stages.lm_watch.request(len(request.prompt), segment.tokens):
-            async with aclosing(self.stages.backend.generate(request)) as pieces:
+        with self._stages.lm_watch.request(len(request.prompt), segment.tokens):
+            async with aclosing(self._stages.backend.generate(request)) as pieces:
                 async for piece in pieces:
                     end = loop_end(segment.tokens, piece, segment.options.min_tokens)
                     if end is not None:
@@ -168,9 +166,9 @@ class Generation:
             segment.reason = FinishReason.STOP
 
     def _add_tokens(self, tokens: list[int], request: LmRequest, request_start: int) -> None:
-        segment = self.segment
+        segment = self._segment
         segment.tokens += tokens
-        heard = self.stages.config.silence.heard(segment.tokens, len(segment.tokens) - len(tokens))
+        heard = self._stages.config.silence.heard(segment.tokens, len(segment.tokens) - len(tokens))
         if not heard:
             return
         segment.heard += heard
@@ -183,4 +181,4 @@ class Generation:
         sent = [] if self._withholds_tokens else [segment.tokens[at] for at in heard]
         if sent and segment.options.output != Output.AUDIO:
             segment.num_used = len(segment.heard)
-        self.events.write_tokens(sent, segment.index)
+        self._events.write_tokens(sent, segment.index)
