@@ -10,7 +10,7 @@ DEFAULT_WAIT_SECONDS = 30.0  # that new weights wait for the requests under way
 
 @dataclass(frozen=True, kw_only=True)
 class Sample:
-    """A sequence of speech tokens, with log-probabilities before any mask or temperature."""
+    """Speech tokens, with their log-probabilities before any mask, temperature or filter."""
 
     tokens: tuple[int, ...] = field(repr=False)
     logprobs: tuple[float, ...] = field(repr=False)  # one for each token

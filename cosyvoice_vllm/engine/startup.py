@@ -115,17 +115,16 @@ class _Networks:
             resources.callback(lambda: loop.run(backend.close()))
             return backend
 
+        def start_thread(function: Callable[[str], None], argument: str) -> None:
+            assert isinstance(host, VllmBackend)
+            loop.run(host.start_thread(function, argument))
+
         with ThreadPoolExecutor(1, "cosyvoice-start") as thread, ExitStack() as resources:
             # The flow warms up while vLLM starts, unless it is to run in vLLM's process.
             host = start_lm() if hardware.is_in_one_process else None
             if not settings.tokens_only:
                 load = loading.acoustic_loader(folder, hardware)
-                if isinstance(host, VllmBackend):
-                    self.acoustic = RemoteModel(
-                        lambda *job: loop.run(host.start_thread(*job)), load
-                    )
-                else:
-                    self.acoustic = load()
+                self.acoustic = load() if host is None else RemoteModel(start_thread, load)
                 resources.callback(self.acoustic.close)
                 self.num_pages = loading.count_pages(folder, hardware, self.acoustic.spec)
                 _log.info(

@@ -5,7 +5,6 @@ import atexit
 import os
 import threading
 from collections.abc import AsyncIterable, Iterable, Mapping
-from dataclasses import fields
 from typing import Any
 
 from cosyvoice_vllm.api.calls import (
@@ -60,10 +59,28 @@ class Synthesizer(BlockingCalls):
         arrangement: str = "auto",
         flow_steps: int = DEFAULT_FLOW_STEPS,
     ) -> None:
-        engine_args = engine_args or {}
-        pronunciations = pronunciations or {}
-        arguments = locals()  # which hold one value for each setting
-        self._engine = Engine(Settings(**{f.name: arguments[f.name] for f in fields(Settings)}))
+        self._engine = Engine(
+            Settings(
+                model_dir=model_dir,
+                backend=backend,
+                device=device,
+                dtype=dtype,
+                memory_gib=memory_gib,
+                engine_args=engine_args or {},
+                voice_dir=voice_dir,
+                pronunciations=pronunciations or {},
+                quantization=quantization,
+                tokens_only=tokens_only,
+                max_adapters=max_adapters,
+                max_adapter_rank=max_adapter_rank,
+                trim_silence=trim_silence,
+                llm_file=llm_file,
+                vocoder_dtype=vocoder_dtype,
+                lm_worker=lm_worker,
+                arrangement=arrangement,
+                flow_steps=flow_steps,
+            )
+        )
         atexit.register(self._engine.close)
 
     def stream(self, text: Text, **options: Any) -> SpeechStream:

@@ -15,14 +15,16 @@ from cosyvoice_vllm.core.options import Priority
 from cosyvoice_vllm.engine.request.handles import Call
 
 _log = logging.getLogger("cosyvoice_vllm.requests")
+_REFUSED = "refused"
+_ERROR = "error"
 # The label of a request that ends in an error. The first kind that fits counts.
 _FAILURES = {
-    errors.OverloadedError: "refused",
+    errors.OverloadedError: _REFUSED,
     errors.InvalidRequestError: "invalid",
     errors.ConfigurationError: "invalid",
     errors.DeadlineExceededError: "timeout",
-    errors.EngineError: "error",
-    errors.VoiceStoreError: "error",
+    errors.EngineError: _ERROR,
+    errors.VoiceStoreError: _ERROR,
     BaseException: "cancelled",
 }
 _SECONDS = (0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2, 5, 10, 30, 120)
@@ -65,14 +67,14 @@ class Metrics:
         self.batch_seconds = histogram("batch_seconds", "Time of a flow batch", _SECONDS)
         # A series that starts at its first event would hide that event from rate().
         for reason in (*FinishReason, *_FAILURES.values()):
-            if reason not in (FinishReason.OTHER, "refused"):
+            if reason not in (FinishReason.OTHER, _REFUSED):
                 self.finished.labels(reason)
         for priority in Priority:
             self.refused.labels(priority)
 
     def count(self, call: Call, reason: str) -> None:
         """Count a request that has ended."""
-        if reason == "refused":
+        if reason == _REFUSED:
             self.refused.labels(call.priority).inc()
             return
         self.finished.labels(reason).inc()
@@ -108,7 +110,7 @@ def log_request(call: Call, reason: str) -> None:
         "trace": _one_word(call.caller.trace) or "-",
     }
     line = " ".join(f"{name}={value}" for name, value in fields.items())
-    _log.log(logging.ERROR if reason == "error" else logging.INFO, "%s", line)
+    _log.log(logging.ERROR if reason == _ERROR else logging.INFO, "%s", line)
 
 
 def _one_word(text: str) -> str:
